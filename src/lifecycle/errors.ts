@@ -1,0 +1,24 @@
+/** An error of lameduck's own. `code` is stable; the message names the cause and the fix. */
+export class LameduckError extends Error {
+  override readonly name = 'LameduckError'
+  readonly code: `LAMEDUCK_${string}`
+
+  constructor(code: `LAMEDUCK_${string}`, message: string, options?: ErrorOptions) {
+    super(message, options)
+    this.code = code
+  }
+}
+
+export function invalidOption(message: string): LameduckError {
+  return new LameduckError('LAMEDUCK_INVALID_OPTION', message)
+}
+
+/** A misspelt option would otherwise leave its default silently in force. */
+export function refuseUnknownOptions(owner: string, options: object, known: readonly string[]): void {
+  const unknown = Object.keys(options).find((key) => !known.includes(key))
+  if (unknown) throw invalidOption(`${owner} has no option "${unknown}". Its options are ${known.join(', ')}.`)
+}
+
+export function messageOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error)
+}

@@ -1,0 +1,40 @@
+export type Environment = Readonly<Record<string, string | undefined>>
+
+export interface Platform {
+  /** The default time from the stop signal to SIGKILL. */
+  readonly gracePeriod: number
+  /** The default floor of the drain: longer where routers are known to learn late. */
+  readonly drainDelay: number
+  /** Any one of these variables shows the platform. A pattern is for a variable that others set too. */
+  readonly markers: Readonly<Record<string, RegExp | true>>
+}
+
+export const PLATFORMS = {
+  kubernetes: {
+    gracePeriod: 30_000,
+    drainDelay: 5000,
+    markers: { KUBERNETES_SERVICE_HOST: true, KUBERNETES_SERVICE_PORT: true },
+  },
+  ecs: {
+    gracePeriod: 30_000,
+    drainDelay: 5000,
+    markers: { ECS_CONTAINER_METADATA_URI_V4: true, AWS_EXECUTION_ENV: /^AWS_ECS_/ },
+  },
+  compose: { gracePeriod: 10_000, drainDelay: 1000, markers: {} },
+  systemd: { gracePeriod: 90_000, drainDelay: 1000, markers: { INVOCATION_ID: true, NOTIFY_SOCKET: true } },
+  'cloud-run': { gracePeriod: 10_000, drainDelay: 1000, markers: { K_SERVICE: true, K_REVISION: true } },
+  heroku: { gracePeriod: 30_000, drainDelay: 1000, markers: { DYNO: true } },
+  fly: { gracePeriod: 5000, drainDelay: 1000, markers: { FLY_APP_NAME: true, FLY_MACHINE_ID: true } },
+  pm2: { gracePeriod: 1600, drainDelay: 1000, markers: { pm_id: true } },
+} as const satisfies Record<string, Platform>
+
+export type PlatformName = keyof typeof PLATFORMS
+
+/** Every platform that the environment shows, the shortest grace period first. */
+export function detectPlatforms(env: Environment): PlatformName[] {
+  const shows = ({ markers }: Platform) =>
+    Object.entries(markers).some(([name, pattern]) => env[name] && (pattern === true || pattern.test(env[name])))
+  return (Object.keys(PLATFORMS) as PlatformName[])
+    .filter((name) => shows(PLATFORMS[name]))
+    .sort((a, b) => PLATFORMS[a].gracePeriod - PLATFORMS[b].gracePeriod)
+}
