@@ -1,0 +1,137 @@
+import { Server } from 'node:net'
+import type { ComponentContext } from '../lifecycle/component.js'
+import { AbandonedHandlers } from './abandoned.js'
+import { joinRollCall, type RollCall } from './cluster.js'
+import { EventStreams } from './event-streams.js'
+import { type Exchange, labelOf } from './exchange.js'
+import { Gate } from './gate.js'
+import { Http1 } from './http1.js'
+import { Http2 } from './http2.js'
+import { listenForProbes, type ProbeListener } from './probe-listener.js'
+import type { Probes } from './probes.js'
+import { watchServer } from './watch-server.js'
+
+const SWEEP_INTERVAL = 20
+
+/** What a set of HTTP servers does in each phase of the stop. */
+export class HttpDrain {
+  readonly probeListener: ProbeListener | undefined
+  readonly #servers: Server[]
+  readonly #context: ComponentContext
+  readonly #gate: Gate
+  readonly #abandoned: AbandonedHandlers
+  readonly #eventStreams = new EventStreams()
+  readonly #http1: Http1
+  readonly #http2: Http2
+  readonly #rollCalls = new Map<Server, RollCall>()
+  #stopBegan = 0
+  #sweeper: NodeJS.Timeout | undefined
+
+  constructor(servers: Server[], probes: Probes | undefined, context: ComponentContext) {
+    this.#servers = servers
+    this.#context = context
+    this.#gate = new Gate(context, probes?.port === undefined ? probes : undefined)
+    this.#abandoned = new AbandonedHandlers(context)
+    const around = { context, gate: this.#gate, abandoned: this.#abandoned }
+    this.#http1 = new Http1(around)
+    this.#http2 = new Http2(around)
+    for (const server of servers) {
+      watchServer(server, this.#http1, this.#http2)
+      const onListening = () => {
+        const rollCall = this.#gate.stopping ? undefined : joinRollCall(server)
+        if (rollCall) this.#rollCalls.set(server, rollCall)
+      }
+      if (server.listening) onListening()
+      else server.once('listening', onListening)
+    }
+    if (probes?.port === undefined) return
+    this.probeListener = listenForProbes(probes, async () => {
+      const readiness = await context.readiness()
+      return readiness.status === 'ready' && !servers.every((each) => each.listening)
+        ? { status: 'starting' }
+        : readiness
+    })
+  }
+
+  announce(): void {
+    this.#stopBegan = performance.now()
+    this.#gate.stopping = true
+    this.#http1.announce()
+    this.#http2.announce()
+    for (const [server, rollCall] of this.#rollCalls) {
+      rollCall.leave().then((siblingsRun) => {
+        if (!siblingsRun) return
+        stopListening(server)
+        this.probeListener?.close()
+      })
+    }
+  }
+
+  finish(): void {
+    this.#gate.drained = true
+    this.#http1.finish()
+    this.#http2.announce()
+    const sweep = () => this.#eventStreams.sweep(this.#exchanges())
+    this.#sweeper = setInterval(sweep, SWEEP_INTERVAL).unref()
+    sweep()
+  }
+
+  refuse(): void {
+    this.#gate.refusing = true
+    this.#http1.refuse()
+    // Proxies retry a refused connection, but not a 503. Only liveness is a reason to keep listening.
+    if (this.probeListener) this.#servers.forEach(stopListening)
+  }
+
+  *inFlight(): Iterable<string> {
+    for (const exchange of this.#exchanges()) {
+      if (!exchange.isProbe && !this.#eventStreams.hasGivenUpOn(exchange)) yield labelOf(exchange)
+    }
+    yield* this.#http1.transfers()
+    yield* this.#abandoned.inFlight()
+  }
+
+  cut(): void {
+    this.#abandoned.giveUp(this.#stopBegan)
+    this.#http1.cut()
+    this.#http2.cut()
+  }
+
+  afterFinish(): void {
+    clearInterval(this.#sweeper)
+    this.#abandoned.giveUp(this.#stopBegan)
+    const { refused } = this.#gate
+    if (refused === 0) return
+    this.#context.log.warn(
+      `refused ${refused} requests that came after the drain. If routing always lags this much, raise gracePeriod.`,
+      { refused },
+    )
+  }
+
+  release(): void {
+    this.probeListener?.close()
+    this.#http1.destroy()
+    this.#http2.destroy()
+    // With no connection left to truncate, the server's own close() is safe, and stops its timers.
+    for (const server of this.#servers) server.close()
+  }
+
+  stats(): Record<string, number> {
+    return {
+      refused: this.#gate.refused,
+      eventStreamsEnded: this.#eventStreams.ended,
+      handlersGivenUp: this.#abandoned.givenUp,
+      upgradedLeftOpen: this.#http1.upgraded.size,
+    }
+  }
+
+  *#exchanges(): Iterable<Exchange> {
+    yield* this.#http1.exchanges()
+    yield* this.#http2.exchanges()
+  }
+}
+
+/** An HTTP server's own close() also truncates responses that have ended but are not yet flushed. */
+function stopListening(server: Server): void {
+  if (server.listening) Server.prototype.close.call(server)
+}

@@ -1,0 +1,42 @@
+import type { IncomingHttpHeaders, OutgoingHttpHeaders } from 'node:http'
+
+export interface Reply {
+  status: number
+  headers: OutgoingHttpHeaders
+  body: string
+}
+
+/** One request and its response, on either protocol. */
+export interface Exchange {
+  readonly method: string
+  readonly url: string
+  readonly headers: IncomingHttpHeaders
+  /** The objects through which the handler writes its response. */
+  readonly outputs: readonly object[]
+  readonly headersSent: boolean
+  readonly contentType: string | undefined
+  readonly ended: boolean
+  /** Probes go on to the end, and are no work to wait for. */
+  isProbe: boolean
+  /** Answers in the app's place. */
+  reply(reply: Reply): void
+  /** Ends a response that the app has begun. */
+  end(): void
+}
+
+const LONGEST_LABEL = 120
+
+export function pathOf(url: string): string {
+  const query = url.indexOf('?')
+  return query === -1 ? url : url.slice(0, query)
+}
+
+/** Labels end up in logs, so they leave out the query, which may hold secrets. */
+export function labelOf({ method, url }: Exchange): string {
+  return `${method} ${pathOf(url).slice(0, LONGEST_LABEL)}`
+}
+
+export function jsonReply(status: number, body: object, headers?: OutgoingHttpHeaders): Reply {
+  const fixed = { 'content-type': 'application/json', 'cache-control': 'no-store' }
+  return { status, headers: { ...fixed, ...headers }, body: JSON.stringify(body) }
+}

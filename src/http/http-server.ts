@@ -1,0 +1,54 @@
+import type { Server as HttpServer } from 'node:http'
+import type { Http2SecureServer, Http2Server } from 'node:http2'
+import { Server } from 'node:net'
+import type { Component } from '../lifecycle/component.js'
+import { invalidOption, refuseUnknownOptions } from '../lifecycle/errors.js'
+import { HttpDrain } from './drain.js'
+import { type ProbeOptions, resolveProbes } from './probes.js'
+
+export type AnyHttpServer = HttpServer | Http2Server | Http2SecureServer
+
+export interface HttpServerOptions {
+  /** Its name in logs and in the report. Default: `http`. */
+  name?: string
+  /** False turns the probes off. */
+  probes?: ProbeOptions | false
+}
+
+const watched = new WeakSet<Server>()
+
+/**
+ * Drains `node:http`, `https` and `http2` servers, and answers `/health/live` and `/health/ready` on them.
+ * Listen before or after adding it, and leave closing to it. Upgraded sockets need a goodbye of their own.
+ *
+ * @example
+ * life.add(httpServer(app.listen(3000)))
+ */
+export function httpServer(server: AnyHttpServer | AnyHttpServer[], options: HttpServerOptions = {}): Component {
+  refuseUnknownOptions('httpServer', options, ['name', 'probes'])
+  const servers = [server].flat()
+  if (servers.length === 0 || !servers.every((each) => each instanceof Server && 'setTimeout' in each)) {
+    throw invalidOption('httpServer takes a node:http, https or http2 server, such as what app.listen() returns.')
+  }
+  const probes = options.probes === false ? undefined : resolveProbes(options.probes ?? {})
+  let drain: HttpDrain
+  return {
+    name: options.name ?? 'http',
+    serves: true,
+    attach(context) {
+      if (servers.some((each) => watched.has(each)))
+        throw invalidOption('This server has been added before. Add it once.')
+      for (const each of servers) watched.add(each)
+      drain = new HttpDrain(servers, probes, context)
+    },
+    start: () => drain.probeListener?.listening,
+    announce: () => drain.announce(),
+    finish: () => drain.finish(),
+    refuse: () => drain.refuse(),
+    inFlight: () => drain.inFlight(),
+    cut: () => drain.cut(),
+    flush: () => drain.afterFinish(),
+    exit: () => drain.release(),
+    stats: () => drain.stats(),
+  }
+}

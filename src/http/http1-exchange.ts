@@ -1,0 +1,71 @@
+import type { IncomingHttpHeaders, IncomingMessage, ServerResponse } from 'node:http'
+import type { Exchange, Reply } from './exchange.js'
+import { sentContentType } from './node-internals.js'
+
+export class Http1Exchange implements Exchange {
+  readonly method: string
+  /** As it arrived: routers rewrite `request.url`. */
+  readonly url: string
+  readonly request: IncomingMessage
+  readonly response: ServerResponse
+  isProbe = false
+
+  constructor(request: IncomingMessage, response: ServerResponse) {
+    this.method = request.method ?? ''
+    this.url = request.url ?? ''
+    this.request = request
+    this.response = response
+  }
+
+  get headers(): IncomingHttpHeaders {
+    return this.request.headers
+  }
+
+  get outputs(): object[] {
+    return [this.response]
+  }
+
+  get headersSent(): boolean {
+    return this.response.headersSent
+  }
+
+  get contentType(): string | undefined {
+    return sentContentType(this.response)
+  }
+
+  get ended(): boolean {
+    return this.response.writableEnded
+  }
+
+  reply({ status, headers, body }: Reply): void {
+    this.response.writeHead(status, { ...headers, 'content-length': Buffer.byteLength(body) })
+    this.response.end(body)
+  }
+
+  end(): void {
+    this.response.end()
+  }
+
+  /** Makes the response say `Connection: close`, if `decide` agrees when the headers are written. */
+  closeConnectionIf(decide: () => boolean): void {
+    const { response } = this
+    const writeHead = response.writeHead as (...args: unknown[]) => ServerResponse
+    response.writeHead = (...args: unknown[]) => {
+      if (response.headersSent || !decide()) return writeHead.apply(response, args)
+      response.shouldKeepAlive = false
+      // A keep-alive header of the app's own, as proxies and event streams set, would overrule that flag.
+      if (response.hasHeader('connection')) response.setHeader('connection', 'close')
+      return writeHead.apply(response, args.map(withConnectionClose))
+    }
+  }
+}
+
+/** `writeHead` takes its headers as an object, as pairs, or as one flat list. */
+function withConnectionClose(argument: unknown): unknown {
+  if (typeof argument !== 'object' || argument === null) return argument
+  const replace = (name: unknown, value: unknown) => (String(name).toLowerCase() === 'connection' ? 'close' : value)
+  const replacePair = ([name, value]: unknown[]) => [name, replace(name, value)]
+  if (!Array.isArray(argument)) return Object.fromEntries(Object.entries(argument).map(replacePair))
+  if (Array.isArray(argument[0])) return argument.map(replacePair)
+  return argument.map((item, index) => (index % 2 === 1 ? replace(argument[index - 1], item) : item))
+}

@@ -1,0 +1,113 @@
+import type { IncomingMessage, ServerResponse } from 'node:http'
+import type { Server, Socket } from 'node:net'
+import { type Exchange, pathOf } from './exchange.js'
+import { Http1Connection, type Surroundings } from './http1-connection.js'
+import { Http1Exchange } from './http1-exchange.js'
+import type { Emit } from './intercept.js'
+import { existingConnections } from './node-internals.js'
+
+const UPGRADE_REFUSAL =
+  'HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nConnection: close\r\nContent-Length: 0\r\n\r\n'
+
+/** The HTTP/1.1 side of a server. */
+export class Http1 {
+  /** Sockets that the app has taken over, as for WebSockets. Their work is not ours to see. */
+  readonly upgraded = new Set<Socket>()
+  readonly #connections = new Map<Socket, Http1Connection>()
+  readonly #around: Surroundings
+
+  constructor(around: Surroundings) {
+    this.#around = around
+  }
+
+  adoptExisting(server: Server): void {
+    for (const { socket, response } of existingConnections(server)) {
+      const connection = this.connected(socket, socket.bytesRead)
+      if (response) connection.open(new Http1Exchange(response.req, response))
+    }
+  }
+
+  connected(socket: Socket, bytesAtIdle = 0): Http1Connection {
+    const connection = new Http1Connection(socket, this.#around, bytesAtIdle)
+    this.#connections.set(socket, connection)
+    socket.on('close', () => {
+      this.#connections.delete(socket)
+      this.upgraded.delete(socket)
+      connection.closed()
+    })
+    return connection
+  }
+
+  request(emit: Emit, event: string, request: IncomingMessage, response: ServerResponse): boolean {
+    const { gate } = this.#around
+    const connection = this.#connections.get(request.socket) ?? this.connected(request.socket)
+    const { exchanges, begunInTime } = connection
+    // A checkContinue listener may pass the same request on as a request event.
+    if (exchanges.length > 0 && exchanges.some((open) => open.request === request))
+      return emit(event, request, response)
+    if (gate.stopping && connection.closing) {
+      request.resume()
+      return true
+    }
+
+    const exchange = new Http1Exchange(request, response)
+    connection.open(exchange)
+    connection.begunInTime = false
+    const admitted = gate.admit(exchange, begunInTime)
+    if (admitted === true && !gate.stopping) return emit(event, request, response)
+    // Requests pipelined behind this one must be parsed before its response decides whether to say close.
+    const dispatch = (yes: boolean) => yes && setImmediate(emit, event, request, response)
+    if (typeof admitted === 'boolean') dispatch(admitted)
+    else admitted.then(dispatch)
+    return true
+  }
+
+  /** Returns whether the app gets the socket. */
+  upgrade(request: IncomingMessage, socket: Socket): boolean {
+    const { gate } = this.#around
+    const connection = this.#connections.get(socket) ?? this.connected(socket)
+    this.#connections.delete(socket)
+    this.upgraded.add(socket)
+    gate.noteArrival(pathOf(request.url ?? ''), request.headers['user-agent'])
+    if (!gate.refusing || connection.begunInTime) return true
+    gate.refused++
+    socket.on('error', () => {})
+    socket.resume().end(UPGRADE_REFUSAL)
+    return false
+  }
+
+  announce(): void {
+    for (const connection of this.#connections.values()) connection.announce()
+  }
+
+  finish(): void {
+    for (const connection of this.#connections.values()) connection.finish()
+  }
+
+  refuse(): void {
+    for (const connection of this.#connections.values()) connection.begunInTime = connection.receivingHeaders
+  }
+
+  *exchanges(): Iterable<Exchange> {
+    for (const connection of this.#connections.values()) yield* connection.exchanges
+  }
+
+  /** Work that is no exchange yet, or no longer. */
+  *transfers(): Iterable<string> {
+    const { refusing } = this.#around.gate
+    for (const connection of this.#connections.values()) {
+      if (refusing ? connection.begunInTime : connection.receivingHeaders) yield 'request with unfinished headers'
+      else if (connection.lingering) yield 'response that the client is still reading'
+    }
+  }
+
+  cut(): void {
+    for (const { socket, exchanges, begunInTime } of this.#connections.values()) {
+      if (exchanges.length > 0 || begunInTime) socket.destroy()
+    }
+  }
+
+  destroy(): void {
+    for (const socket of [...this.#connections.keys(), ...this.upgraded]) socket.destroy()
+  }
+}

@@ -1,0 +1,99 @@
+import type { Http2ServerResponse, IncomingHttpHeaders, ServerHttp2Session, ServerHttp2Stream } from 'node:http2'
+import type { Exchange } from './exchange.js'
+import type { Surroundings } from './http1-connection.js'
+import { Http2Exchange } from './http2-exchange.js'
+import { intercept } from './intercept.js'
+
+const NO_ERROR = 0
+const ANY_STREAM = 2 ** 31 - 1
+/**
+ * Node stops reading from an idle session at its first GOAWAY, so the answer to a PING may never be seen, and a stream
+ * that crossed the GOAWAY waits for the second one to learn that it must be sent again.
+ */
+const ROUND_TRIP = 100
+/** Every GOAWAY can cross a stream. A client that reconnects during the drain is therefore not sent off at once. */
+const NEW_SESSION_RESPITE = 1000
+
+/** The HTTP/2 side of a server. */
+export class Http2 {
+  readonly #sessions = new Set<ServerHttp2Session>()
+  readonly #leaving = new WeakSet<ServerHttp2Session>()
+  readonly #exchanges = new Map<ServerHttp2Stream, Http2Exchange>()
+  readonly #around: Surroundings
+
+  constructor(around: Surroundings) {
+    this.#around = around
+  }
+
+  /** Streams are caught at the session, because apps may listen there instead of on the server. */
+  connected(session: ServerHttp2Session): void {
+    this.#sessions.add(session)
+    session.once('close', () => this.#sessions.delete(session))
+    intercept(session, (emit) => (event, ...args) => {
+      if (event !== 'stream') return emit(event, ...args)
+      return this.#admit(args[0] as ServerHttp2Stream, args[1] as IncomingHttpHeaders, () => emit(event, ...args))
+    })
+    if (this.#around.gate.stopping) setTimeout(() => this.#goAway(session), NEW_SESSION_RESPITE).unref()
+  }
+
+  /** A stream as the server sees it. It is news only if its session is older than our interception. */
+  stream(stream: ServerHttp2Stream, headers: IncomingHttpHeaders, dispatch: () => boolean): boolean {
+    const session = stream.session as ServerHttp2Session | undefined
+    if (!session || this.#sessions.has(session)) return dispatch()
+    this.connected(session)
+    return this.#admit(stream, headers, dispatch)
+  }
+
+  compatibilityResponse(response: Http2ServerResponse): void {
+    const exchange = this.#exchanges.get(response.stream)
+    if (exchange) exchange.response = response
+  }
+
+  announce(): void {
+    for (const session of this.#sessions) this.#goAway(session)
+  }
+
+  exchanges(): Iterable<Exchange> {
+    return this.#exchanges.values()
+  }
+
+  cut(): void {
+    // With no error the stream would be reset as NO_ERROR, and its truncated body would pass for complete.
+    const error = new Error('The grace period is over')
+    for (const stream of this.#exchanges.keys()) stream.on('error', () => {}).destroy(error)
+  }
+
+  /** Destroying a session sends its last GOAWAY. */
+  destroy(): void {
+    for (const session of this.#sessions) session.destroy()
+  }
+
+  #admit(stream: ServerHttp2Stream, headers: IncomingHttpHeaders, dispatch: () => boolean): boolean {
+    const { gate, abandoned } = this.#around
+    const exchange = new Http2Exchange(stream, headers)
+    this.#exchanges.set(stream, exchange)
+    let reachedApp = false
+    stream.on('close', () => {
+      this.#exchanges.delete(stream)
+      // Node ends an aborted stream itself, so `ended` says nothing about the handler.
+      if (stream.aborted && reachedApp) abandoned.add(exchange)
+    })
+    const pass = (yes: boolean) => {
+      reachedApp = yes && !stream.destroyed
+      return !reachedApp || dispatch()
+    }
+    const admitted = gate.admit(exchange, false)
+    if (typeof admitted === 'boolean') return pass(admitted)
+    stream.on('error', () => {})
+    admitted.then(pass)
+    return true
+  }
+
+  /** The two steps of RFC 9113, section 6.8. Open streams run on. */
+  #goAway(session: ServerHttp2Session): void {
+    if (session.closed || session.destroyed || this.#leaving.has(session)) return
+    this.#leaving.add(session)
+    session.goaway(NO_ERROR, ANY_STREAM)
+    setTimeout(() => session.close(), ROUND_TRIP).unref()
+  }
+}

@@ -1,0 +1,47 @@
+import type { IncomingMessage, ServerResponse } from 'node:http'
+import type { Http2ServerResponse, IncomingHttpHeaders, ServerHttp2Session, ServerHttp2Stream } from 'node:http2'
+import type { Server, Socket } from 'node:net'
+import type { TLSSocket } from 'node:tls'
+import type { Http1 } from './http1.js'
+import type { Http2 } from './http2.js'
+import { intercept } from './intercept.js'
+
+const NODE_KEEP_ALIVE = 5000
+/** Above the 60 s for which load balancers pool connections, so that they close first and no reuse races our close. */
+const KEEP_ALIVE = 65_000
+
+/** Routes a server's events through the protocol that they belong to, before the app's listeners see them. */
+export function watchServer(server: Server, http1: Http1, http2: Http2): void {
+  if (Reflect.get(server, 'keepAliveTimeout') === NODE_KEEP_ALIVE) Reflect.set(server, 'keepAliveTimeout', KEEP_ALIVE)
+
+  // Told by shape, so that a plain HTTP service does not load the TLS and HTTP/2 modules.
+  const secure = 'setSecureContext' in server
+  const speaksHttp2 = 'updateSettings' in server
+  if (secure) {
+    server.on('secureConnection', (socket: TLSSocket) => {
+      if (!(speaksHttp2 && socket.alpnProtocol === 'h2')) http1.connected(socket)
+    })
+  } else if (!speaksHttp2) server.on('connection', (socket) => http1.connected(socket))
+  server.prependListener('session', (session: ServerHttp2Session) => http2.connected(session))
+  http1.adoptExisting(server)
+
+  intercept(server, (emit) => (event, ...args) => {
+    switch (event) {
+      case 'request':
+      case 'checkContinue':
+      case 'checkExpectation':
+      case 'connect':
+      case 'upgrade': {
+        const request = args[0] as IncomingMessage
+        if (speaksHttp2 && 'stream' in request) http2.compatibilityResponse(args[1] as Http2ServerResponse)
+        else if (event !== 'upgrade' && event !== 'connect') {
+          return http1.request(emit, event, request, args[1] as ServerResponse)
+        } else if (!http1.upgrade(request, args[1] as Socket)) return true
+        break
+      }
+      case 'stream':
+        return http2.stream(args[0] as ServerHttp2Stream, args[1] as IncomingHttpHeaders, () => emit(event, ...args))
+    }
+    return emit(event, ...args)
+  })
+}

@@ -1,0 +1,92 @@
+import { formatDuration } from './duration.js'
+import { messageOf } from './errors.js'
+import type { Events } from './events.js'
+import type { Log } from './log.js'
+import type { Member } from './members.js'
+import { describeWork, type Failure, type NamedWork, type Report } from './report.js'
+
+/** Keeps the facts for the report, and logs each failure as it happens. */
+export class Ledger {
+  readonly aborted: NamedWork[] = []
+  readonly cut: NamedWork[] = []
+  readonly failed: Failure[] = []
+  readonly #log: Log
+  readonly #events: Events
+  readonly #atSignal = new Map<Member, number>()
+  readonly #unreadable = new Set<Member>()
+
+  constructor(log: Log, events: Events) {
+    this.#log = log
+    this.#events = events
+  }
+
+  fail(component: string, phase: Failure['phase'], err: unknown): void {
+    this.#record({ component, phase, message: messageOf(err), timedOut: false }, err)
+  }
+
+  timedOut(component: string, phase: Failure['phase'], allowed: number): void {
+    this.#record({ component, phase, message: `not done after ${formatDuration(allowed)}`, timedOut: true })
+  }
+
+  isBusy(member: Member): boolean {
+    return this.#read(member, () => member.isBusy()) ?? false
+  }
+
+  workInFlight(members: readonly Member[]): NamedWork[] {
+    return members.flatMap((member) => this.#read(member, () => member.workInFlight()) ?? [])
+  }
+
+  /** Returns the total. */
+  countAtSignal(members: readonly Member[]): number {
+    let total = 0
+    for (const member of members) {
+      const count = this.workInFlight([member]).reduce((sum, work) => sum + work.count, 0)
+      this.#atSignal.set(member, count)
+      total += count
+    }
+    return total
+  }
+
+  components(members: readonly Member[]): Report['components'] {
+    const entries = members
+      .filter(({ component }) => component.inFlight ?? component.stats)
+      .map((member) => {
+        const stats = this.#read(member, () => member.component.stats?.())
+        return [member.name, { inFlightAtSignal: this.#atSignal.get(member) ?? 0, ...stats }]
+      })
+    return Object.fromEntries(entries)
+  }
+
+  /** The last log line carries the whole report, because a dying process is rarely scraped. */
+  announce(report: Report): void {
+    const { exitCode, duration, routingLag, cut, failed } = report
+    const parts = [
+      `exit: code ${exitCode} after ${formatDuration(duration)}`,
+      routingLag !== null && `last request ${formatDuration(routingLag)} after the signal`,
+      cut.length > 0 && `cut ${describeWork(cut)}`,
+      failed.length > 0 && `failed ${[...new Set(failed.map(({ component }) => component))].join(', ')}`,
+    ]
+    const fields = { phase: 'exit', elapsed: duration, report }
+    this.#log[exitCode === 0 ? 'info' : 'error'](parts.filter(Boolean).join('; '), fields)
+    this.#events.emit('report', report)
+  }
+
+  #record(failure: Failure, err?: unknown): void {
+    const { component, phase, message } = failure
+    this.failed.push(failure)
+    this.#log.error(`${component} failed (${phase}): ${message}`, { component, during: phase, ...(err ? { err } : {}) })
+    this.#events.emit('failure', failure)
+  }
+
+  /** A component whose counting throws fails once, and does not derail the stop. */
+  #read<Value>(member: Member, read: () => Value): Value | undefined {
+    if (this.#unreadable.has(member)) return undefined
+    try {
+      return read()
+    } catch (error) {
+      this.#unreadable.add(member)
+      this.fail(member.name, 'finish', error)
+      return undefined
+    }
+  }
+}

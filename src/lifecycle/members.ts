@@ -1,0 +1,48 @@
+import type { Component, ComponentContext } from './component.js'
+import type { NamedWork } from './report.js'
+
+export type Hook = 'start' | 'announce' | 'finish' | 'refuse' | 'cut' | 'flush' | 'close' | 'exit'
+
+/** A component or an `onClose` step, under a name that is unique in its lifecycle. */
+export class Member {
+  readonly name: string
+  readonly component: Component
+  readonly context: ComponentContext
+  readonly #called = new Set<Hook>()
+
+  constructor(name: string, component: Component, context: ComponentContext) {
+    this.name = name
+    this.component = component
+    this.context = context
+  }
+
+  /** Whether it has this hook, and the hook has not been called yet. */
+  awaits(hook: Hook): boolean {
+    return this.component[hook] !== undefined && !this.#called.has(hook)
+  }
+
+  /** Calls the hook synchronously, unless it has been called before. A throw becomes a rejection. */
+  async call(hook: Hook): Promise<void> {
+    if (!this.awaits(hook)) return
+    this.#called.add(hook)
+    await this.component[hook]?.(this.context)
+  }
+
+  isBusy(): boolean {
+    for (const _ of this.component.inFlight?.() ?? []) return true
+    return false
+  }
+
+  workInFlight(): NamedWork[] {
+    const counts = new Map<string, number>()
+    for (const label of this.component.inFlight?.() ?? []) counts.set(label, (counts.get(label) ?? 0) + 1)
+    return [...counts].map(([work, count]) => ({ component: this.name, work, count }))
+  }
+}
+
+export function uniqueName(name: string, members: readonly Member[]): string {
+  const taken = new Set(members.map((member) => member.name))
+  let unique = name
+  for (let copy = 2; taken.has(unique); copy++) unique = `${name} #${copy}`
+  return unique
+}

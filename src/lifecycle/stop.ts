@@ -1,0 +1,237 @@
+import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises'
+import type { Budget, Deadlines } from './budget.js'
+import { formatDuration } from './duration.js'
+import type { Events } from './events.js'
+import type { Ledger } from './ledger.js'
+import type { Log } from './log.js'
+import type { Hook, Member } from './members.js'
+import { describeWork, type NamedWork, type Phase, type Report } from './report.js'
+import type { Traffic } from './traffic.js'
+import { within } from './wait.js'
+
+/** Bounds the time from the last response to the exit. */
+const FINISH_POLL = 2
+const DRAIN_POLL = 20
+/** What a slow step must leave for each step after it, but never more than half of the time left. */
+const STEP_RESERVE = 2000
+
+export interface StopPlan {
+  reason: string
+  budget: Budget
+  deadlines: Deadlines
+  drains: boolean
+  /** Resolves when start-up is over. Absent if there is none to wait for. */
+  startUp: Promise<void> | undefined
+  /** The live list: a member that joins during the stop still takes part in what is left of it. */
+  members: readonly Member[]
+  /** The member behind `life.track`, which any phase may add work to. */
+  tracked: Member
+  traffic: Traffic
+  abortWork(): void
+  /** The exit code if nothing was cut and nothing failed. */
+  cleanExitCode(): number
+  ledger: Ledger
+  log: Log
+  events: Events
+}
+
+/** One run through the six phases. */
+export class Stop {
+  readonly began = performance.now()
+  phase: Phase = 'announce'
+  readonly #plan: StopPlan
+  readonly #durations = { announce: 0, drain: 0, finish: 0, flush: 0, close: 0, exit: 0 }
+  #phaseBegan = 0
+  #deadline: number
+  #refusing = false
+
+  constructor(plan: StopPlan) {
+    this.#plan = plan
+    this.#deadline = plan.deadlines.abort
+  }
+
+  elapsed(): number {
+    return performance.now() - this.began
+  }
+
+  timeLeft(): number {
+    return Math.max(0, this.#deadline - this.elapsed())
+  }
+
+  timeToExit(): number {
+    return this.#plan.deadlines.exit - this.elapsed()
+  }
+
+  /** The announce phase runs synchronously. Never rejects. */
+  async run(inFlight: number): Promise<Report> {
+    const { budget, deadlines, drains, ledger, members } = this.#plan
+    const refusal = setTimeout(() => this.#refuse(), drains ? budget.drainLimit : 0).unref()
+    this.#announce(inFlight)
+    await this.#drain()
+    await this.#finish()
+    clearTimeout(refusal)
+
+    this.#enter('flush', 'sending what trails the work')
+    this.#deadline = deadlines.flush
+    await Promise.all(members.map((member) => this.#step(member, 'flush')))
+    await this.#awaitTracked()
+
+    const closing = members.filter((member) => member.awaits('close')).map((member) => member.name)
+    this.#enter('close', closing.reverse().join(', ') || 'nothing to close')
+    await this.#stepsInReverse('close', deadlines.close)
+
+    this.#enter('exit')
+    const report = this.#report()
+    ledger.announce(report)
+    await this.#stepsInReverse('exit', deadlines.exit)
+    this.#plan.abortWork()
+    this.#durations.exit = Math.round(this.elapsed() - this.#phaseBegan)
+    return this.#report()
+  }
+
+  /** Tells a member that joins late what the others already know. */
+  catchUp(member: Member): void {
+    this.#tell(member, 'announce')
+    if (this.#refusing) this.#tell(member, 'refuse')
+  }
+
+  #announce(inFlight: number): void {
+    const { reason, budget, members } = this.#plan
+    this.#enter('announce', `${reason}, ${inFlight} in flight, ${formatDuration(budget.gracePeriod)} to stop`, {
+      reason,
+      inFlight,
+    })
+    for (const member of members) this.#tell(member, 'announce')
+  }
+
+  async #drain(): Promise<void> {
+    const { budget, drains, traffic } = this.#plan
+    if (!drains) return this.#enter('drain', 'not needed')
+    const { drainDelay, drainLimit, gracePeriod } = budget
+    this.#enter(
+      'drain',
+      `serving until traffic stops, for ${formatDuration(drainDelay)} to ${formatDuration(drainLimit)}`,
+    )
+    const isOver = () => this.elapsed() >= drainDelay && traffic.isQuiet(performance.now(), gracePeriod / 4)
+    while (this.elapsed() < drainLimit) {
+      if (isOver()) {
+        // A blocked event loop looks like silence. One turn accepts the waiting connections and the next reads them.
+        for (let turn = 0; turn < 3; turn++) await nextTurn()
+        if (isOver()) return
+      }
+      await sleep(Math.min(DRAIN_POLL, Math.max(drainLimit - this.elapsed(), 0)))
+    }
+  }
+
+  async #finish(): Promise<void> {
+    const { deadlines, members, ledger, startUp } = this.#plan
+    this.#enter('finish', startUp ? 'waiting for start-up, which ends at life.start()' : 'waiting for work in flight')
+    const pending = new Set<NamedWork>()
+    const hold = (component: string, work: string, until: Promise<unknown>) => {
+      const entry = { component, work, count: 1 }
+      pending.add(entry)
+      until.then(() => pending.delete(entry))
+    }
+    const remaining = () => [...pending, ...ledger.workInFlight(members)]
+
+    // Start-up may never call start(). If it runs out of work instead, that must be able to end the wait.
+    if (startUp && !(await within(this.timeLeft(), startUp, { holdProcess: false }))) {
+      hold('start-up', 'life.start() was not called, or did not complete', startUp)
+    }
+
+    let aborted = false
+    for (;;) {
+      for (const member of members) {
+        if (member.awaits('finish')) hold(member.name, 'finish', this.#tell(member, 'finish'))
+      }
+      // Lets a synchronous goodbye settle, and lets work that follows other work show itself.
+      await nextTurn()
+      // All must be idle at one instant, with no turn before the refusal: any of them may get a straggler.
+      if (pending.size === 0 && !members.some((member) => ledger.isBusy(member))) break
+      if (aborted && this.elapsed() >= deadlines.finish) {
+        this.#cut(members, remaining())
+        break
+      }
+      if (!aborted && this.elapsed() >= deadlines.abort) {
+        aborted = true
+        const work = remaining()
+        ledger.aborted.push(...work)
+        this.#plan.log.warn(`time is nearly up, aborting ${describeWork(work)}`, { aborted: work })
+        this.#plan.abortWork()
+      }
+      await sleep(FINISH_POLL)
+    }
+    this.#refuse()
+  }
+
+  #refuse(): void {
+    this.#refusing = true
+    for (const member of this.#plan.members) this.#tell(member, 'refuse')
+  }
+
+  #cut(members: readonly Member[], work: NamedWork[]): void {
+    this.#plan.ledger.cut.push(...work)
+    this.#plan.log.error(`time is up, cutting ${describeWork(work)}`, { cut: work })
+    for (const member of members) this.#tell(member, 'cut')
+  }
+
+  async #stepsInReverse(hook: Hook, deadline: number): Promise<void> {
+    for (;;) {
+      const waiting = this.#plan.members.filter((member) => member.awaits(hook))
+      const member = waiting.pop()
+      if (!member) return
+      const left = Math.max(deadline - this.elapsed(), 0)
+      this.#deadline = deadline - Math.min(left / 2, waiting.length * STEP_RESERVE)
+      await this.#step(member, hook)
+      await this.#awaitTracked()
+    }
+  }
+
+  async #step(member: Member, hook: Hook): Promise<void> {
+    if (!member.awaits(hook)) return
+    const allowed = this.timeLeft()
+    if (await within(allowed, this.#tell(member, hook))) return
+    this.#plan.ledger.timedOut(member.name, this.phase, allowed)
+  }
+
+  /** Work tracked by a flush or close step shares that step's time. */
+  async #awaitTracked(): Promise<void> {
+    const { tracked } = this.#plan
+    while (tracked.isBusy() && this.timeLeft() > 0) await sleep(FINISH_POLL)
+    if (!tracked.isBusy()) return
+    this.#cut([], tracked.workInFlight())
+    tracked.component.cut?.(tracked.context)
+  }
+
+  #tell(member: Member, hook: Hook): Promise<void> {
+    const { phase } = this
+    return member.call(hook).catch((error) => this.#plan.ledger.fail(member.name, phase, error))
+  }
+
+  #enter(phase: Phase, message?: string, fields?: object): void {
+    const now = this.elapsed()
+    this.#durations[this.phase] = Math.round(now - this.#phaseBegan)
+    this.#phaseBegan = now
+    this.phase = phase
+    const elapsed = Math.round(now)
+    if (message) this.#plan.log.info(`${phase}: ${message}`, { phase, elapsed, ...fields })
+    this.#plan.events.emit('phase', { phase, elapsed })
+  }
+
+  #report(): Report {
+    const { reason, traffic, ledger, members, cleanExitCode } = this.#plan
+    const lag = traffic.lastArrival - this.began
+    const components = ledger.components(members)
+    return {
+      reason,
+      exitCode: ledger.cut.length + ledger.failed.length > 0 ? 1 : cleanExitCode(),
+      duration: Math.round(this.elapsed()),
+      phases: { ...this.#durations },
+      routingLag: lag >= 0 ? Math.round(lag) : null,
+      components,
+      aborted: [...ledger.aborted],
+      cut: [...ledger.cut],
+      failed: [...ledger.failed],
+    }
+  }
+}

@@ -1,0 +1,39 @@
+import type { Budget, BudgetOptions } from './budget.js'
+import type { Component, StopSignals } from './component.js'
+import type { Duration } from './duration.js'
+import type { LifecycleEvents } from './events.js'
+import type { Logger } from './log.js'
+import type { ReadinessCheck } from './readiness.js'
+import type { Report } from './report.js'
+
+export interface LifecycleOptions extends BudgetOptions {
+  /** A pino- or console-shaped logger, or false for none. Default: stderr, as text in a terminal and JSON elsewhere. */
+  logger?: Logger | false | undefined
+  /** False leaves signals, uncaught errors and the exit alone, for tests. Default: true. */
+  signals?: boolean | undefined
+}
+
+export type Work<Result> = PromiseLike<Result> | (() => Result | PromiseLike<Result>)
+
+export interface Lifecycle extends StopSignals {
+  /** True from `start()` to the signal, unless switched off. Probes also run the `readyWhen` checks. */
+  readonly ready: boolean
+  readonly budget: Budget
+  /** Returns the component. One that is added after `start()` starts at once. */
+  add<Added extends Component>(component: Added): Added
+  /** Adds a step to the close phase. Steps run one at a time, the last added first. */
+  onClose(name: string, close: () => unknown): void
+  /** Holds the stop until the work has settled, and settles as the work does. */
+  track<Result>(work: Work<Result>): Promise<Result>
+  track<Result>(name: string, work: Work<Result>): Promise<Result>
+  /** Makes readiness depend on a check, which runs at each probe. `timeout` defaults to 800 ms. */
+  readyWhen(name: string, check: ReadinessCheck, options?: { timeout?: Duration }): void
+  /** Switches readiness off or back on. Requests are served either way. */
+  setReady(ready: boolean): void
+  /** Returns a function that removes the listener. */
+  on<Name extends keyof LifecycleEvents>(name: Name, listener: (event: LifecycleEvents[Name]) => unknown): () => void
+  /** Ends start-up: starts the components in order, then turns ready. After a signal it does neither. */
+  start(): Promise<void>
+  /** Runs the stop, once, and gives every caller its report. The process then exits, unless `signals` is false. */
+  shutdown(reason?: string): Promise<Report>
+}

@@ -1,0 +1,17 @@
+/** Resolves true if `work` succeeds within `ms` and false if it is still pending then. Rejects as `work` does. */
+export function within(ms: number, work: unknown, { holdProcess = true } = {}): Promise<boolean> {
+  let timer: NodeJS.Timeout
+  return new Promise<boolean>((resolve, reject) => {
+    timer = setTimeout(resolve, Math.max(ms, 0), false)
+    if (!holdProcess) timer.unref()
+    Promise.resolve(work).then(() => resolve(true), reject)
+  }).finally(() => clearTimeout(timer))
+}
+
+export function deferred<Value>(): { promise: Promise<Value>; resolve(value: Value): void } {
+  let resolve!: (value: Value) => void
+  const promise = new Promise<Value>((settle) => {
+    resolve = settle
+  })
+  return { promise, resolve }
+}
