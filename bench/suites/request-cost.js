@@ -1,0 +1,15 @@
+import { BARE, LAMEDUCK, PEER_PACKAGES, PEERS } from '../support/contenders.js'
+import { compareCpuPerRequest, FULL_PLAN, QUICK_PLAN } from '../support/cpu-per-request.js'
+import { atMost } from '../support/table.js'
+
+export const packages = PEER_PACKAGES
+
+export async function run({ quick }) {
+  const table = await compareCpuPerRequest({
+    title: 'Server CPU per request, against bare node:http',
+    baseline: BARE,
+    contenders: [{ ...LAMEDUCK, target: atMost(1.02) }, ...PEERS],
+    plan: quick ? QUICK_PLAN : FULL_PLAN,
+  })
+  return [table]
+}

@@ -1,0 +1,19 @@
+import { fileURLToPath } from 'node:url'
+
+/** A contender is a script in servers/ that listens on loopback at `PORT`. */
+export function contender(name, file) {
+  return { name, script: fileURLToPath(new URL(`../servers/${file}`, import.meta.url)) }
+}
+
+export const BARE = contender('bare node:http', 'bare.js')
+export const LAMEDUCK = contender('lameduck', 'lameduck.js')
+
+export const PEERS = [
+  contender('@godaddy/terminus', 'terminus.js'),
+  contender('lightship', 'lightship.js'),
+  contender('http-terminator', 'http-terminator.js'),
+  contender('http-graceful-shutdown', 'http-graceful-shutdown.js'),
+]
+
+export const CONTENDERS = [LAMEDUCK, BARE, ...PEERS]
+export const PEER_PACKAGES = PEERS.map(({ name }) => name)
