@@ -5,6 +5,9 @@ import type { Log } from './log.js'
 import type { Member } from './members.js'
 import { describeWork, type Failure, type NamedWork, type Report } from './report.js'
 
+/** A broken process can throw on every turn, or from the very logging of its last error. */
+const MOST_FAILURES = 100
+
 /** Keeps the facts for the report, and logs each failure as it happens. */
 export class Ledger {
   readonly aborted: NamedWork[] = []
@@ -73,6 +76,7 @@ export class Ledger {
 
   #record(failure: Failure, err?: unknown): void {
     const { component, phase, message } = failure
+    if (this.failed.length >= MOST_FAILURES) return
     this.failed.push(failure)
     this.#log.error(`${component} failed (${phase}): ${message}`, { component, during: phase, ...(err ? { err } : {}) })
     this.#events.emit('failure', failure)

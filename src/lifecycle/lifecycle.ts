@@ -8,7 +8,15 @@ import { Events } from './events.js'
 import { Ledger } from './ledger.js'
 import { createLog } from './log.js'
 import { Member, uniqueName } from './members.js'
-import { environment, exitCodeOf, flushAndExit, inDevelopersTerminal, ownProcess, type StopSignal } from './process.js'
+import {
+  environment,
+  exitCodeOf,
+  flushAndExit,
+  ignoreBrokenOutput,
+  inDevelopersTerminal,
+  ownProcess,
+  type StopSignal,
+} from './process.js'
 import { ReadinessState } from './readiness.js'
 import type { Report } from './report.js'
 import { Stop } from './stop.js'
@@ -102,6 +110,7 @@ export function createLifecycle(options: LifecycleOptions = {}): Lifecycle {
   function beginStop(reason: string, { signal, crashed }: { signal?: StopSignal; crashed?: boolean } = {}): void {
     if (!signal && (crashed || !starting)) startUp.resolve()
     if (stop) return
+    if (ownsProcess) ignoreBrokenOutput()
     const routed = readiness.everReady && members.some(({ component }) => component.serves)
     const run = new Stop({
       reason,

@@ -1,4 +1,3 @@
-import { Console } from 'node:console'
 import { invalidOption } from './errors.js'
 
 type Fields = Record<string, unknown>
@@ -45,17 +44,16 @@ function toLogger(logger: Logger): Write {
 }
 
 function toStderr(): Write {
-  // Unlike a bare write, a Console survives a pipe whose reader has gone.
-  const stderr = new Console(process.stderr)
+  const print = (line: string) => process.stderr.write(`${line}\n`)
   if (process.stderr.isTTY) {
     return (level, message, { err }) => {
       const stack = err instanceof Error ? `\n${err.stack}` : ''
-      stderr.log(`lameduck: ${level === 'info' ? '' : `${level}: `}${message}${stack}`)
+      print(`lameduck: ${level === 'info' ? '' : `${level}: `}${message}${stack}`)
     }
   }
   return (level, msg, fields) => {
     const line = { level, time: new Date().toISOString(), name: 'lameduck', msg, ...fields }
-    stderr.log(JSON.stringify(line, withErrors))
+    print(JSON.stringify(line, withErrors))
   }
 }
 

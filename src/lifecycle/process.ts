@@ -75,13 +75,17 @@ export function ownProcess(listener: ProcessListener, log: Log): void {
   })
 }
 
+/**
+ * The reader of a log pipe often gets the same signal, and dies first. Each write would then raise an uncaught
+ * error, and logging that error would raise the next.
+ */
+export function ignoreBrokenOutput(): void {
+  for (const stream of [process.stdout, process.stderr]) stream.on('error', () => {})
+}
+
 /** Writes to a pipe are asynchronous, and process.exit() drops those still queued. */
 export async function flushAndExit(code: number, timeout: number): Promise<never> {
-  const flushes = [process.stdout, process.stderr].map((stream) => {
-    // The reader may have gone, and that is no reason to change the exit code.
-    stream.on('error', () => {})
-    return new Promise((resolve) => stream.write('', resolve))
-  })
+  const flushes = [process.stdout, process.stderr].map((stream) => new Promise((resolve) => stream.write('', resolve)))
   await within(timeout, Promise.all(flushes))
   process.exit(code)
 }

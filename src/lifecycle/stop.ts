@@ -147,7 +147,7 @@ export class Stop {
       // Lets a synchronous goodbye settle, and lets work that follows other work show itself.
       await nextTurn()
       // All must be idle at one instant, with no turn before the refusal: any of them may get a straggler.
-      if (pending.size === 0 && !members.some((member) => ledger.isBusy(member))) break
+      if (pending.size === 0 && !members.some((member) => member.awaits('finish') || ledger.isBusy(member))) break
       if (aborted && this.elapsed() >= deadlines.finish) {
         this.#cut(members, remaining())
         break
