@@ -1,4 +1,5 @@
 import { readdirSync } from 'node:fs'
+import { constants } from 'node:os'
 import { parseArgs } from 'node:util'
 import { describeEnvironment } from './support/environment.js'
 import { formatTable, missesTarget } from './support/table.js'
@@ -22,6 +23,11 @@ function readArguments() {
     console.error(`${error.message}\nUsage: npm run bench -- [--quick] [${available.join('] [')}]`)
     process.exit(2)
   }
+}
+
+// The drill stops its replicas at process.exit(), which an unhandled signal would skip.
+for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) {
+  process.on(signal, () => process.exit(128 + constants.signals[signal]))
 }
 
 const { quick, names } = readArguments()

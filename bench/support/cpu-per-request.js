@@ -7,8 +7,9 @@ const CONNECTIONS = 32
 /** Requests in one turn: few enough that whatever disturbs the machine lasts over every server's turn. */
 const TURN = 500
 
-export const FULL_PLAN = { generations: 12, warmUp: 8000, requests: 20_000 }
-export const QUICK_PLAN = { generations: 2, warmUp: 1000, requests: 2000 }
+/** No generation starts after `duration`. Each one narrows the interval, so a faster machine is more precise. */
+export const FULL_PLAN = { duration: 165_000, warmUp: 8000, requests: 20_000 }
+export const QUICK_PLAN = { duration: 3000, warmUp: 1000, requests: 2000 }
 
 /**
  * A table of each contender's server CPU per request, as a ratio to `baseline`. A contender may carry a `target`.
@@ -19,7 +20,8 @@ export const QUICK_PLAN = { generations: 2, warmUp: 1000, requests: 2000 }
 export async function compareCpuPerRequest({ title, baseline, contenders, plan }) {
   const subjects = [baseline, { ...baseline, name: `${baseline.name} again (noise floor)` }, ...contenders]
   const generations = []
-  while (generations.length < plan.generations) {
+  const deadline = performance.now() + plan.duration
+  while (performance.now() < deadline) {
     generations.push(await withServers(subjects, { KEEP_ALIVE_MS: '120000' }, (servers) => measure(servers, plan)))
   }
 
@@ -32,7 +34,7 @@ export async function compareCpuPerRequest({ title, baseline, contenders, plan }
     return { label: name, value: median(ratios), target, details }
   })
   const method =
-    `Median of ${plan.generations} generations of fresh processes. Each serves ${plan.requests} requests after ` +
+    `Median of ${generations.length} generations of fresh processes. Each serves ${plan.requests} requests after ` +
     `${plan.warmUp} of warm-up, on ${CONNECTIONS} keep-alive connections, in shuffled turns of ${TURN}.`
   return { title, unit: 'ratio', digits: 3, rows, notes: [method] }
 }
