@@ -1,0 +1,23 @@
+import { type ParseArgsConfig, parseArgs } from 'node:util'
+import { LameduckError } from '../lifecycle/errors.js'
+
+/** The exit code when there is no verdict. It is never 1, which would blame the service. */
+export const COULD_NOT_RUN = 2
+
+export function usageError(message: string): LameduckError {
+  return new LameduckError('LAMEDUCK_USAGE', message)
+}
+
+/** `parseArgs`, with errors that point to the help of `command`. */
+export function parseFlags<Config extends ParseArgsConfig>(
+  command: string,
+  config: Config,
+): ReturnType<typeof parseArgs<Config>> {
+  try {
+    return parseArgs(config)
+  } catch (error) {
+    // What follows the first sentence is advice on "--", which has another meaning here.
+    const [problem] = (error as Error).message.split('. ')
+    throw usageError(`${problem}. See "${command} --help".`)
+  }
+}

@@ -1,0 +1,75 @@
+import { readdirSync, readFileSync } from 'node:fs'
+
+const living = new Set<ProcessTree>()
+
+function killLiving(): void {
+  for (const tree of living) tree.kill()
+}
+
+/**
+ * The leader of a process group and everything that it starts. It is killed at the latest when this process exits.
+ *
+ * A descendant may leave the group. Linux's /proc shows those, but only while their parents live, so `survey` has
+ * to be called before anything that may end a parent.
+ */
+export class ProcessTree {
+  readonly #leader: number
+  /** Start times by process id. They tell a descendant from a stranger that was later given its id. */
+  readonly #descendants = new Map<number, string>()
+
+  constructor(leader: number) {
+    this.#leader = leader
+    if (living.size === 0) process.on('exit', killLiving)
+    living.add(this)
+  }
+
+  survey(): void {
+    const parents = new Set([this.#leader, ...this.#survivors()])
+    for (const parent of parents) {
+      for (const child of childrenOf(parent)) {
+        const started = startTimeOf(child)
+        if (started === undefined) continue
+        this.#descendants.set(child, started)
+        parents.add(child)
+      }
+    }
+  }
+
+  /** Acts once, since the leader's id may be reused afterwards. */
+  kill(): void {
+    if (!living.delete(this)) return
+    if (living.size === 0) process.off('exit', killLiving)
+    this.survey()
+    for (const pid of [this.#leader, ...this.#survivors()]) {
+      unlessGone(() => process.kill(-pid, 'SIGKILL'))
+      if (pid !== this.#leader) unlessGone(() => process.kill(pid, 'SIGKILL'))
+    }
+  }
+
+  #survivors(): number[] {
+    return [...this.#descendants].filter(([pid, started]) => startTimeOf(pid) === started).map(([pid]) => pid)
+  }
+}
+
+function childrenOf(pid: number): number[] {
+  const threads = unlessGone(() => readdirSync(`/proc/${pid}/task`)) ?? []
+  return threads.flatMap((thread) => {
+    const list = unlessGone(() => readFileSync(`/proc/${pid}/task/${thread}/children`, 'utf8'))
+    return list?.match(/\d+/g)?.map(Number) ?? []
+  })
+}
+
+/** Field 22 of proc_pid_stat(5). Counting starts after field 2, the name, which may hold spaces and brackets. */
+function startTimeOf(pid: number): string | undefined {
+  const stat = unlessGone(() => readFileSync(`/proc/${pid}/stat`, 'utf8'))
+  return stat?.slice(stat.lastIndexOf(')') + 2).split(' ')[22 - 3]
+}
+
+/** A process can end between any two calls. */
+function unlessGone<Result>(call: () => Result): Result | undefined {
+  try {
+    return call()
+  } catch {
+    return undefined
+  }
+}
