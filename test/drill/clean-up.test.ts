@@ -1,0 +1,52 @@
+import { describe, test } from 'vitest'
+import { fixture, lameduck, launch, quickDrill, watchFamily } from './support.js'
+
+// Only Linux shows the drill a descendant that has left its process group.
+describe.runIf(process.platform === 'linux').concurrent('no process is left behind', () => {
+  test('after a whole drill', async (context) => {
+    const family = watchFamily(context)
+    await quickDrill({ command: fixture('family.js'), env: family.env })
+    context.expect(family.started()).toHaveLength(6)
+    await context.expect.poll(family.living).toEqual([])
+  })
+
+  test('behind a shell that dies of the signal', async (context) => {
+    const family = watchFamily(context)
+    await quickDrill({ command: ['sh', '-c', '"$@"; exit', 'sh', ...fixture('family.js')], env: family.env })
+    await context.expect.poll(family.living).toEqual([])
+  })
+
+  test('after a replica crashes', async (context) => {
+    const family = watchFamily(context)
+    const drill = quickDrill({ command: fixture('family.js'), env: family.env, paths: ['/crash'], warmUp: 30_000 })
+    await context.expect(drill).rejects.toThrow('exited with code 1')
+    await context.expect.poll(family.living).toEqual([])
+  })
+
+  test('by a command that puts a child in the background and exits', async (context) => {
+    const family = watchFamily(context)
+    const drill = quickDrill({ command: ['sh', '-c', 'sleep 120 & echo $! > "$PID_FILE"'], env: family.env })
+    await context.expect(drill).rejects.toThrow('must stay in the foreground')
+    await context.expect.poll(family.living).toEqual([])
+  })
+
+  test('after process.exit() in the middle of a drill', async (context) => {
+    const family = watchFamily(context)
+    const { code } = await launch(fixture('exits-mid-drill.js', ...fixture('family.js')), family.env).finished
+    context.expect(code).toBe(7)
+    await context.expect.poll(family.living).toEqual([])
+  })
+
+  test.for([
+    ['SIGINT', 'replica 3  ready', 130],
+    ['SIGTERM', 'replica 2  ready', 143],
+    ['SIGHUP', 'replica 1  ready', 129],
+  ] as const)('after %s to the drill at "%s"', async ([signal, moment, code], context) => {
+    const family = watchFamily(context)
+    const drill = lameduck(['drill', '--', ...fixture('family.js', 'ignores-signal')], family.env)
+    await drill.untilProgress(moment)
+    drill.child.kill(signal)
+    context.expect(await drill.finished).toMatchObject({ code, stdout: '' })
+    await context.expect.poll(family.living).toEqual([])
+  })
+})

@@ -1,0 +1,52 @@
+import { once } from 'node:events'
+import { type AddressInfo, createServer } from 'node:net'
+import { describe, test } from 'vitest'
+import manifest from '../../package.json' with { type: 'json' }
+import { fixture, lameduck, launch } from './support.js'
+
+describe.concurrent('lameduck', () => {
+  test('the demo shows losses beside none', async ({ expect }) => {
+    const { code, stdout } = await launch([process.execPath, 'examples/demo.js']).finished
+    expect(stdout).toMatch(/plain Node +with lameduck\nRequests sent +\d+ +\d+\nRequests lost +[1-9]\d* +0\n/)
+    expect(code).toBe(0)
+  })
+
+  test('drill exits 1 on a loss, with progress on stderr and the counts on stdout', async ({ expect }) => {
+    const { code, stdout, stderr } = await lameduck(['drill', '--', ...fixture('server.js')]).finished
+    expect(stderr).toMatch(/replica 1 {2}sent SIGTERM.*replica 2 {2}removed from the router/s)
+    expect(stdout).toMatch(/\d+ +sent\n.*[1-9]\d* +connection refused\n.*FAIL: lost [1-9]\d* of \d+ requests/s)
+    expect(code).toBe(1)
+  })
+
+  test.for<[string[], string]>([
+    [['--version'], manifest.version],
+    [['--help'], 'Usage: lameduck <command>'],
+    [['drill', '-h'], 'Usage: lameduck drill -- <command>'],
+  ])('%j answers and exits 0', async ([args, text], { expect }) => {
+    expect(await lameduck(args).finished).toEqual({ code: 0, stdout: expect.stringContaining(text), stderr: '' })
+  })
+
+  test.for<[string[], RegExp]>([
+    [[], /^Usage: lameduck/],
+    [['dril'], /Unknown command "dril"/],
+    [['drill'], /Give the command that starts your service/],
+    [['drill', 'node', 'server.js'], /lameduck drill -- node server\.js/],
+    [['drill', '--fast', '--', 'node'], /Unknown option '--fast'\. See "lameduck drill --help"/],
+    [['drill', '--', 'no-such-program'], /"no-such-program" was not found\. Check its spelling/],
+    [['drill', '--', 'node server.js'], /give each word as an argument of its own/],
+    [['drill', '--', './package.json'], /is not executable/],
+    [['drill', '--', 'sh', '-c', 'echo no database >&2; exit 3'], /code 3 before it was ready.*\| no database/s],
+  ])('%j exits 2 and says what to do', async ([args, message], { expect }) => {
+    expect(await lameduck(args).finished).toEqual({ code: 2, stdout: '', stderr: expect.stringMatching(message) })
+  })
+
+  test('drill exits 2 for a service with a fixed port, and shows its output', async ({ expect, onTestFinished }) => {
+    const holder = createServer().listen(0, '127.0.0.1')
+    onTestFinished(() => void holder.close())
+    await once(holder, 'listening')
+    const { port } = holder.address() as AddressInfo
+    const { code, stderr } = await lameduck(['drill', '--', ...fixture('server.js', `port=${port}`)]).finished
+    expect(stderr).toMatch(/listen on the port in PORT, or put \{port\} in its arguments.*\| .*EADDRINUSE/s)
+    expect(code).toBe(2)
+  })
+})
