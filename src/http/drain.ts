@@ -1,4 +1,5 @@
-import { Server } from 'node:net'
+import { Server, type Socket } from 'node:net'
+import { setImmediate as nextTurn } from 'node:timers/promises'
 import type { ComponentContext } from '../lifecycle/component.js'
 import { AbandonedHandlers } from './abandoned.js'
 import { joinRollCall, type RollCall } from './cluster.js'
@@ -24,6 +25,8 @@ export class HttpDrain {
   readonly #http1: Http1
   readonly #http2: Http2
   readonly #rollCalls = new Map<Server, RollCall>()
+  /** Also those that neither protocol can close: in a TLS handshake, or left half open by a session. */
+  readonly #sockets = new Set<Socket>()
   #stopBegan = 0
   #sweeper: NodeJS.Timeout | undefined
 
@@ -37,6 +40,10 @@ export class HttpDrain {
     this.#http2 = new Http2(around)
     for (const server of servers) {
       watchServer(server, this.#http1, this.#http2)
+      server.on('connection', (socket) => {
+        this.#sockets.add(socket)
+        socket.on('close', () => this.#sockets.delete(socket))
+      })
       const onListening = () => {
         const rollCall = this.#gate.stopping ? undefined : joinRollCall(server)
         if (rollCall) this.#rollCalls.set(server, rollCall)
@@ -44,6 +51,8 @@ export class HttpDrain {
       if (server.listening) onListening()
       else server.once('listening', onListening)
     }
+    // A long poll answers on this signal, before any announce hook runs, and its answer must already say close.
+    context.stopping.addEventListener('abort', () => this.announce())
     if (probes?.port === undefined) return
     this.probeListener = listenForProbes(probes, async () => {
       const readiness = await context.readiness()
@@ -54,6 +63,7 @@ export class HttpDrain {
   }
 
   announce(): void {
+    if (this.#gate.stopping) return
     this.#stopBegan = performance.now()
     this.#gate.stopping = true
     this.#http1.announce()
@@ -88,6 +98,7 @@ export class HttpDrain {
       if (!exchange.isProbe && !this.#eventStreams.hasGivenUpOn(exchange)) yield labelOf(exchange)
     }
     yield* this.#http1.transfers()
+    yield* this.#http2.transfers()
     yield* this.#abandoned.inFlight()
   }
 
@@ -108,10 +119,13 @@ export class HttpDrain {
     )
   }
 
-  release(): void {
+  async release(): Promise<void> {
+    // Node sends the reset of a cut HTTP/2 stream a turn later. Without it, half a body would pass for a whole one.
+    for (let turn = 0; turn < 2; turn++) await nextTurn()
     this.probeListener?.close()
     this.#http1.destroy()
     this.#http2.destroy()
+    for (const socket of this.#sockets) socket.destroy()
     // With no connection left to truncate, the server's own close() is safe, and stops its timers.
     for (const server of this.#servers) server.close()
   }

@@ -11,17 +11,25 @@ const OUTPUT_METHODS = [
   'end',
   'writeHead',
   'setHeader',
+  'setHeaders',
   'appendHeader',
   'removeHeader',
   'flushHeaders',
   'respond',
 ]
+const ORIGIN = /^[!-~]+$/
 
-/** Any status but 200 would stop an EventSource for good. This one makes it reconnect. */
-export const EMPTY_STREAM: Reply = {
-  status: 200,
-  headers: { 'content-type': 'text/event-stream', 'cache-control': 'no-store' },
-  body: 'retry: 1000\n\n',
+/**
+ * Makes an EventSource reconnect. Any status but 200 would stop it for good, and so could a failed CORS check.
+ * The reply holds no data, so any origin may read it.
+ */
+export function emptyStream({ headers: { origin = '' } }: Exchange): Reply {
+  const cors = ORIGIN.test(origin) && {
+    'access-control-allow-origin': origin,
+    'access-control-allow-credentials': 'true',
+  }
+  const headers = { 'content-type': 'text/event-stream', 'cache-control': 'no-store', ...cors }
+  return { status: 200, headers, body: 'retry: 1000\n\n' }
 }
 
 const finite = new WeakSet<object>()
@@ -60,7 +68,7 @@ export class EventStreams {
       this.#firstSeen.set(exchange, firstSeen)
       // Nothing is appended to a stream in use: that could complete an event that is half written.
       if (exchange.headersSent) exchange.end()
-      else if (now - firstSeen >= PATIENCE) exchange.reply(EMPTY_STREAM)
+      else if (now - firstSeen >= PATIENCE) exchange.reply(emptyStream(exchange))
       else continue
       for (const output of exchange.outputs) ignoreLaterWrites(output)
       this.#endedAt.set(exchange, now)

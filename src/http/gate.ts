@@ -1,11 +1,11 @@
 import type { ComponentContext } from '../lifecycle/component.js'
 import type { Readiness } from '../lifecycle/readiness.js'
-import { asksOnlyForEvents, EMPTY_STREAM } from './event-streams.js'
+import { asksOnlyForEvents, emptyStream } from './event-streams.js'
 import { type Exchange, jsonReply, pathOf } from './exchange.js'
 import { LIVE_REPLY, type Probes, readinessReply } from './probes.js'
 import { isTraffic } from './traffic.js'
 
-export const REFUSAL = jsonReply(503, { status: 'stopping' }, { 'retry-after': '1' })
+const REFUSAL = jsonReply(503, { status: 'stopping' }, { 'retry-after': '1' })
 
 /** Decides, for both protocols, whether a request reaches the app or is answered here. */
 export class Gate {
@@ -40,7 +40,7 @@ export class Gate {
     const counts = this.noteArrival(path, exchange.headers['user-agent'])
     if (!this.stopping) return true
     const refusing = this.refusing && !begunInTime
-    if ((this.drained || refusing) && asksOnlyForEvents(exchange)) exchange.reply(EMPTY_STREAM)
+    if ((this.drained || refusing) && asksOnlyForEvents(exchange)) exchange.reply(emptyStream(exchange))
     else if (refusing) {
       if (counts) this.refused++
       exchange.reply(REFUSAL)

@@ -36,8 +36,9 @@ export function httpServer(server: AnyHttpServer | AnyHttpServer[], options: Htt
     name: options.name ?? 'http',
     serves: true,
     attach(context) {
-      if (servers.some((each) => watched.has(each)))
+      if (new Set(servers).size < servers.length || servers.some((each) => watched.has(each))) {
         throw invalidOption('This server has been added before. Add it once.')
+      }
       for (const each of servers) watched.add(each)
       drain = new HttpDrain(servers, probes, context)
     },

@@ -1,18 +1,7 @@
 import type { Socket } from 'node:net'
-import type { ComponentContext } from '../lifecycle/component.js'
-import type { AbandonedHandlers } from './abandoned.js'
-import type { Gate } from './gate.js'
 import type { Http1Exchange } from './http1-exchange.js'
-
-/** More than this may still sit in the kernel's buffer after the response has finished. */
-const LARGE_OUTPUT = 64 * 1024
-const LONGEST_LINGER = 5000
-
-export interface Surroundings {
-  readonly context: ComponentContext
-  readonly gate: Gate
-  readonly abandoned: AbandonedHandlers
-}
+import { LONGEST_LINGER, mayHoldOutput, stillLingers } from './linger.js'
+import type { Surroundings } from './surroundings.js'
 
 /** One HTTP/1.1 connection: its open requests, and how it closes without losing any. */
 export class Http1Connection {
@@ -26,7 +15,7 @@ export class Http1Connection {
   /** The rest of a body whose response has been sent is still arriving. It starts no new request. */
   #discarding = false
   #saidClose = false
-  #lingerUntil = 0
+  #lingeringSince: number | undefined
 
   constructor(socket: Socket, around: Surroundings, bytesAtIdle = 0) {
     this.socket = socket
@@ -46,7 +35,7 @@ export class Http1Connection {
 
   /** The client has yet to confirm, by closing its side, that it has read everything. */
   get lingering(): boolean {
-    return this.#lingerUntil > 0 && performance.now() < this.#lingerUntil && !this.#around.context.aborting.aborted
+    return stillLingers(this.#lingeringSince, this.#around.context) && (this.#discarding || mayHoldOutput(this.socket))
   }
 
   open(exchange: Http1Exchange): void {
@@ -66,7 +55,10 @@ export class Http1Connection {
   }
 
   closed(): void {
-    for (const exchange of this.exchanges.splice(0)) this.#abandonIfUnanswered(exchange)
+    for (const exchange of this.exchanges.splice(0)) {
+      // Node marks a response as destroyed only after this, so here that means its handler gave up.
+      if (!exchange.response.destroyed) this.#abandonIfUnanswered(exchange)
+    }
   }
 
   #sayCloseOn(exchange: Http1Exchange): void {
@@ -88,7 +80,7 @@ export class Http1Connection {
     if (!exchange) return
     const { request } = exchange
     const { socket } = this
-    const { gate, context } = this.#around
+    const { gate } = this.#around
     if (socket.destroyed) this.#abandonIfUnanswered(exchange)
     this.#bytesAtIdle = socket.bytesRead
     if (!request.complete) {
@@ -98,10 +90,8 @@ export class Http1Connection {
         this.#bytesAtIdle = socket.bytesRead
       })
     }
-    if (gate.stopping && (!request.complete || socket.bytesWritten > LARGE_OUTPUT)) {
-      this.#lingerUntil = performance.now() + Math.min(context.budget.gracePeriod / 4, LONGEST_LINGER)
-      if (gate.drained) this.finish()
-    }
+    if (gate.stopping) this.#lingeringSince = performance.now()
+    if (gate.drained) this.finish()
   }
 
   #abandonIfUnanswered(exchange: Http1Exchange): void {

@@ -1,10 +1,12 @@
 import type { IncomingMessage, ServerResponse } from 'node:http'
 import type { Server, Socket } from 'node:net'
 import { type Exchange, pathOf } from './exchange.js'
-import { Http1Connection, type Surroundings } from './http1-connection.js'
+import { Http1Connection } from './http1-connection.js'
 import { Http1Exchange } from './http1-exchange.js'
 import type { Emit } from './intercept.js'
+import { LINGER_LABEL } from './linger.js'
 import { existingConnections } from './node-internals.js'
+import type { Surroundings } from './surroundings.js'
 
 const UPGRADE_REFUSAL =
   'HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nConnection: close\r\nContent-Length: 0\r\n\r\n'
@@ -66,10 +68,12 @@ export class Http1 {
   upgrade(request: IncomingMessage, socket: Socket): boolean {
     const { gate } = this.#around
     const connection = this.#connections.get(socket) ?? this.connected(socket)
-    this.#connections.delete(socket)
-    this.upgraded.add(socket)
     gate.noteArrival(pathOf(request.url ?? ''), request.headers['user-agent'])
-    if (!gate.refusing || connection.begunInTime) return true
+    if (!gate.refusing || connection.begunInTime) {
+      this.#connections.delete(socket)
+      this.upgraded.add(socket)
+      return true
+    }
     gate.refused++
     socket.on('error', () => {})
     socket.resume().end(UPGRADE_REFUSAL)
@@ -97,7 +101,7 @@ export class Http1 {
     const { refusing } = this.#around.gate
     for (const connection of this.#connections.values()) {
       if (refusing ? connection.begunInTime : connection.receivingHeaders) yield 'request with unfinished headers'
-      else if (connection.lingering) yield 'response that the client is still reading'
+      else if (connection.lingering) yield LINGER_LABEL
     }
   }
 

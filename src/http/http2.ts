@@ -1,8 +1,10 @@
 import type { Http2ServerResponse, IncomingHttpHeaders, ServerHttp2Session, ServerHttp2Stream } from 'node:http2'
+import type { Socket } from 'node:net'
 import type { Exchange } from './exchange.js'
-import type { Surroundings } from './http1-connection.js'
 import { Http2Exchange } from './http2-exchange.js'
 import { intercept } from './intercept.js'
+import { LINGER_LABEL, mayHoldOutput, stillLingers } from './linger.js'
+import type { Surroundings } from './surroundings.js'
 
 const NO_ERROR = 0
 const ANY_STREAM = 2 ** 31 - 1
@@ -14,10 +16,16 @@ const ROUND_TRIP = 100
 /** Every GOAWAY can cross a stream. A client that reconnects during the drain is therefore not sent off at once. */
 const NEW_SESSION_RESPITE = 1000
 
+interface Connection {
+  /** `session.socket` is gone as soon as the session's last stream is. Unknown for a session older than we are. */
+  readonly socket: Socket | undefined
+  leaving: boolean
+  lingeringSince: number | undefined
+}
+
 /** The HTTP/2 side of a server. */
 export class Http2 {
-  readonly #sessions = new Set<ServerHttp2Session>()
-  readonly #leaving = new WeakSet<ServerHttp2Session>()
+  readonly #sessions = new Map<ServerHttp2Session, Connection>()
   readonly #exchanges = new Map<ServerHttp2Stream, Http2Exchange>()
   readonly #around: Surroundings
 
@@ -26,22 +34,24 @@ export class Http2 {
   }
 
   /** Streams are caught at the session, because apps may listen there instead of on the server. */
-  connected(session: ServerHttp2Session): void {
-    this.#sessions.add(session)
+  connected(session: ServerHttp2Session, socket?: Socket): Connection {
+    const connection: Connection = { socket, leaving: false, lingeringSince: undefined }
+    this.#sessions.set(session, connection)
     session.once('close', () => this.#sessions.delete(session))
     intercept(session, (emit) => (event, ...args) => {
       if (event !== 'stream') return emit(event, ...args)
-      return this.#admit(args[0] as ServerHttp2Stream, args[1] as IncomingHttpHeaders, () => emit(event, ...args))
+      const [stream, headers] = args as [ServerHttp2Stream, IncomingHttpHeaders]
+      return this.#admit(connection, stream, headers, () => emit(event, ...args))
     })
     if (this.#around.gate.stopping) setTimeout(() => this.#goAway(session), NEW_SESSION_RESPITE).unref()
+    return connection
   }
 
   /** A stream as the server sees it. It is news only if its session is older than our interception. */
   stream(stream: ServerHttp2Stream, headers: IncomingHttpHeaders, dispatch: () => boolean): boolean {
     const session = stream.session as ServerHttp2Session | undefined
     if (!session || this.#sessions.has(session)) return dispatch()
-    this.connected(session)
-    return this.#admit(stream, headers, dispatch)
+    return this.#admit(this.connected(session), stream, headers, dispatch)
   }
 
   compatibilityResponse(response: Http2ServerResponse): void {
@@ -50,11 +60,18 @@ export class Http2 {
   }
 
   announce(): void {
-    for (const session of this.#sessions) this.#goAway(session)
+    for (const session of this.#sessions.keys()) this.#goAway(session)
   }
 
   exchanges(): Iterable<Exchange> {
     return this.#exchanges.values()
+  }
+
+  /** A client sends window updates as it reads, so closing early is sure to draw a reset. */
+  *transfers(): Iterable<string> {
+    for (const { socket, lingeringSince } of this.#sessions.values()) {
+      if (stillLingers(lingeringSince, this.#around.context) && (!socket || mayHoldOutput(socket))) yield LINGER_LABEL
+    }
   }
 
   cut(): void {
@@ -65,16 +82,22 @@ export class Http2 {
 
   /** Destroying a session sends its last GOAWAY. */
   destroy(): void {
-    for (const session of this.#sessions) session.destroy()
+    for (const session of this.#sessions.keys()) session.destroy()
   }
 
-  #admit(stream: ServerHttp2Stream, headers: IncomingHttpHeaders, dispatch: () => boolean): boolean {
+  #admit(
+    connection: Connection,
+    stream: ServerHttp2Stream,
+    headers: IncomingHttpHeaders,
+    dispatch: () => boolean,
+  ): boolean {
     const { gate, abandoned } = this.#around
     const exchange = new Http2Exchange(stream, headers)
     this.#exchanges.set(stream, exchange)
     let reachedApp = false
     stream.on('close', () => {
       this.#exchanges.delete(stream)
+      if (gate.stopping && !exchange.isProbe) connection.lingeringSince = performance.now()
       // Node ends an aborted stream itself, so `ended` says nothing about the handler.
       if (stream.aborted && reachedApp) abandoned.add(exchange)
     })
@@ -91,8 +114,10 @@ export class Http2 {
 
   /** The two steps of RFC 9113, section 6.8. Open streams run on. */
   #goAway(session: ServerHttp2Session): void {
-    if (session.closed || session.destroyed || this.#leaving.has(session)) return
-    this.#leaving.add(session)
+    const connection = this.#sessions.get(session)
+    if (!connection || connection.leaving || session.closed || session.destroyed) return
+    connection.leaving = true
+    connection.lingeringSince = performance.now()
     session.goaway(NO_ERROR, ANY_STREAM)
     setTimeout(() => session.close(), ROUND_TRIP).unref()
   }

@@ -24,6 +24,11 @@ export function readinessReply(readiness: Readiness): Reply {
 }
 
 export function resolveProbes(options: ProbeOptions): Probes {
+  if (typeof options !== 'object') {
+    throw invalidOption(
+      `probes is ${JSON.stringify(options)}. Give an object or false, or leave it out for the defaults.`,
+    )
+  }
   refuseUnknownOptions('probes', options, ['live', 'ready', 'port', 'host', 'answeredBy'])
   const { live = '/health/live', ready = '/health/ready', answeredBy = 'lameduck', port, host } = options
   for (const [name, path] of Object.entries({ live, ready })) {

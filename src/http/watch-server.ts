@@ -17,12 +17,16 @@ export function watchServer(server: Server, http1: Http1, http2: Http2): void {
   // Told by shape, so that a plain HTTP service does not load the TLS and HTTP/2 modules.
   const secure = 'setSecureContext' in server
   const speaksHttp2 = 'updateSettings' in server
-  if (secure) {
-    server.on('secureConnection', (socket: TLSSocket) => {
-      if (!(speaksHttp2 && socket.alpnProtocol === 'h2')) http1.connected(socket)
-    })
-  } else if (!speaksHttp2) server.on('connection', (socket) => http1.connected(socket))
-  server.prependListener('session', (session: ServerHttp2Session) => http2.connected(session))
+  let newest: Socket | undefined
+  // Ahead of Node's own listener, which creates the socket's session before it returns.
+  server.prependListener(secure ? 'secureConnection' : 'connection', (socket: TLSSocket) => {
+    if (speaksHttp2 && (!secure || socket.alpnProtocol === 'h2')) newest = socket
+    else http1.connected(socket)
+  })
+  server.prependListener('session', (session: ServerHttp2Session) => {
+    http2.connected(session, newest)
+    newest = undefined
+  })
   http1.adoptExisting(server)
 
   intercept(server, (emit) => (event, ...args) => {
