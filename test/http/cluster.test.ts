@@ -1,0 +1,53 @@
+import { setTimeout as sleep } from 'node:timers/promises'
+import { describe, expect, test } from 'vitest'
+import { run } from '../support/service.js'
+import { connect } from './support/clients.js'
+import { HTTP } from './support/harness.js'
+
+const DRAIN_LIMIT = 10_000
+
+async function startCluster(t) {
+  const primary = run(t, process.execPath, ['test/http/support/cluster.js'])
+  const lines = await Promise.all([primary.line(/^listening 1 /), primary.line(/^listening 2 /)])
+  const [[first, port], [second]] = lines.map((line) => line.split(' ').slice(2).map(Number))
+  /** Resolves to the pid of the worker that answered. */
+  async function request() {
+    const client = connect(t, HTTP, port)
+    const { status, body } = await client.fetch('/').finally(client.close)
+    expect(status).toBe(200)
+    await sleep(10)
+    return Number(body)
+  }
+  for (let warmUp = 0; warmUp < 20; warmUp++) await request()
+  const lastWord = async (pattern) => Number((await primary.line(new RegExp(pattern))).split(' ').at(-1))
+  return {
+    pids: [first, second],
+    request,
+    hasExited: (pid) => primary.lines.some((line) => line.startsWith(`worker ${pid} exited`)),
+    exitCode: (pid) => lastWord(`^worker ${pid} exited`),
+    drainTime: (pid) => lastWord(`^worker ${pid} drained`),
+  }
+}
+
+describe.concurrent.runIf(process.platform === 'linux')('cluster workers', () => {
+  test('one that is stopped alone leaves the traffic to its sibling, and so goes quiet', async (t) => {
+    const { pids, request, hasExited, exitCode, drainTime } = await startCluster(t)
+    const [stopped, sibling] = pids
+    process.kill(stopped, 'SIGTERM')
+    while (!hasExited(stopped)) await request()
+
+    expect(await exitCode(stopped)).toBe(0)
+    expect(await drainTime(stopped)).toBeLessThan(DRAIN_LIMIT * 0.9)
+    expect(await request()).toBe(sibling)
+  })
+
+  test('when all are stopped, all keep serving through the routing lag', async (t) => {
+    const { pids, request, exitCode } = await startCluster(t)
+    for (const pid of pids) process.kill(pid, 'SIGTERM')
+    const servedBy = []
+    for (let sent = 0; sent < 80; sent++) servedBy.push(await request())
+
+    expect(new Set(servedBy.slice(-20))).toEqual(new Set(pids))
+    expect(await Promise.all(pids.map(exitCode))).toEqual([0, 0])
+  })
+})

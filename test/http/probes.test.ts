@@ -1,0 +1,124 @@
+import { describe, expect, test } from 'vitest'
+import { freePort } from '../support/service.js'
+import { connect } from './support/clients.js'
+import { HOLD_FINISH, HTTP, launch, PROTOCOLS, start } from './support/harness.js'
+
+const HOLD_CLOSE = `life.onClose('slow', () => cue('close'))`
+const statusOf = async (service, path) => (await service.fetch(path)).status
+
+describe.concurrent.each(PROTOCOLS)('probes on $name', (protocol) => {
+  test('readiness is 503 from the signal, and liveness is 200 on new connections to the end', async (t) => {
+    const service = await start(t, { protocol, setUp: `${HOLD_FINISH}; ${HOLD_CLOSE}` })
+    expect(await statusOf(service, '/health/ready')).toBe(200)
+    await service.signal()
+    expect(await service.fetch('/health/ready')).toMatchObject({ status: 503, body: '{"status":"stopping"}' })
+
+    await service.phase('finish')
+    for (let probe = 0; probe < 3; probe++) expect(await statusOf(service, '/health/live')).toBe(200)
+    service.cue('release')
+    await service.phase('close')
+    expect(await statusOf(service, '/health/live')).toBe(200)
+    service.cue('close')
+    await service.exitsWith(0)
+    expect(service.lines.filter((line) => line.startsWith('app got'))).toEqual([])
+  })
+
+  test("with answeredBy 'app', the app's routes answer, except readiness while starting or stopping", async (t) => {
+    const options = { probes: { live: '/alive', ready: '/fit', answeredBy: 'app' } }
+    const serve = `life.add(httpServer(await listen(server), options)); await cue('start'); await life.start()`
+    const service = await launch(t, { protocol, options, setUp: HOLD_CLOSE, serve })
+    expect(await statusOf(service, '/fit')).toBe(503)
+    service.cue('start')
+    await service.ready()
+    expect((await service.fetch('/fit')).body).toBe('app /fit')
+
+    await service.signal()
+    await service.phase('close')
+    expect(await statusOf(service, '/fit')).toBe(503)
+    expect((await service.fetch('/alive')).body).toBe('app /alive')
+    service.cue('close')
+    await service.exitsWith(0)
+  })
+})
+
+describe.concurrent('probe options', () => {
+  test('other paths replace the default ones, with or without a query, and for HEAD', async (t) => {
+    const service = await start(t, { options: { probes: { live: '/alive', ready: '/fit' } } })
+
+    expect((await service.fetch('/alive')).body).toBe('{"status":"live"}')
+    expect((await service.fetch('/fit?verbose')).body).toBe('{"status":"ready"}')
+    expect(await service.fetch('/fit', { method: 'HEAD' })).toMatchObject({ status: 200, body: '' })
+    expect((await service.fetch('/health/ready')).body).toBe('app /health/ready')
+  })
+
+  test('with probes off, their paths belong to the app', async (t) => {
+    const service = await start(t, { options: { probes: false } })
+
+    expect((await service.fetch('/health/live')).body).toBe('app /health/live')
+    expect((await service.fetch('/health/ready')).body).toBe('app /health/ready')
+  })
+
+  test("on a port of their own they answer to the end, while the app's port refuses connections", async (t) => {
+    const port = await freePort()
+    const service = await start(t, { options: { probes: { port, host: '127.0.0.1' } }, setUp: HOLD_CLOSE })
+    const probe = async (path) => (await connect(t, HTTP, port).fetch(path)).status
+    expect([await probe('/health/ready'), await probe('/order')]).toEqual([200, 404])
+    expect((await service.fetch('/health/ready')).body).toBe('app /health/ready')
+
+    await service.signal()
+    await service.phase('close')
+    expect([await probe('/health/ready'), await probe('/health/live')]).toEqual([503, 200])
+    await expect(service.fetch('/order')).rejects.toMatchObject({ code: 'ECONNREFUSED' })
+    service.cue('close')
+    await service.exitsWith(0)
+  })
+
+  test('a probe port that is taken fails life.start()', async (t) => {
+    const serve = `
+      await listen(server)
+      life.add(httpServer(server, { probes: { port: server.address().port, host: '127.0.0.1' } }))
+      await life.start()`
+    const service = await launch(t, { serve })
+
+    expect((await service.exitsWith(1)).failed[0].message).toContain('EADDRINUSE')
+  })
+})
+
+describe.concurrent('readiness', () => {
+  test('a check that fails or hangs is named without its error, and leaves liveness and requests alone', async (t) => {
+    const setUp = `
+      life.readyWhen('db', () => Promise.reject(new Error('password hunter2 was refused')))
+      life.readyWhen('cache', () => new Promise(() => {}), { timeout: 50 })
+      life.readyWhen('disk', () => true)`
+    const service = await start(t, { setUp })
+
+    const readiness = await service.fetch('/health/ready')
+    expect(readiness).toMatchObject({ status: 503, body: '{"status":"failing","checks":["db","cache"]}' })
+    expect([await statusOf(service, '/health/live'), await statusOf(service, '/order')]).toEqual([200, 200])
+  })
+
+  test('the app can switch it off and on', async (t) => {
+    const setUp = `routes['/ready'] = ({ output, query }) => { life.setReady(query.has('on')); output.end() }`
+    const service = await start(t, { setUp })
+
+    await service.fetch('/ready?off')
+    expect([await statusOf(service, '/health/ready'), await statusOf(service, '/health/live')]).toEqual([503, 200])
+    await service.fetch('/ready?on')
+    expect(await statusOf(service, '/health/ready')).toBe(200)
+  })
+
+  test.for(PROTOCOLS)('a prober that leaves during a check crashes nothing on $name', async (protocol, t) => {
+    const setUp = `life.readyWhen('db', () => { console.log('checking'); return cue('pass') }, { timeout: '30s' })`
+    const service = await start(t, { protocol, setUp })
+    const client = service.connect()
+    const probe = client.send('/health/ready')
+    await service.line('checking')
+    probe.leave()
+    await client.fetch('/health/live')
+    service.cue('pass')
+
+    expect(await statusOf(service, '/health/ready')).toBe(200)
+    await service.signal()
+    expect((await service.exitsWith(0)).components.http.inFlightAtSignal).toBe(0)
+  })
+})
