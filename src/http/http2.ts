@@ -13,12 +13,13 @@ const ANY_STREAM = 2 ** 31 - 1
  * that crossed the GOAWAY waits for the second one to learn that it must be sent again.
  */
 const ROUND_TRIP = 100
-/** Every GOAWAY can cross a stream. A client that reconnects during the drain is therefore not sent off at once. */
+/** A client that has just connected is about to open a stream, which a GOAWAY sent at once would cross. */
 const NEW_SESSION_RESPITE = 1000
 
 interface Connection {
   /** `session.socket` is gone as soon as the session's last stream is. Unknown for a session older than we are. */
   readonly socket: Socket | undefined
+  used: boolean
   leaving: boolean
   lingeringSince: number | undefined
 }
@@ -35,7 +36,7 @@ export class Http2 {
 
   /** Streams are caught at the session, because apps may listen there instead of on the server. */
   connected(session: ServerHttp2Session, socket?: Socket): Connection {
-    const connection: Connection = { socket, leaving: false, lingeringSince: undefined }
+    const connection: Connection = { socket, used: false, leaving: false, lingeringSince: undefined }
     this.#sessions.set(session, connection)
     session.once('close', () => this.#sessions.delete(session))
     intercept(session, (emit) => (event, ...args) => {
@@ -43,7 +44,7 @@ export class Http2 {
       const [stream, headers] = args as [ServerHttp2Stream, IncomingHttpHeaders]
       return this.#admit(connection, stream, headers, () => emit(event, ...args))
     })
-    if (this.#around.gate.stopping) setTimeout(() => this.#goAway(session), NEW_SESSION_RESPITE).unref()
+    if (this.#around.gate.stopping) this.#goAwayLater(session)
     return connection
   }
 
@@ -60,7 +61,10 @@ export class Http2 {
   }
 
   announce(): void {
-    for (const session of this.#sessions.keys()) this.#goAway(session)
+    for (const [session, { used }] of this.#sessions) {
+      if (used) this.#goAway(session)
+      else this.#goAwayLater(session)
+    }
   }
 
   exchanges(): Iterable<Exchange> {
@@ -94,6 +98,7 @@ export class Http2 {
     const { gate, abandoned } = this.#around
     const exchange = new Http2Exchange(stream, headers)
     this.#exchanges.set(stream, exchange)
+    connection.used = true
     let reachedApp = false
     stream.on('close', () => {
       this.#exchanges.delete(stream)
@@ -110,6 +115,10 @@ export class Http2 {
     stream.on('error', () => {})
     admitted.then(pass)
     return true
+  }
+
+  #goAwayLater(session: ServerHttp2Session): void {
+    setTimeout(() => this.#goAway(session), NEW_SESSION_RESPITE).unref()
   }
 
   /** The two steps of RFC 9113, section 6.8. Open streams run on. */

@@ -27,12 +27,13 @@ describe.concurrent.each(PROTOCOLS)('event streams on $name', (protocol) => {
       service.connect().send('/finite-events?marked', { headers }),
     ]
     for (const stream of streams) await stream.head
+    const responses = streams.map((stream) => stream.read())
     await service.signal()
     await service.phase('finish')
     await sleep(WHILE_NOTHING_HAPPENS)
     service.cue('answer')
 
-    for (const stream of streams) expect((await stream.read()).body).toBe('data: first\n\ndata: last\n\n')
+    for (const response of responses) expect((await response).body).toBe('data: first\n\ndata: last\n\n')
     expect((await service.exitsWith(0)).components.http.eventStreamsEnded).toBe(0)
   })
 })

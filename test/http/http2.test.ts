@@ -79,6 +79,15 @@ describe.concurrent.each(HTTP2)('sessions on $name', (protocol) => {
     expect([ids[0], ids.at(-1)]).toEqual([LARGEST_ID, service.lines.includes('app got /crossed') ? 3 : 1])
   })
 
+  test('a session that connected just before the signal gets its first stream served', async (t) => {
+    const service = await start(t, { protocol, budget: LATE_LIMIT, setUp: HOLD_FINISH })
+    const client = service.connect()
+    await once(client.session, 'remoteSettings')
+    await service.signal()
+
+    expect((await client.fetch('/first')).body).toBe('app /first')
+  })
+
   test('a session that opens during the stop learns its last served stream before the exit', async (t) => {
     const service = await start(t, { protocol, budget: LATE_LIMIT, setUp: HOLD_FINISH })
     await service.signal()
