@@ -12,7 +12,7 @@ import { listenForProbes, type ProbeListener } from './probe-listener.js'
 import type { Probes } from './probes.js'
 import { watchServer } from './watch-server.js'
 
-const SWEEP_INTERVAL = 20
+const SWEEP_INTERVAL = 10
 
 /** What a set of HTTP servers does in each phase of the stop. */
 export class HttpDrain {
@@ -51,8 +51,6 @@ export class HttpDrain {
       if (server.listening) onListening()
       else server.once('listening', onListening)
     }
-    // A long poll answers on this signal, before any announce hook runs, and its answer must already say close.
-    context.stopping.addEventListener('abort', () => this.announce())
     if (probes?.port === undefined) return
     this.probeListener = listenForProbes(probes, async () => {
       const readiness = await context.readiness()
@@ -63,7 +61,6 @@ export class HttpDrain {
   }
 
   announce(): void {
-    if (this.#gate.stopping) return
     this.#stopBegan = performance.now()
     this.#gate.stopping = true
     this.#http1.announce()
@@ -79,9 +76,11 @@ export class HttpDrain {
 
   finish(): void {
     this.#gate.drained = true
-    this.#http1.finish()
     this.#http2.announce()
-    const sweep = () => this.#eventStreams.sweep(this.#exchanges())
+    const sweep = () => {
+      this.#eventStreams.sweep(this.#exchanges())
+      this.#http1.halfCloseLingering()
+    }
     this.#sweeper = setInterval(sweep, SWEEP_INTERVAL).unref()
     sweep()
   }

@@ -31,6 +31,10 @@ export function pathOf(url: string): string {
   return query === -1 ? url : url.slice(0, query)
 }
 
+export function hasPath(url: string, path: string): boolean {
+  return url.length === path.length ? url === path : url[path.length] === '?' && url.startsWith(path)
+}
+
 /** Labels end up in logs, so they leave out the query, which may hold secrets. */
 export function labelOf({ method, url }: Exchange): string {
   return `${method} ${pathOf(url).slice(0, LONGEST_LABEL)}`

@@ -1,7 +1,8 @@
+import type { IncomingHttpHeaders, IncomingMessage } from 'node:http'
 import type { ComponentContext } from '../lifecycle/component.js'
 import type { Readiness } from '../lifecycle/readiness.js'
 import { asksOnlyForEvents, emptyStream } from './event-streams.js'
-import { type Exchange, jsonReply, pathOf } from './exchange.js'
+import { type Exchange, hasPath, jsonReply } from './exchange.js'
 import { LIVE_REPLY, type Probes, readinessReply } from './probes.js'
 import { isTraffic } from './traffic.js'
 
@@ -22,22 +23,30 @@ export class Gate {
     this.#probes = probes
   }
 
+  /** The path of nearly every request: if true, it has been counted and goes to the app with no more ado. */
+  wavesThrough({ url = '', headers }: IncomingMessage): boolean {
+    if (this.stopping || this.#isProbe(url)) return false
+    this.noteArrival(url, headers)
+    return true
+  }
+
   /**
    * Returns true if the caller is to hand the request to the app now, false if it has been answered, or a promise of
    * either. `begunInTime` says that its first byte came before the refusal.
    */
   admit(exchange: Exchange, begunInTime: boolean): boolean | Promise<boolean> {
-    const path = pathOf(exchange.url)
+    const { url, headers } = exchange
     const probes = this.#probes
-    if (probes !== undefined && (path === probes.live || path === probes.ready)) {
+    if (probes && this.#isProbe(url)) {
       exchange.isProbe = true
       const forApp = probes.answeredBy === 'app'
-      if (path === probes.ready) return this.#context.readiness().then((now) => answerReadiness(exchange, now, forApp))
+      if (hasPath(url, probes.ready))
+        return this.#context.readiness().then((now) => answerReadiness(exchange, now, forApp))
       if (!forApp) exchange.reply(LIVE_REPLY)
       return forApp
     }
 
-    const counts = this.noteArrival(path, exchange.headers['user-agent'])
+    const counts = this.noteArrival(url, headers)
     if (!this.stopping) return true
     const refusing = this.refusing && !begunInTime
     if ((this.drained || refusing) && asksOnlyForEvents(exchange)) exchange.reply(emptyStream(exchange))
@@ -48,10 +57,15 @@ export class Gate {
     return false
   }
 
-  noteArrival(path: string, userAgent: string | undefined): boolean {
-    const counts = isTraffic(path, userAgent)
+  noteArrival(url: string, headers: IncomingHttpHeaders): boolean {
+    const counts = isTraffic(url, headers['user-agent'])
     if (counts) this.#context.requestArrived()
     return counts
+  }
+
+  #isProbe(url: string): boolean {
+    const probes = this.#probes
+    return probes !== undefined && (hasPath(url, probes.live) || hasPath(url, probes.ready))
   }
 }
 

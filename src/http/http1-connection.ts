@@ -1,26 +1,23 @@
 import type { Socket } from 'node:net'
-import type { Http1Exchange } from './http1-exchange.js'
+import { Http1Exchange } from './http1-exchange.js'
 import { LONGEST_LINGER, mayHoldOutput, stillLingers } from './linger.js'
+import { currentResponse, isReceivingBody } from './node-internals.js'
 import type { Surroundings } from './surroundings.js'
 
 /** One HTTP/1.1 connection: its open requests, and how it closes without losing any. */
 export class Http1Connection {
   readonly socket: Socket
-  /** Oldest first. There is more than one only if the client pipelines. */
+  /** Oldest first. Until the stop, the one being answered is here only after `catchUp`. */
   readonly exchanges: Http1Exchange[] = []
   /** The next request's first byte came before the refusal. */
   begunInTime = false
   readonly #around: Surroundings
-  #bytesAtIdle: number
-  /** The rest of a body whose response has been sent is still arriving. It starts no new request. */
-  #discarding = false
   #saidClose = false
   #lingeringSince: number | undefined
 
-  constructor(socket: Socket, around: Surroundings, bytesAtIdle = 0) {
+  constructor(socket: Socket, around: Surroundings) {
     this.socket = socket
     this.#around = around
-    this.#bytesAtIdle = bytesAtIdle
   }
 
   /** A request that follows our goodbye could never be answered, and the client knows to send it again. */
@@ -28,14 +25,10 @@ export class Http1Connection {
     return this.#saidClose || this.socket.writableEnded
   }
 
-  get receivingHeaders(): boolean {
-    if (this.exchanges.length > 0 || this.#discarding || this.closing) return false
-    return this.socket.bytesRead > this.#bytesAtIdle
-  }
-
   /** The client has yet to confirm, by closing its side, that it has read everything. */
   get lingering(): boolean {
-    return stillLingers(this.#lingeringSince, this.#around.context) && (this.#discarding || mayHoldOutput(this.socket))
+    if (!stillLingers(this.#lingeringSince, this.#around.context)) return false
+    return isReceivingBody(this.socket) || mayHoldOutput(this.socket)
   }
 
   open(exchange: Http1Exchange): void {
@@ -44,17 +37,26 @@ export class Http1Connection {
     if (this.#around.gate.stopping) this.#sayCloseOn(exchange)
   }
 
+  /** Records the request being answered, if it went to the app with no record. */
+  catchUp(): void {
+    const response = currentResponse(this.socket)
+    if (!response || this.exchanges.some((exchange) => exchange.response === response)) return
+    this.open(new Http1Exchange(response.req, response))
+  }
+
   announce(): void {
     const last = this.exchanges.at(-1)
     if (last) this.#sayCloseOn(last)
+    this.catchUp()
   }
 
-  /** After the drain, asks a client with much to read for its confirmation. */
-  finish(): void {
-    if (this.lingering && this.exchanges.length === 0 && !this.receivingHeaders) this.socket.end()
+  /** Asks an idle client with much to read for its confirmation. */
+  halfCloseIfLingering(): void {
+    if (this.lingering && this.exchanges.length === 0) this.socket.end()
   }
 
   closed(): void {
+    this.catchUp()
     for (const exchange of this.exchanges.splice(0)) {
       // Node marks a response as destroyed only after this, so here that means its handler gave up.
       if (!exchange.response.destroyed) this.#abandonIfUnanswered(exchange)
@@ -74,24 +76,13 @@ export class Http1Connection {
     })
   }
 
-  /** Responses close in the order of their requests. One listener serves them all, to keep requests cheap. */
+  /** Responses close in the order of their requests. */
   readonly #onResponseClose = () => {
     const exchange = this.exchanges.shift()
     if (!exchange) return
-    const { request } = exchange
-    const { socket } = this
     const { gate } = this.#around
-    if (socket.destroyed) this.#abandonIfUnanswered(exchange)
-    this.#bytesAtIdle = socket.bytesRead
-    if (!request.complete) {
-      this.#discarding = true
-      request.once('end', () => {
-        this.#discarding = false
-        this.#bytesAtIdle = socket.bytesRead
-      })
-    }
+    if (this.socket.destroyed) this.#abandonIfUnanswered(exchange)
     if (gate.stopping) this.#lingeringSince = performance.now()
-    if (gate.drained) this.finish()
   }
 
   #abandonIfUnanswered(exchange: Http1Exchange): void {

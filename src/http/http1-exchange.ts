@@ -4,7 +4,6 @@ import { sentContentType } from './node-internals.js'
 
 export class Http1Exchange implements Exchange {
   readonly method: string
-  /** As it arrived: routers rewrite `request.url`. */
   readonly url: string
   readonly request: IncomingMessage
   readonly response: ServerResponse
@@ -12,7 +11,8 @@ export class Http1Exchange implements Exchange {
 
   constructor(request: IncomingMessage, response: ServerResponse) {
     this.method = request.method ?? ''
-    this.url = request.url ?? ''
+    // Routers rewrite `url`, and by convention keep what arrived here.
+    this.url = Reflect.get(request, 'originalUrl') ?? request.url ?? ''
     this.request = request
     this.response = response
   }

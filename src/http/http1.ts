@@ -1,11 +1,11 @@
 import type { IncomingMessage, ServerResponse } from 'node:http'
 import type { Server, Socket } from 'node:net'
-import { type Exchange, pathOf } from './exchange.js'
+import type { Exchange } from './exchange.js'
 import { Http1Connection } from './http1-connection.js'
 import { Http1Exchange } from './http1-exchange.js'
 import type { Emit } from './intercept.js'
 import { LINGER_LABEL } from './linger.js'
-import { existingConnections } from './node-internals.js'
+import { existingSockets, socketsReceivingHeaders } from './node-internals.js'
 import type { Surroundings } from './surroundings.js'
 
 const UPGRADE_REFUSAL =
@@ -16,23 +16,23 @@ export class Http1 {
   /** Sockets that the app has taken over, as for WebSockets. Their work is not ours to see. */
   readonly upgraded = new Set<Socket>()
   readonly #connections = new Map<Socket, Http1Connection>()
+  readonly #servers: Server[] = []
   readonly #around: Surroundings
 
   constructor(around: Surroundings) {
     this.#around = around
   }
 
-  adoptExisting(server: Server): void {
-    for (const { socket, response } of existingConnections(server)) {
-      const connection = this.connected(socket, socket.bytesRead)
-      if (response) connection.open(new Http1Exchange(response.req, response))
-    }
+  adopt(server: Server): void {
+    this.#servers.push(server)
+    for (const socket of existingSockets(server)) this.connected(socket)
   }
 
-  connected(socket: Socket, bytesAtIdle = 0): Http1Connection {
-    const connection = new Http1Connection(socket, this.#around, bytesAtIdle)
+  connected(socket: Socket): Http1Connection {
+    const connection = new Http1Connection(socket, this.#around)
     this.#connections.set(socket, connection)
-    socket.on('close', () => {
+    // Ahead of Node's listener, which marks the response as destroyed.
+    socket.prependListener('close', () => {
       this.#connections.delete(socket)
       this.upgraded.delete(socket)
       connection.closed()
@@ -42,11 +42,14 @@ export class Http1 {
 
   request(emit: Emit, event: string, request: IncomingMessage, response: ServerResponse): boolean {
     const { gate } = this.#around
+    // A response with no socket yet is pipelined behind another. Only we would remember it.
+    if (response.socket !== null && gate.wavesThrough(request)) return emit(event, request, response)
+
     const connection = this.#connections.get(request.socket) ?? this.connected(request.socket)
+    if (response.socket === null) connection.catchUp()
     const { exchanges, begunInTime } = connection
     // A checkContinue listener may pass the same request on as a request event.
-    if (exchanges.length > 0 && exchanges.some((open) => open.request === request))
-      return emit(event, request, response)
+    if (exchanges.some((open) => open.request === request)) return emit(event, request, response)
     if (gate.stopping && connection.closing) {
       request.resume()
       return true
@@ -68,7 +71,7 @@ export class Http1 {
   upgrade(request: IncomingMessage, socket: Socket): boolean {
     const { gate } = this.#around
     const connection = this.#connections.get(socket) ?? this.connected(socket)
-    gate.noteArrival(pathOf(request.url ?? ''), request.headers['user-agent'])
+    gate.noteArrival(request.url ?? '', request.headers)
     if (!gate.refusing || connection.begunInTime) {
       this.#connections.delete(socket)
       this.upgraded.add(socket)
@@ -84,25 +87,31 @@ export class Http1 {
     for (const connection of this.#connections.values()) connection.announce()
   }
 
-  finish(): void {
-    for (const connection of this.#connections.values()) connection.finish()
+  halfCloseLingering(): void {
+    const receiving = new Set(this.#receivingHeaders())
+    for (const connection of this.#connections.values()) {
+      if (!receiving.has(connection)) connection.halfCloseIfLingering()
+    }
   }
 
   refuse(): void {
-    for (const connection of this.#connections.values()) connection.begunInTime = connection.receivingHeaders
+    for (const connection of this.#receivingHeaders()) connection.begunInTime = true
   }
 
   *exchanges(): Iterable<Exchange> {
-    for (const connection of this.#connections.values()) yield* connection.exchanges
+    for (const connection of this.#connections.values()) {
+      if (!this.#around.gate.stopping) connection.catchUp()
+      yield* connection.exchanges
+    }
   }
 
   /** Work that is no exchange yet, or no longer. */
   *transfers(): Iterable<string> {
     const { refusing } = this.#around.gate
-    for (const connection of this.#connections.values()) {
-      if (refusing ? connection.begunInTime : connection.receivingHeaders) yield 'request with unfinished headers'
-      else if (connection.lingering) yield LINGER_LABEL
+    for (const connection of this.#receivingHeaders()) {
+      if (!refusing || connection.begunInTime) yield 'request with unfinished headers'
     }
+    for (const connection of this.#connections.values()) if (connection.lingering) yield LINGER_LABEL
   }
 
   cut(): void {
@@ -113,5 +122,12 @@ export class Http1 {
 
   destroy(): void {
     for (const socket of [...this.#connections.keys(), ...this.upgraded]) socket.destroy()
+  }
+
+  #receivingHeaders(): Http1Connection[] {
+    const connections = this.#servers
+      .flatMap(socketsReceivingHeaders)
+      .flatMap((socket) => this.#connections.get(socket) ?? [])
+    return connections.filter((connection) => !connection.closing)
   }
 }

@@ -1,18 +1,36 @@
 // Every use of Node's private fields is here. Each read tolerates their absence.
-import type { ServerResponse } from 'node:http'
+import type { IncomingMessage, ServerResponse } from 'node:http'
 import type { Server, Socket } from 'node:net'
 
-interface ConnectionsList {
-  all?(): { socket?: (Socket & { _httpMessage?: ServerResponse | null }) | null }[]
+interface Parser {
+  socket?: Socket | null
+  incoming?: IncomingMessage | null
 }
 
-/** No public API lists the connections that a server accepted before we got it, or the responses open on them. */
-export function existingConnections(server: Server): { socket: Socket; response: ServerResponse | undefined }[] {
+function listedSockets(server: Server, which: 'all' | 'active'): Socket[] {
   const key = Object.getOwnPropertySymbols(server).find((symbol) => symbol.description === 'http.server.connections')
-  const list: ConnectionsList | undefined = key && Reflect.get(server, key)
-  return (list?.all?.() ?? []).flatMap(({ socket }) => {
-    return socket ? [{ socket, response: socket._httpMessage ?? undefined }] : []
-  })
+  const list: Record<typeof which, (() => Parser[]) | undefined> | undefined = key && Reflect.get(server, key)
+  return (list?.[which]?.() ?? []).flatMap(({ socket }) => socket ?? [])
+}
+
+/** No public API lists the connections that a server accepted before we got it. */
+export function existingSockets(server: Server): Socket[] {
+  return listedSockets(server, 'all')
+}
+
+/** No event marks a request's first byte. */
+export function socketsReceivingHeaders(server: Server): Socket[] {
+  return listedSockets(server, 'active').filter((socket) => socket.bytesRead > 0 && !isReceivingBody(socket))
+}
+
+export function isReceivingBody(socket: Socket): boolean {
+  const parser: Parser | null | undefined = Reflect.get(socket, 'parser')
+  return parser?.incoming?.complete === false
+}
+
+/** Node keeps this anyway. Asking it spares every request a record of ours, and finds those that came before us. */
+export function currentResponse(socket: Socket): ServerResponse | undefined {
+  return Reflect.get(socket, '_httpMessage') ?? undefined
 }
 
 /** `getHeader` does not see headers that were given to `writeHead`. */

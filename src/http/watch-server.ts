@@ -27,7 +27,7 @@ export function watchServer(server: Server, http1: Http1, http2: Http2): void {
     http2.connected(session, newest)
     newest = undefined
   })
-  http1.adoptExisting(server)
+  http1.adopt(server)
 
   intercept(server, (emit) => (event, ...args) => {
     switch (event) {

@@ -41,7 +41,7 @@ export interface Component {
   attach?(context: ComponentContext): void
   /** Begin taking work. Called by `life.start()`, in order of addition, and never once the stop has begun. */
   start?(context: ComponentContext): unknown
-  /** The signal has come. Workers take nothing new; servers keep serving. */
+  /** The signal has come. Workers take nothing new; servers keep serving. `stopping` aborts right after. */
   announce?(context: ComponentContext): void
   /** The drain is over: say goodbye to whatever would never end by itself. A returned promise is awaited. */
   finish?(context: ComponentContext): unknown

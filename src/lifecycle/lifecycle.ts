@@ -1,4 +1,5 @@
 import { setMaxListeners } from 'node:events'
+import { performance } from 'node:perf_hooks'
 import { setImmediate as nextTurn } from 'node:timers/promises'
 import { crashDeadlines, resolveBudget } from './budget.js'
 import type { Component, ComponentContext } from './component.js'
@@ -121,6 +122,7 @@ export function createLifecycle(options: LifecycleOptions = {}): Lifecycle {
       members,
       tracked,
       traffic,
+      stopWork: () => stopping.abort(new DOMException('The service is stopping', 'AbortError')),
       abortWork: () => aborting.abort(new DOMException('The grace period is nearly over', 'AbortError')),
       cleanExitCode() {
         const interruptedScript = signal && !hasComponents && !trackedWork.usedSince(run.began)
@@ -134,7 +136,6 @@ export function createLifecycle(options: LifecycleOptions = {}): Lifecycle {
     // Counted first: work may end synchronously when it hears of the stop.
     const inFlight = ledger.countAtSignal(members)
     readiness.set('stopping', true)
-    stopping.abort(new DOMException('The service is stopping', 'AbortError'))
     run.run(inFlight).then((report) => end(report, run))
   }
 

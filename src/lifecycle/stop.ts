@@ -27,6 +27,7 @@ export interface StopPlan {
   /** The member behind `life.track`, which any phase may add work to. */
   tracked: Member
   traffic: Traffic
+  stopWork(): void
   abortWork(): void
   /** The exit code if nothing was cut and nothing failed. */
   cleanExitCode(): number
@@ -101,7 +102,9 @@ export class Stop {
       reason,
       inFlight,
     })
+    // Components hear first: a long poll answers on `stopping`, and its server must already be saying goodbye.
     for (const member of members) this.#tell(member, 'announce')
+    this.#plan.stopWork()
   }
 
   async #drain(): Promise<void> {
