@@ -1,4 +1,5 @@
 import type { IncomingHttpHeaders, IncomingMessage } from 'node:http'
+import { performance } from 'node:perf_hooks'
 import type { ComponentContext } from '../lifecycle/component.js'
 import type { Readiness } from '../lifecycle/readiness.js'
 import { asksOnlyForEvents, emptyStream } from './event-streams.js'
@@ -7,6 +8,8 @@ import { LIVE_REPLY, type Probes, readinessReply } from './probes.js'
 import { isTraffic } from './traffic.js'
 
 const REFUSAL = jsonReply(503, { status: 'stopping' }, { 'retry-after': '1' })
+/** Before the stop, arrivals only gauge the rate, and any rate above one in this many milliseconds drains alike. */
+const COUNT_INTERVAL = 10
 
 /** Decides, for both protocols, whether a request reaches the app or is answered here. */
 export class Gate {
@@ -14,6 +17,7 @@ export class Gate {
   drained = false
   refusing = false
   refused = 0
+  #countFrom = 0
   readonly #context: ComponentContext
   readonly #probes: Probes | undefined
 
@@ -23,10 +27,12 @@ export class Gate {
     this.#probes = probes
   }
 
-  /** The path of nearly every request: if true, it has been counted and goes to the app with no more ado. */
-  wavesThrough({ url = '', headers }: IncomingMessage): boolean {
+  /** The path of nearly every request: if true, it goes to the app with no more ado. */
+  wavesThrough(request: IncomingMessage): boolean {
+    const { url = '' } = request
     if (this.stopping || this.#isProbe(url)) return false
-    this.noteArrival(url, headers)
+    const now = performance.now()
+    if (now >= this.#countFrom && this.noteArrival(url, request.headers)) this.#countFrom = now + COUNT_INTERVAL
     return true
   }
 
