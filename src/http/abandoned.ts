@@ -1,3 +1,4 @@
+import type { EventEmitter } from 'node:events'
 import type { ComponentContext } from '../lifecycle/component.js'
 import { isEndless } from './event-streams.js'
 import { type Exchange, labelOf } from './exchange.js'
@@ -62,7 +63,9 @@ export class AbandonedHandlers {
   }
 
   /** A closed response emits nothing when its handler ends it. */
-  #releaseOnEnd(output: object, handler: Handler): void {
+  #releaseOnEnd(output: EventEmitter, handler: Handler): void {
+    // A stream that was piped into it was all that remained of the handler, and will never end it now.
+    output.once('unpipe', () => this.#handlers.delete(handler))
     for (const method of ['end', 'destroy']) {
       const original: (...args: unknown[]) => unknown = Reflect.get(output, method)
       Reflect.set(output, method, (...args: unknown[]) => {

@@ -18,7 +18,6 @@ const SWEEP_INTERVAL = 10
 export class HttpDrain {
   readonly probeListener: ProbeListener | undefined
   readonly #servers: Server[]
-  readonly #context: ComponentContext
   readonly #gate: Gate
   readonly #abandoned: AbandonedHandlers
   readonly #eventStreams = new EventStreams()
@@ -32,7 +31,6 @@ export class HttpDrain {
 
   constructor(servers: Server[], probes: Probes | undefined, context: ComponentContext) {
     this.#servers = servers
-    this.#context = context
     this.#gate = new Gate(context, probes?.port === undefined ? probes : undefined)
     this.#abandoned = new AbandonedHandlers(context)
     const around = { context, gate: this.#gate, abandoned: this.#abandoned }
@@ -80,6 +78,7 @@ export class HttpDrain {
     const sweep = () => {
       this.#eventStreams.sweep(this.#exchanges())
       this.#http1.halfCloseLingering()
+      this.#http2.discardUnreadUploads()
     }
     this.#sweeper = setInterval(sweep, SWEEP_INTERVAL).unref()
     sweep()
@@ -110,12 +109,6 @@ export class HttpDrain {
   afterFinish(): void {
     clearInterval(this.#sweeper)
     this.#abandoned.giveUp(this.#stopBegan)
-    const { refused } = this.#gate
-    if (refused === 0) return
-    this.#context.log.warn(
-      `refused ${refused} requests that came after the drain. If routing always lags this much, raise gracePeriod.`,
-      { refused },
-    )
   }
 
   async release(): Promise<void> {

@@ -1,3 +1,4 @@
+import type { EventEmitter } from 'node:events'
 import type { IncomingHttpHeaders, OutgoingHttpHeaders } from 'node:http'
 
 export interface Reply {
@@ -12,7 +13,7 @@ export interface Exchange {
   readonly url: string
   readonly headers: IncomingHttpHeaders
   /** The objects through which the handler writes its response. */
-  readonly outputs: readonly object[]
+  readonly outputs: readonly EventEmitter[]
   readonly headersSent: boolean
   readonly contentType: string | undefined
   readonly ended: boolean

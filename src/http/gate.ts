@@ -1,4 +1,4 @@
-import type { IncomingHttpHeaders, IncomingMessage } from 'node:http'
+import type { IncomingMessage } from 'node:http'
 import { performance } from 'node:perf_hooks'
 import type { ComponentContext } from '../lifecycle/component.js'
 import type { Readiness } from '../lifecycle/readiness.js'
@@ -32,7 +32,7 @@ export class Gate {
     const { url = '' } = request
     if (this.stopping || this.#isProbe(url)) return false
     const now = performance.now()
-    if (now >= this.#countFrom && this.noteArrival(url, request.headers)) this.#countFrom = now + COUNT_INTERVAL
+    if (now >= this.#countFrom && this.noteArrival(request)) this.#countFrom = now + COUNT_INTERVAL
     return true
   }
 
@@ -41,7 +41,7 @@ export class Gate {
    * either. `begunInTime` says that its first byte came before the refusal.
    */
   admit(exchange: Exchange, begunInTime: boolean): boolean | Promise<boolean> {
-    const { url, headers } = exchange
+    const { url } = exchange
     const probes = this.#probes
     if (probes && this.#isProbe(url)) {
       exchange.isProbe = true
@@ -52,21 +52,26 @@ export class Gate {
       return forApp
     }
 
-    const counts = this.noteArrival(url, headers)
+    const counts = this.noteArrival(exchange)
     if (!this.stopping) return true
     const refusing = this.refusing && !begunInTime
     if ((this.drained || refusing) && asksOnlyForEvents(exchange)) exchange.reply(emptyStream(exchange))
     else if (refusing) {
-      if (counts) this.refused++
+      if (counts) this.noteRefusal()
       exchange.reply(REFUSAL)
     } else return true
     return false
   }
 
-  noteArrival(url: string, headers: IncomingHttpHeaders): boolean {
-    const counts = isTraffic(url, headers['user-agent'])
+  noteArrival({ method, url = '', headers }: Pick<IncomingMessage, 'method' | 'url' | 'headers'>): boolean {
+    const counts = isTraffic(method, url, headers['user-agent'])
     if (counts) this.#context.requestArrived()
     return counts
+  }
+
+  noteRefusal(): void {
+    if (this.refused++ > 0) return
+    this.#context.log.warn('refusing requests that came after the drain. Raise drainDelay to your routing lag.')
   }
 
   #isProbe(url: string): boolean {

@@ -1,3 +1,4 @@
+import type { EventEmitter } from 'node:events'
 import type { IncomingHttpHeaders, IncomingMessage, ServerResponse } from 'node:http'
 import type { Exchange, Reply } from './exchange.js'
 import { sentContentType } from './node-internals.js'
@@ -21,7 +22,7 @@ export class Http1Exchange implements Exchange {
     return this.request.headers
   }
 
-  get outputs(): object[] {
+  get outputs(): EventEmitter[] {
     return [this.response]
   }
 

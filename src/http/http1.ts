@@ -71,13 +71,13 @@ export class Http1 {
   upgrade(request: IncomingMessage, socket: Socket): boolean {
     const { gate } = this.#around
     const connection = this.#connections.get(socket) ?? this.connected(socket)
-    gate.noteArrival(request.url ?? '', request.headers)
+    gate.noteArrival(request)
     if (!gate.refusing || connection.begunInTime) {
       this.#connections.delete(socket)
       this.upgraded.add(socket)
       return true
     }
-    gate.refused++
+    gate.noteRefusal()
     socket.on('error', () => {})
     socket.resume().end(UPGRADE_REFUSAL)
     return false

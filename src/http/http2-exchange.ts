@@ -1,3 +1,4 @@
+import type { EventEmitter } from 'node:events'
 import type { Http2ServerResponse, IncomingHttpHeaders, ServerHttp2Stream } from 'node:http2'
 import type { Exchange, Reply } from './exchange.js'
 
@@ -17,7 +18,7 @@ export class Http2Exchange implements Exchange {
     this.stream = stream
   }
 
-  get outputs(): object[] {
+  get outputs(): EventEmitter[] {
     return this.response ? [this.response, this.stream] : [this.stream]
   }
 

@@ -13,8 +13,7 @@ const ANY_STREAM = 2 ** 31 - 1
  * that crossed the GOAWAY waits for the second one to learn that it must be sent again.
  */
 const ROUND_TRIP = 100
-/** A client that has just connected is about to open a stream, which a GOAWAY sent at once would cross. */
-const NEW_SESSION_RESPITE = 1000
+const SHORTEST_RESPITE = 250
 
 interface Connection {
   /** `session.socket` is gone as soon as the session's last stream is. Unknown for a session older than we are. */
@@ -71,6 +70,13 @@ export class Http2 {
     return this.#exchanges.values()
   }
 
+  /** Node 20 keeps an answered stream open for as long as its handler leaves part of the upload unread. */
+  discardUnreadUploads(): void {
+    for (const stream of this.#exchanges.keys()) {
+      if (stream.closed && stream.writableFinished && stream.isPaused()) stream.destroy()
+    }
+  }
+
   /** A client sends window updates as it reads, so closing early is sure to draw a reset. */
   *transfers(): Iterable<string> {
     for (const { socket, lingeringSince } of this.#sessions.values()) {
@@ -117,8 +123,14 @@ export class Http2 {
     return true
   }
 
+  /**
+   * Every GOAWAY can cross a stream, so a client that has just been routed here is not sent off again at once. It
+   * must be before the drain limit, though, or its session would keep the drain from going quiet.
+   */
   #goAwayLater(session: ServerHttp2Session): void {
-    setTimeout(() => this.#goAway(session), NEW_SESSION_RESPITE).unref()
+    const { budget, timeLeft } = this.#around.context
+    const untilLimit = timeLeft() - (budget.deadlines.abort - budget.drainLimit)
+    setTimeout(() => this.#goAway(session), Math.max(untilLimit / 3, SHORTEST_RESPITE)).unref()
   }
 
   /** The two steps of RFC 9113, section 6.8. Open streams run on. */

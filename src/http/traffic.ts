@@ -6,6 +6,7 @@ const MONITORING_PATH =
 const MONITORING_AGENT =
   /^(?:kube-probe|ELB-HealthChecker|GoogleHC|Envoy\/HC|Consul Health Check|Amazon-Route53-Health-Check|Prometheus)/
 
-export function isTraffic(url: string, userAgent: string | undefined): boolean {
+export function isTraffic(method: string | undefined, url: string, userAgent: string | undefined): boolean {
+  if (method !== 'GET' && method !== 'HEAD') return true
   return !MONITORING_PATH.test(url) && !(userAgent !== undefined && MONITORING_AGENT.test(userAgent))
 }

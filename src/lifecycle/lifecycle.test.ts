@@ -109,7 +109,7 @@ describe('the stop', () => {
     expect(life.timeLeft()).toBeGreaterThan(0)
     expect(life.timeLeft()).toBeLessThanOrEqual(life.budget.deadlines.abort)
     await stopped
-    expect([abortedAtClose, life.aborting.aborted]).toEqual([false, true])
+    expect([abortedAtClose, life.aborting.aborted]).toEqual([false, false])
   })
 
   test.for(['announce', 'finish', 'refuse', 'inFlight', 'flush', 'close', 'exit', 'stats'])(
@@ -180,6 +180,7 @@ describe('the drain', () => {
     const report = await stopped
     expect(report.routingLag).toBeGreaterThanOrEqual(290)
     expect(report.phases.drain).toBeGreaterThan(report.routingLag)
+    expect(report.drainCutShort).toBe(false)
   })
 
   test('ends at the limit, where servers are told to refuse', async () => {
@@ -192,7 +193,7 @@ describe('the drain', () => {
     const traffic = setInterval(context.requestArrived, 5)
     const report = await life.shutdown().finally(() => clearInterval(traffic))
     expect(report.phases.drain).toBeGreaterThanOrEqual(190)
-    expect(report.aborted).toEqual([])
+    expect(report).toMatchObject({ aborted: [], drainCutShort: true })
   })
 
   test.for([
@@ -234,6 +235,19 @@ describe('start-up', () => {
       exitCode: 1,
       failed: [{ component: 'late', phase: 'running' }],
     })
+  })
+
+  test('a component that is added later is not closed while it is still starting', async () => {
+    const life = create()
+    const calls = []
+    await life.start()
+    life.add({
+      name: 'late',
+      start: () => sleep(30).then(() => calls.push('started')),
+      close: () => calls.push('closed'),
+    })
+    await life.shutdown()
+    expect(calls).toEqual(['started', 'closed'])
   })
 
   test('components of one name stay apart in the report', async () => {

@@ -124,9 +124,10 @@ export function createLifecycle(options: LifecycleOptions = {}): Lifecycle {
       traffic,
       stopWork: () => stopping.abort(new DOMException('The service is stopping', 'AbortError')),
       abortWork: () => aborting.abort(new DOMException('The grace period is nearly over', 'AbortError')),
-      cleanExitCode() {
+      exitCode(clean) {
         const interruptedScript = signal && !hasComponents && !trackedWork.usedSince(run.began)
-        return interruptedScript ? exitCodeOf(signal) : Number((ownsProcess && process.exitCode) || 0)
+        if (interruptedScript) return exitCodeOf(signal)
+        return clean ? Number((ownsProcess && process.exitCode) || 0) : 1
       },
       ledger,
       log,
@@ -202,7 +203,7 @@ export function createLifecycle(options: LifecycleOptions = {}): Lifecycle {
       }
       const member = join(component)
       hasComponents = true
-      if (started && !stop) member.call('start').catch(member.context.fail)
+      if (started && !stop) trackedWork.run(`start of ${member.name}`, member.call('start')).catch(member.context.fail)
       return component
     },
     onClose(name, close) {

@@ -26,6 +26,8 @@ export interface Report {
   phases: Record<Phase, number>
   /** When the last request arrived after the signal, or null if none did. */
   routingLag: number | null
+  /** The drain reached its limit before traffic went quiet, so the real lag may be longer. */
+  drainCutShort: boolean
   /** Each component's work in flight at the signal, and its own `stats`. */
   components: Record<string, { inFlightAtSignal: number } & Record<string, number>>
   /** Work that was told to abort. It fails the stop only if it is then cut. */

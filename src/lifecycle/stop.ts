@@ -29,8 +29,8 @@ export interface StopPlan {
   traffic: Traffic
   stopWork(): void
   abortWork(): void
-  /** The exit code if nothing was cut and nothing failed. */
-  cleanExitCode(): number
+  /** `clean` says that nothing was cut and nothing failed. */
+  exitCode(clean: boolean): number
   ledger: Ledger
   log: Log
   events: Events
@@ -45,6 +45,7 @@ export class Stop {
   #phaseBegan = 0
   #deadline: number
   #refusing = false
+  #drainCutShort = false
 
   constructor(plan: StopPlan) {
     this.#plan = plan
@@ -85,7 +86,6 @@ export class Stop {
     const report = this.#report()
     ledger.announce(report)
     await this.#stepsInReverse('exit', deadlines.exit)
-    this.#plan.abortWork()
     this.#durations.exit = Math.round(this.elapsed() - this.#phaseBegan)
     return this.#report()
   }
@@ -124,6 +124,13 @@ export class Stop {
       }
       await sleep(Math.min(DRAIN_POLL, Math.max(drainLimit - this.elapsed(), 0)))
     }
+    if (traffic.isQuiet(performance.now(), gracePeriod / 4)) return
+    this.#drainCutShort = true
+    const silence = formatDuration(performance.now() - traffic.lastArrival)
+    this.#plan.log.warn(
+      `the drain reached its limit only ${silence} after the last request, and any later one is lost. ` +
+        'If routing lags this much, raise the grace period.',
+    )
   }
 
   async #finish(): Promise<void> {
@@ -222,15 +229,16 @@ export class Stop {
   }
 
   #report(): Report {
-    const { reason, traffic, ledger, members, cleanExitCode } = this.#plan
+    const { reason, traffic, ledger, members, exitCode } = this.#plan
     const lag = traffic.lastArrival - this.began
     const components = ledger.components(members)
     return {
       reason,
-      exitCode: ledger.cut.length + ledger.failed.length > 0 ? 1 : cleanExitCode(),
+      exitCode: exitCode(ledger.cut.length + ledger.failed.length === 0),
       duration: Math.round(this.elapsed()),
       phases: { ...this.#durations },
       routingLag: lag >= 0 ? Math.round(lag) : null,
+      drainCutShort: this.#drainCutShort,
       components,
       aborted: [...ledger.aborted],
       cut: [...ledger.cut],

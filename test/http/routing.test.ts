@@ -101,3 +101,28 @@ describe.concurrent('what counts as traffic', () => {
     expect((await service.exitsWith(0)).routingLag).toEqual(expect.any(Number))
   })
 })
+
+describe.concurrent('losses are not silent', () => {
+  test('a POST to a monitoring path is traffic', async (t) => {
+    const service = await start(t, { budget: LATE_LIMIT, setUp: HOLD_FINISH })
+    await service.signal()
+    await service.fetch('/metrics', { method: 'POST', body: 'cpu=1' })
+    service.cue('release')
+
+    expect((await service.exitsWith(0)).routingLag).toEqual(expect.any(Number))
+  })
+
+  test('a drain that ends under traffic is a warning, and so is a refusal while resources close', async (t) => {
+    const budget = { gracePeriod: '40s', drainDelay: 0, drainLimit: 50 }
+    const service = await start(t, { budget, setUp: `life.onClose('slow', () => cue('release'))` })
+    await service.fetch('/order')
+    await service.signal()
+    await service.line(/"warn".*the drain reached its limit/)
+    await service.phase('close')
+    await service.fetch('/late')
+    await service.line(/"warn".*refusing requests/)
+    service.cue('release')
+
+    expect((await service.exitsWith(0)).drainCutShort).toBe(true)
+  })
+})

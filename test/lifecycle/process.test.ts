@@ -211,6 +211,13 @@ describe.concurrent('scripts', () => {
     expect(service.lines).toContain('db closed')
   })
 
+  test('nor does one that never called start()', async (t) => {
+    const service = runSource(t, program(`stayAlive(); console.log('up')`, `{ gracePeriod: '1s' }`))
+    await service.line('up')
+    await service.signal()
+    expect((await service.exited).code).toBe(143)
+  })
+
   test('one whose tracked work completes does', async (t) => {
     const service = runSource(t, program(`life.track(once(process.stdin, 'data')); await life.start()`))
     await service.ready()
