@@ -1,30 +1,88 @@
-import { formatDuration } from '../../lifecycle/duration.js'
-import type { Plan } from '../plan.js'
-import { READY_PATH } from '../readiness.js'
+import { Screen, type Style } from '../../terminal/screen.js'
+import { clip } from '../../terminal/text.js'
+import type { Setup } from '../result.js'
 import type { ReplicaFacts, Step } from '../timeline.js'
+import { describeConditions, describeExit, describeRehearsal, describeTarget } from './wording.js'
 
-export function describePlan({ command, replicas, rate, paths, lag, grace }: Plan): string {
-  return (
-    `Rehearsing a Kubernetes rollout of: ${command.join(' ')}\n` +
-    `${replicas} replicas, ${rate} requests a second to ${paths.join(', ')}, ` +
-    `routing lag ${formatDuration(lag)}, grace period ${formatDuration(grace)}\n`
-  )
+export interface Progress {
+  step(step: Step, replica: ReplicaFacts): void
+  note(text: string): void
+  /** Redraws the status line, on a terminal only. */
+  tick(counts: { elapsed: number; sent: number; failed: number }): void
+  end(): void
 }
 
-export function describeExit({ exit }: ReplicaFacts): string {
-  return typeof exit === 'number' ? `exited with code ${exit}` : `ended by ${exit}`
+const ERASE_LINE = '\r\x1b[2K'
+
+/** After this many crashes, only every tenth part of them gets a line. */
+const CRASHES_IN_DETAIL = 3
+
+const STYLES: Partial<Record<Step, Style>> = { signalled: 'yellow', killed: 'red', crashed: 'yellow' }
+
+export function createProgress(stream: NodeJS.WriteStream, setup: Setup): Progress {
+  const screen = new Screen(stream)
+  let status = ''
+  let crashes = 0
+  let ended = false
+
+  function print(lines: string[], nextStatus = status): void {
+    if (ended) return
+    stream.write((status ? ERASE_LINE : '') + lines.map((line) => `${line}\n`).join('') + nextStatus)
+    status = nextStatus
+  }
+
+  function isWorthALine(step: Step, { at }: ReplicaFacts): boolean {
+    if (step === 'crashed') {
+      return crashes <= CRASHES_IN_DETAIL || crashes === setup.kills || crashes % Math.ceil(setup.kills / 10) === 0
+    }
+    return at.crashed === undefined && crashes <= CRASHES_IN_DETAIL
+  }
+
+  function describe(step: Step, replica: ReplicaFacts): string {
+    const worker = setup.feed !== undefined
+    const descriptions: Record<Step, string> = {
+      started: worker ? 'starting' : `starting, with PORT=${replica.port}`,
+      ready: replica.readyPath ? `ready at ${replica.readyPath}` : worker ? 'running' : 'listening',
+      stopping: 'told to stop',
+      signalled: 'sent SIGTERM',
+      removed: 'removed from the router',
+      killed: 'sent SIGKILL: the grace period is over',
+      crashed: `sent SIGKILL (${crashes} of ${setup.kills})`,
+      exited: describeExit(replica),
+    }
+    return descriptions[step]
+  }
+
+  print([
+    ...screen.paragraph(`Rehearsing ${describeRehearsal(setup)} of: ${describeTarget(setup)}`, { style: 'bold' }),
+    ...screen.paragraph(describeConditions(setup), { style: 'dim' }),
+    '',
+  ])
+
+  return {
+    step(step, replica) {
+      if (step === 'crashed') crashes++
+      if (!isWorthALine(step, replica)) return
+      const lead = `${seconds(replica.at[step] ?? 0)}  replica ${replica.id}  `
+      print(screen.paragraph(describe(step, replica), { lead, style: STYLES[step] }))
+    },
+    note(text) {
+      print(screen.paragraph(text, { lead: ' '.repeat(9), style: 'cyan' }))
+    },
+    tick({ elapsed, sent, failed }) {
+      if (!screen.interactive) return
+      const kills = setup.kills > 0 ? `, kill ${crashes} of ${setup.kills}` : ''
+      // A line that reaches the edge wraps, and then only its end could be erased.
+      const line = clip(`${seconds(elapsed)}  ${sent} sent, ${failed} failed${kills}`, screen.width - 1)
+      print([], screen.paint(failed > 0 ? 'red' : 'dim', line))
+    },
+    end() {
+      print([''], '')
+      ended = true
+    },
+  }
 }
 
-const STEPS: Record<Step, (replica: ReplicaFacts) => string> = {
-  started: ({ port }) => `starting, with PORT=${port}`,
-  ready: ({ readyPath }) => (readyPath ? `ready at ${readyPath}` : `listening (it has no ${READY_PATH})`),
-  signalled: () => 'sent SIGTERM',
-  removed: () => 'removed from the router',
-  killed: () => 'sent SIGKILL: the grace period is over',
-  exited: describeExit,
-}
-
-export function describeStep(step: Step, replica: ReplicaFacts): string {
-  const seconds = ((replica.at[step] ?? 0) / 1000).toFixed(1)
-  return `${seconds.padStart(6)}s  replica ${replica.id}  ${STEPS[step](replica)}`
+function seconds(ms: number): string {
+  return `${(ms / 1000).toFixed(1)}s`.padStart(7)
 }

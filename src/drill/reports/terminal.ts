@@ -1,48 +1,142 @@
-import { stripVTControlCharacters } from 'node:util'
 import { formatDuration } from '../../lifecycle/duration.js'
-import type { FailureKind, StopSummary } from '../diagnosis.js'
-import type { DrillResult } from '../drill.js'
+import { Screen, type Style } from '../../terminal/screen.js'
+import { fold, lastLines, printable } from '../../terminal/text.js'
 import type { CannotRun } from '../errors.js'
-import { describeExit } from './progress.js'
+import type { DrillResult, Finding, StopSummary, Verdict } from '../result.js'
+import { describeCrashes, mostTelling, type Quote, quotedOutput } from './digest.js'
+import { seriesOf } from './series.js'
+import {
+  brief,
+  describeEffect,
+  describeExit,
+  failureCounts,
+  headline,
+  latency,
+  MILESTONES,
+  offset,
+  plural,
+} from './wording.js'
 
-const OUTPUT_LINES = 40
+const VERDICT_STYLES: Record<Verdict, Style> = { pass: 'green', fail: 'red', inconclusive: 'yellow' }
+const STOPS_SHOWN = 4
+const WIDEST_BAR = 40
 
-export const FAILURE_LABELS: Record<FailureKind, string> = {
-  refused: 'connection refused',
-  reset: 'connection closed with no response',
-  truncated: 'response cut short',
-  timeout: 'timed out',
-  '5xx': 'answered 5xx',
-  other: 'other errors',
-}
-
-export function terminalReport({ verdict, requests, failures, clientErrors, stops }: DrillResult): string {
-  const kinds = (Object.keys(failures) as FailureKind[]).filter((kind) => failures[kind] > 0)
-  const row = (count: number, label: string) => `${String(count).padStart(7)}  ${label}`
-  return [
-    ...stops.map(describeStop),
-    '',
-    row(requests.sent, 'sent'),
-    row(requests.ok, clientErrors > 0 ? `ok (${clientErrors} of them answered 4xx)` : 'ok'),
-    row(requests.failed, 'failed'),
-    ...kinds.map((kind) => row(failures[kind], `  ${FAILURE_LABELS[kind]}`)),
-    '',
-    verdict === 'pass'
-      ? `PASS: none of ${requests.sent} requests was lost.`
-      : `FAIL: lost ${requests.failed} of ${requests.sent} requests.`,
-  ].join('\n')
-}
-
-function describeStop({ replica, inFlight, late, failed, exitedAfter }: StopSummary): string {
-  return (
-    `Replica ${replica.id} ${describeExit(replica)} after ${formatDuration(exitedAfter)}. ` +
-    `Requests: ${inFlight} in flight at the signal, ${late} after it, ${failed} failed.`
-  )
+export function terminalReport(result: DrillResult, stream: NodeJS.WriteStream): string {
+  const screen = new Screen(stream)
+  const verdict = screen.paragraph(headline(result), { style: ['bold', VERDICT_STYLES[result.verdict]] })
+  const stops = mostTelling(result, result.stops, STOPS_SHOWN)
+  const omitted = result.stops.length - stops.length
+  const sections = [
+    verdict,
+    totals(screen, result),
+    ...stops.map((stop) => stopTimeline(screen, stop, result)),
+    omitted > 0 ? screen.paragraph(`And ${plural(omitted, 'more stop')}.`, { style: 'dim' }) : [],
+    section(screen, 'Crashes', result.crashes.length > 0 ? describeCrashes(result) : []),
+    deployTimeline(screen, result),
+    effects(screen, result),
+    ...result.findings.map((finding) => describeFinding(screen, finding)),
+    section(screen, 'Not proven', result.unproven, '  - '),
+    ...quotedOutput(result, 10).map((quote) => quoted(screen, quote)),
+    // By now the first line has scrolled away.
+    result.findings.length > 0 ? verdict : [],
+  ]
+  return sections
+    .filter((lines) => lines.length > 0)
+    .map((lines) => lines.join('\n'))
+    .join('\n\n')
 }
 
 export function describeCannotRun({ message, output }: CannotRun): string {
-  const text = stripVTControlCharacters(output).trimEnd()
-  const lines = text.split(/\r?\n/).slice(-OUTPUT_LINES)
-  const quoted = text ? ['', 'Its output:', ...lines.map((line) => `  | ${line}`)] : []
-  return [`The drill could not run. ${message}`, ...quoted].join('\n')
+  const lines = lastLines(output, 40)
+  const quote = lines.length > 0 ? ['', 'Its output:', ...lines.map((line) => `  | ${line}`)] : []
+  return [`The drill could not run. ${printable(message)}`, ...quote].join('\n')
+}
+
+function section(screen: Screen, title: string, sentences: readonly string[], lead = '  '): string[] {
+  if (sentences.length === 0) return []
+  return [screen.paint('bold', title), ...sentences.flatMap((text) => screen.paragraph(text, { lead }))]
+}
+
+function totals(screen: Screen, result: DrillResult): string[] {
+  const { requests, clientErrors, retries, p99 } = result
+  const row = (value: number | string, label: string, style?: Style) =>
+    screen.paragraph(label, { lead: `${String(value).padStart(9)}  `, style })
+  return [
+    row(requests.sent, 'sent'),
+    row(requests.ok, clientErrors > 0 ? `ok (${clientErrors} of them answered 4xx)` : 'ok'),
+    row(requests.failed, 'failed', requests.failed > 0 ? 'red' : undefined),
+    ...failureCounts(result).map(([label, count]) => row(count, `  ${label}`)),
+    retries > 0 ? row(retries, 'retried with the same id') : [],
+    p99.before === undefined ? [] : row(latency(p99.before), 'p99 before'),
+    p99.during === undefined ? [] : row(latency(p99.during), 'p99 during'),
+  ].flat()
+}
+
+function barAfter(screen: Screen, text: string, share: number, style: Style): string {
+  return `${text}  ${screen.bar(share, Math.min(WIDEST_BAR, screen.width - text.length - 2), style)}`.trimEnd()
+}
+
+function stopTimeline(screen: Screen, stop: StopSummary, { setup }: DrillResult): string[] {
+  const { replica, inFlight, late, failed, deadline } = stop
+  const row = (label: string, time: number) => {
+    const overdue = label === 'exit' && replica.at.killed !== undefined
+    const style = overdue ? 'red' : label === 'SIGKILL due' ? 'dim' : 'cyan'
+    return barAfter(screen, `  ${label.padEnd(17)}${offset(time).padStart(9)}`, time / deadline, style)
+  }
+  const counts = `${inFlight} in flight at the signal, ${late} sent after it, ${failed} failed`
+  return [
+    ...screen.paragraph(`Replica ${replica.id} ${describeExit(replica)}`, { style: 'bold' }),
+    ...(setup.feed === undefined ? screen.paragraph(counts, { lead: '  ', style: failed > 0 ? 'red' : 'dim' }) : []),
+    row('signal', 0),
+    ...MILESTONES.flatMap(([label, timeIn]) => {
+      const time = timeIn(stop)
+      return time === undefined ? [] : row(label, time)
+    }),
+  ]
+}
+
+function deployTimeline(screen: Screen, { timeline }: DrillResult): string[] {
+  const { deploy } = timeline
+  if (!deploy) return []
+  const { intervals } = seriesOf(timeline, 20)
+  const slowest = Math.max(...intervals.map(({ p99 }) => p99 ?? 0))
+  const row = (...cells: (string | number)[]) => cells.map((cell) => String(cell).padStart(8)).join('')
+  return [
+    ...screen.paragraph(`From the start of the deploy, which took ${formatDuration(deploy.ended - deploy.began)}`, {
+      style: 'bold',
+    }),
+    screen.paint('dim', row('time', 'ok', 'failed', 'p99')),
+    ...intervals.map(({ at, ok, failed, p99 }) => {
+      const cells = row(offset(at - deploy.began), ok, failed, latency(p99))
+      const line = barAfter(screen, cells, (p99 ?? 0) / slowest, 'cyan')
+      return failed > 0 ? screen.paint('red', cells) + line.slice(cells.length) : line
+    }),
+  ]
+}
+
+function effects(screen: Screen, { timeline: { effects } }: DrillResult): string[] {
+  if (!effects) return []
+  return [
+    ...screen.paragraph(`Effects of ${plural(effects.acknowledged, 'acknowledged id')}`, { style: 'bold' }),
+    ...effects.commands.flatMap((effect) => {
+      const style = effect.lost.count + effect.duplicated.count > 0 ? 'red' : 'green'
+      return [
+        ...screen.paragraph(brief(effect.command), { lead: '  $ ', style }),
+        ...describeEffect(effect).flatMap((text) => screen.paragraph(text, { lead: '    ' })),
+      ]
+    }),
+  ]
+}
+
+function describeFinding(screen: Screen, { id, severity, message, fix }: Finding): string[] {
+  return [
+    ...screen.paragraph(`${severity}: ${id}`, { style: ['bold', severity === 'error' ? 'red' : 'yellow'] }),
+    ...screen.paragraph(message, { lead: '  ' }),
+    ...screen.paragraph(fix, { lead: '  Fix: ', style: 'cyan' }),
+  ]
+}
+
+function quoted(screen: Screen, { title, lines }: Quote): string[] {
+  const pieces = lines.flatMap((line) => fold(line, screen.width - 4))
+  return [screen.paint('bold', title), ...pieces.map((piece) => `  ${screen.paint('dim', '|')} ${piece}`)]
 }

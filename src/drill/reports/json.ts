@@ -1,0 +1,46 @@
+import { lastLines } from '../../terminal/text.js'
+import type { DrillResult } from '../result.js'
+import { crashTotals, mostTelling } from './digest.js'
+import { seriesOf } from './series.js'
+import { headline } from './wording.js'
+
+const LONGEST_LIST = 50
+
+export function jsonReport(result: DrillResult): string {
+  const { timeline, stops } = result
+  const { deploy } = timeline
+  const { step, intervals } = seriesOf(timeline, 100)
+  const replicas = timeline.replicas.map((replica) => ({ replica }))
+  const report = {
+    verdict: result.verdict,
+    requests: result.requests,
+    effects: result.effects,
+    findings: result.findings.map(({ id, severity, message, fix, evidence }) => {
+      return { id, severity, message, fix, evidence: evidence.slice(0, LONGEST_LIST) }
+    }),
+    summary: headline(result),
+    unproven: result.unproven,
+    failures: result.failures,
+    retries: result.retries,
+    clientErrors: result.clientErrors,
+    p99: result.p99,
+    load: timeline.load,
+    stops: mostTelling(result, stops, LONGEST_LIST).map(({ replica, ...stop }) => ({ replica: replica.id, ...stop })),
+    crashes: crashTotals(result),
+    replicas: mostTelling(result, replicas, LONGEST_LIST).map(({ replica }) => {
+      const { id, replaces, at, readyPath, livePath, exit, output } = replica
+      return { id, replaces, at, readyPath, livePath, exit, output: lastLines(output, 10) }
+    }),
+    effectCommands: timeline.effects?.commands ?? [],
+    deploy: deploy && { began: deploy.began, ended: deploy.ended, output: lastLines(deploy.output, 10) },
+    series: { step, intervals },
+    setup: result.setup,
+  }
+  // JSON leaves these control characters as they are, and it may be printed to a terminal.
+  return JSON.stringify(report, tidy, 2).replace(/[\x7f-\x9f]/g, (code) => `\\u00${code.charCodeAt(0).toString(16)}`)
+}
+
+/** A field with no value is null, so that the shape does not depend on the run. */
+function tidy(_key: string, value: unknown): unknown {
+  return typeof value === 'number' && !Number.isInteger(value) ? Number(value.toFixed(3)) : (value ?? null)
+}

@@ -1,0 +1,56 @@
+import type { DrillResult, Finding } from '../result.js'
+import { quotedOutput } from './digest.js'
+import { type Content, type Markup, markup } from './markup.js'
+import { describeConditions, describeRehearsal, describeTarget, headline } from './wording.js'
+
+interface Case {
+  readonly name: string
+  readonly outcome: 'passed' | 'failure' | 'error' | 'skipped'
+  readonly message: string
+  readonly detail: string
+}
+
+/** CI servers show a skipped test as harmless, so an inconclusive drill is an error. */
+const OUTCOMES = { pass: 'passed', fail: 'failure', inconclusive: 'error' } as const
+
+/** One case for the verdict, one for each finding, and a skipped one for each thing left unproven. */
+export function junitReport(result: DrillResult): string {
+  const { setup, unproven, timeline } = result
+  const message = headline(result)
+  const cases: Case[] = [
+    {
+      name: `survives ${describeRehearsal(setup)}`,
+      outcome: OUTCOMES[result.verdict],
+      message,
+      detail: [message, describeConditions(setup), ...unproven].join('\n'),
+    },
+    ...result.findings.map(caseOf),
+    ...unproven.map((text, index): Case => {
+      return { name: `unproven ${index + 1}`, outcome: 'skipped', message: text, detail: text }
+    }),
+  ]
+  const count = (wanted: Case['outcome']) => cases.filter(({ outcome }) => outcome === wanted).length
+  const time = (timeline.load.ended - timeline.load.began) / 1000
+  const totals = markup`tests="${cases.length}" failures="${count('failure')}" errors="${count('error')}" time="${time}"`
+  const output = quotedOutput(result, 40).map(({ title, lines }) => `${title}:\n${lines.join('\n')}\n`)
+  return markup`<?xml version="1.0" encoding="UTF-8"?>
+<testsuites name="lameduck drill" ${totals}>
+  <testsuite name="lameduck drill: ${describeTarget(setup)}" ${totals} skipped="${count('skipped')}">
+${cases.map(testCase)}    <system-out>${output}</system-out>
+  </testsuite>
+</testsuites>
+`.source
+}
+
+function caseOf({ id, severity, message, fix }: Finding): Case {
+  const outcome = severity === 'error' ? 'failure' : 'passed'
+  return { name: id, outcome, message, detail: `${severity}: ${message}\nFix: ${fix}` }
+}
+
+function testCase({ name, outcome, message, detail }: Case): Markup {
+  const body: Content =
+    outcome === 'passed'
+      ? markup`<system-out>${detail}</system-out>`
+      : markup`<${outcome} message="${message}">${detail}</${outcome}>`
+  return markup`    <testcase classname="lameduck.drill" name="${name}">${body}</testcase>\n`
+}

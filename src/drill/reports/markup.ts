@@ -1,0 +1,25 @@
+import { printable } from '../../terminal/text.js'
+
+/** HTML, SVG or XML that is safe to include as it is. */
+export class Markup {
+  readonly source: string
+
+  constructor(source: string) {
+    this.source = source
+  }
+}
+
+export type Content = Markup | string | number | false | undefined | readonly Content[]
+
+/** A template tag. Whatever is put in stays text, in an element or a quoted attribute, unless it is `Markup`. */
+export function markup(parts: TemplateStringsArray, ...values: Content[]): Markup {
+  return new Markup(parts.map((part, index) => part + render(values[index])).join(''))
+}
+
+function render(content: Content): string {
+  if (content === undefined || content === false) return ''
+  if (content instanceof Markup) return content.source
+  if (typeof content === 'number') return String(Number(content.toFixed(2)))
+  if (typeof content === 'string') return printable(content).replace(/[&<>"']/g, (sign) => `&#${sign.charCodeAt(0)};`)
+  return content.map(render).join('')
+}

@@ -1,0 +1,162 @@
+import { formatDuration } from '../../lifecycle/duration.js'
+import type { DrillResult } from '../result.js'
+import type { ReplicaFacts } from '../timeline.js'
+import { mostTelling } from './digest.js'
+import { type Content, type Markup, markup } from './markup.js'
+import { type Interval, roundUp, type Series, seriesOf } from './series.js'
+import { describeExit, latency, plural } from './wording.js'
+
+const WIDTH = 960
+const LEFT = 78
+const RIGHT = WIDTH - 14
+const LANE = 22
+const HEADING = 32
+const MOST_LANES = 24
+
+interface Panel {
+  readonly title: string
+  /** Each swatch's class, and its label. */
+  readonly legend: readonly (readonly [kind: string, label: string])[]
+  readonly height: number
+  readonly body: Content
+}
+
+type Scale = (time: number) => number
+
+/** The replicas, the requests and their latency, on one time axis. Its size does not grow with the drill's. */
+export function plot(result: DrillResult): Markup {
+  const series = seriesOf(result.timeline, 160)
+  const { from, to } = series
+  const x: Scale = (time) => LEFT + (RIGHT - LEFT) * Math.max(0, Math.min(1, (time - from) / (to - from)))
+  let bottom = 0
+  const panels = [lanes(result, x), traffic(result, series, x), latencies(series, x)].map((panel) => {
+    const top = bottom + HEADING
+    bottom = top + panel.height + 12
+    return markup`<g transform="translate(0 ${top})">${heading(panel)}${panel.body}${cues(result, x, panel.height)}</g>`
+  })
+  return markup`<svg viewBox="0 0 ${WIDTH} ${bottom + 14}" role="img" aria-label="Replicas, requests and latency over time">
+${panels}${timeAxis(series, x, bottom + 6)}</svg>`
+}
+
+function heading({ title, legend }: Panel): Markup {
+  let left = RIGHT
+  const keys = legend.toReversed().map(([kind, label]) => {
+    left -= label.length * 6.5 + 28
+    return markup`<rect class="key ${kind}" x="${left + 12}" y="-20" width="10" height="10" rx="2"/>
+<text x="${left + 27}" y="-11">${label}</text>`
+  })
+  return markup`<text class="title" x="0" y="-11">${title}</text>${keys}`
+}
+
+/** A line through every panel at each signal. Where they would hide the data, there are none. */
+function cues({ timeline: { replicas, deploy } }: DrillResult, x: Scale, height: number): Content {
+  const times = deploy ? [deploy.began, deploy.ended] : replicas.flatMap(({ at }) => at.signalled ?? at.crashed ?? [])
+  return times.length <= MOST_LANES && times.map((time) => markup`<path class="cue" d="M${x(time)} 0v${height}"/>`)
+}
+
+function span(kind: string, left: number, right: number, tip: string): Markup {
+  return markup`<rect class="${kind}" x="${left}" y="4" width="${Math.max(2, right - left)}" height="14"><title>${tip}</title></rect>`
+}
+
+function lane(index: number, label: string, body: Content): Markup {
+  return markup`<g class="lane" transform="translate(0 ${index * LANE})"><text class="end" x="${LEFT - 8}" y="15">${label}</text>${body}</g>`
+}
+
+function lanes(result: DrillResult, x: Scale): Panel {
+  const { replicas, deploy } = result.timeline
+  if (deploy) {
+    const tip = `The deploy command ran for ${formatDuration(deploy.ended - deploy.began)}`
+    const body = lane(0, 'command', span('stopping', x(deploy.began), x(deploy.ended), tip))
+    return { title: 'Deploy', legend: [['stopping', 'running']], height: LANE, body }
+  }
+  const all = replicas.map((replica) => ({ replica }))
+  const shown = mostTelling(result, all, MOST_LANES)
+  return {
+    title: shown.length < all.length ? `Replicas (${shown.length} of ${all.length})` : 'Replicas',
+    legend: [
+      ['starting', 'starting'],
+      ['serving', 'serving'],
+      ['stopping', 'stopping'],
+      ['gone', 'gone, still routed to'],
+      ['killed', 'SIGKILL'],
+    ],
+    height: shown.length * LANE,
+    body: shown.map(({ replica }, index) => lane(index, `replica ${replica.id}`, life(replica, x))),
+  }
+}
+
+function life(replica: ReplicaFacts, x: Scale): Content {
+  const { started, ready, signalled, crashed, killed, exited, removed } = replica.at
+  const phase = (kind: string, began: number | undefined, ended: number | undefined, tip: string) => {
+    if (began === undefined || (ended !== undefined && x(ended) === LEFT)) return undefined
+    if (ended === undefined) return span(kind, x(began), RIGHT, tip)
+    return span(kind, x(began), x(ended), `${tip} (${formatDuration(ended - began)})`)
+  }
+  const stopped = signalled ?? crashed
+  const routedLate = stopped !== undefined && exited !== undefined && removed !== undefined && removed > exited
+  return [
+    phase('starting', started, ready ?? stopped, 'Starting'),
+    phase('serving', ready, stopped, 'Serving'),
+    routedLate && phase('gone', exited, removed, 'Gone, but still in the router'),
+    phase('stopping', signalled, exited, `Got SIGTERM, and ${describeExit(replica)}`),
+    phase('killed', killed ?? crashed, exited, 'SIGKILL'),
+  ]
+}
+
+function valueAxis(highest: number, height: number, format: (value: number) => string) {
+  const step = roundUp(highest / 4)
+  const steps = Math.max(1, Math.ceil(highest / step))
+  const y = (value: number) => height * (1 - value / (steps * step))
+  const grid = Array.from({ length: steps + 1 }, (_, index) => index * step).map(
+    (value) => markup`<path class="grid" d="M${LEFT} ${y(value)}H${RIGHT}"/>
+<text class="end" x="${LEFT - 8}" y="${y(value) + 4}">${format(value)}</text>`,
+  )
+  return { y, grid }
+}
+
+function traffic({ retries, setup }: DrillResult, { intervals, step }: Series, x: Scale): Panel {
+  const height = 120
+  const perSecond = 1000 / step
+  const busiest = Math.max(...intervals.map(({ ok, failed, retried }) => ok + failed + retried))
+  const { y, grid } = valueAxis(busiest * perSecond, height, String)
+  const columns = intervals.map((interval) => {
+    const { at, ok, failed, retried } = interval
+    let base = height
+    const blocks = (['failed', 'retried', 'ok'] as const).map((kind) => {
+      if (interval[kind] === 0) return undefined
+      // One failure among thousands must still show.
+      const size = Math.max(2, height - y(interval[kind] * perSecond))
+      base -= size
+      return markup`<rect class="${kind}" x="${x(at)}" y="${base}" width="${x(at + step) - x(at) - 1}" height="${size}"/>`
+    })
+    const tip = `${formatDuration(at)}: ${ok} ok, ${failed} failed, ${plural(retried, 'retry', 'retries')}`
+    return markup`<g><title>${tip}</title>${blocks}</g>`
+  })
+  const kinds = retries > 0 ? ['ok', 'retried', 'failed'] : ['ok', 'failed']
+  const title = `${setup.feed === undefined ? 'Requests' : 'Messages'} a second`
+  return { title, legend: kinds.map((kind) => [kind, kind]), height, body: [grid, columns] }
+}
+
+function latencies({ intervals, step }: Series, x: Scale): Panel {
+  const height = 76
+  const { y, grid } = valueAxis(Math.max(...intervals.map(({ p99 }) => p99 ?? 0)), height, latency)
+  const kinds = ['p50', 'p99'] as const
+  // The line breaks where nothing was answered.
+  const point = (kind: 'p50' | 'p99', { at, [kind]: value }: Interval, index: number) => {
+    const pen = intervals[index - 1]?.[kind] === undefined ? 'M' : 'L'
+    return value !== undefined && markup`${pen}${x(at + step / 2)} ${y(value)}h0`
+  }
+  const lines = kinds.map((kind) => {
+    return markup`<path class="line ${kind}" d="${intervals.map((interval, index) => point(kind, interval, index))}"/>`
+  })
+  return { title: 'Latency', legend: kinds.map((kind) => [kind, kind]), height, body: [grid, lines] }
+}
+
+function timeAxis({ from, to }: Series, x: Scale, top: number): Content {
+  const step = roundUp((to - from) / 12)
+  const labels: Markup[] = []
+  for (let time = Math.max(0, Math.ceil(from / step) * step); time <= to; time += step) {
+    labels.push(markup`<text class="middle" x="${x(time)}" y="${top}">${time / 1000}s</text>`)
+  }
+  return labels
+}

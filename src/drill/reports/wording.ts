@@ -1,0 +1,122 @@
+import { formatDuration } from '../../lifecycle/duration.js'
+import { clip, oneLine } from '../../terminal/text.js'
+import type { DrillPlatform } from '../plan.js'
+import type { DrillResult, FailureKind, Setup, StopSummary } from '../result.js'
+import type { EffectFacts, IdList, ReplicaFacts } from '../timeline.js'
+
+export const FAILURE_LABELS: Record<FailureKind, string> = {
+  refused: 'connection refused',
+  reset: 'closed with no response',
+  truncated: 'response cut short',
+  timeout: 'timed out',
+  '5xx': 'answered 5xx',
+  other: 'other errors',
+}
+
+const ROLLOUTS: Record<DrillPlatform, string> = {
+  kubernetes: 'a Kubernetes rollout',
+  ecs: 'an ECS rollout',
+  compose: 'a Compose rollout',
+}
+
+export function plural(count: number, one: string, many = `${one}s`): string {
+  return `${count} ${count === 1 ? one : many}`
+}
+
+export function latency(ms: number | undefined): string {
+  if (ms === undefined) return '-'
+  return ms < 10 ? `${Number(ms.toFixed(1))}ms` : formatDuration(ms)
+}
+
+/** A time before or after some event. */
+export function offset(ms: number): string {
+  return Math.round(ms) > 0 ? `+${formatDuration(ms)}` : formatDuration(ms)
+}
+
+export function brief(text: string): string {
+  return clip(oneLine(text), 200)
+}
+
+/** Such as "a Kubernetes rollout". */
+export function describeRehearsal({ mode, kills, platform }: Setup): string {
+  if (mode === 'live') return 'a live deploy'
+  return mode === 'crash' ? plural(kills, 'crash', 'crashes') : ROLLOUTS[platform]
+}
+
+export function describeTarget({ url, command }: Setup): string {
+  return brief(url ?? command.join(' '))
+}
+
+export function describeConditions(setup: Setup): string {
+  const { mode, rate, feed, rounds, preStop } = setup
+  const lines = brief(setup.requests.map(({ method, path }) => `${method} ${path}`).join(', '))
+  const routed = feed === undefined
+  const stops = mode === 'rollout'
+  const parts = [
+    mode !== 'live' && plural(setup.replicas, routed ? 'replica' : 'worker'),
+    stops && rounds > 1 && plural(rounds, 'round'),
+    routed ? `${plural(rate, 'request')} a second to ${lines}` : `${plural(rate, 'message')} a second`,
+    setup.http2 && 'HTTP/2',
+    stops && routed && `routing lag ${formatDuration(setup.lag)}`,
+    stops && preStop > 0 && `preStop ${formatDuration(preStop)}`,
+    stops && `grace period ${formatDuration(setup.grace)}`,
+    setup.pid1 && 'as PID 1',
+    mode === 'live' && `deployed by: ${brief(setup.deploy ?? '')}`,
+  ]
+  return parts.filter(Boolean).join(', ')
+}
+
+/** The reason for the verdict, as a clause. */
+export function describeOutcome({ verdict, requests, effects, findings, setup }: DrillResult): string {
+  const unit = setup.feed === undefined ? 'request' : 'message'
+  const sent = plural(requests.sent, unit)
+  if (verdict === 'inconclusive') return `this run of ${sent} proves too little`
+  if (verdict === 'pass' && requests.failed > 0) return `${requests.failed} of ${sent} failed, but none through a stop`
+  if (verdict === 'pass') return `none of ${sent} was lost`
+  const harms = [
+    requests.failed > 0 && `lost ${requests.failed} of ${sent}`,
+    effects.lost > 0 && `${plural(effects.lost, 'acknowledged id')} left no effect`,
+    effects.duplicated > 0 && `${plural(effects.duplicated, 'id')} took effect more than once`,
+  ]
+  const errors = findings.filter(({ severity }) => severity === 'error')
+  return (
+    harms.filter(Boolean).join(', ') || `no ${unit} was lost, but the drill found ${plural(errors.length, 'error')}`
+  )
+}
+
+export function headline(result: DrillResult): string {
+  return `${result.verdict.toUpperCase()}: ${describeOutcome(result)}.`
+}
+
+export function failureCounts({ failures }: DrillResult): [label: string, count: number][] {
+  const kinds = Object.keys(FAILURE_LABELS) as FailureKind[]
+  return kinds.filter((kind) => failures[kind] > 0).map((kind) => [FAILURE_LABELS[kind], failures[kind]])
+}
+
+export function describeExit({ exit, at }: ReplicaFacts): string {
+  if (at.killed !== undefined) return 'was killed at the end of the grace period'
+  if (exit === undefined) return 'ended'
+  return typeof exit === 'number' ? `exited with code ${exit}` : `ended by ${exit}`
+}
+
+/** The moments of a stop, in milliseconds from its signal. */
+export const MILESTONES: readonly [label: string, timeIn: (stop: StopSummary) => number | undefined][] = [
+  ['readiness down', (stop) => stop.readinessDown],
+  ['last request in', (stop) => stop.lastRequestIn],
+  ['last response out', (stop) => stop.lastResponseOut],
+  ['exit', (stop) => stop.exitedAfter],
+  ['SIGKILL due', (stop) => stop.deadline],
+]
+
+export function describeEffect({ present, lost, duplicated, foreignLines }: EffectFacts): string[] {
+  const list = ({ count, examples }: IdList, label: string) => {
+    const shown = examples.slice(0, 3)
+    return count > 0 && `${count} ${label}: ${shown.join(', ')}${count > shown.length ? ', …' : ''}`
+  }
+  return [
+    `${plural(present, 'id')} present`,
+    list(lost, 'lost'),
+    list(duplicated, 'duplicated'),
+    foreignLines > 0 && `${plural(foreignLines, 'line')} with no id of this drill`,
+  ].filter((line) => line !== false)
+}

@@ -1,0 +1,40 @@
+import { styleText } from 'node:util'
+import { wrap } from './text.js'
+
+export type Style = 'bold' | 'dim' | 'red' | 'green' | 'yellow' | 'cyan'
+
+const WIDEST = 100
+
+/** What a stream can show: how many columns, and whether colours and a line that is redrawn. */
+export class Screen {
+  readonly interactive: boolean
+  readonly #stream: NodeJS.WriteStream
+  readonly #coloured: boolean
+
+  constructor(stream: NodeJS.WriteStream, { NO_COLOR, FORCE_COLOR, TERM } = process.env) {
+    this.#stream = stream
+    this.interactive = stream.isTTY === true && TERM !== 'dumb'
+    this.#coloured = !NO_COLOR && (FORCE_COLOR ? !['0', 'false'].includes(FORCE_COLOR) : this.interactive)
+  }
+
+  /** Read each time, since a window can be resized. */
+  get width(): number {
+    return Math.min(this.#stream.columns || WIDEST, WIDEST)
+  }
+
+  paint(style: Style | Style[], text: string): string {
+    return this.#coloured && text !== '' ? styleText(style, text, { validateStream: false }) : text
+  }
+
+  /** Safe for any text. */
+  paragraph(text: string, { lead = '', style }: { lead?: string; style?: Style | Style[] } = {}): string[] {
+    return wrap(text, this.width, lead).map((line) => (style ? this.paint(style, line) : line))
+  }
+
+  /** A gauge of `columns` cells. Any share above 0 fills at least one. */
+  bar(share: number, columns: number, style: Style): string {
+    if (columns < 1) return ''
+    const filled = share > 0 ? Math.min(columns, Math.max(1, Math.round(share * columns))) : 0
+    return this.paint(style, '━'.repeat(filled)) + this.paint('dim', '·'.repeat(columns - filled))
+  }
+}
