@@ -1,62 +1,113 @@
+import { closeSync, mkdirSync, openSync, writeFileSync } from 'node:fs'
 import { constants } from 'node:os'
+import { dirname } from 'node:path'
 import { runDrill } from '../drill/drill.js'
 import { CannotRun } from '../drill/errors.js'
-import { completePlan, type Plan } from '../drill/plan.js'
-import { describePlan, describeStep } from '../drill/reports/progress.js'
+import type { Plan } from '../drill/plan.js'
+import { htmlReport } from '../drill/reports/html.js'
+import { jsonReport } from '../drill/reports/json.js'
+import { junitReport } from '../drill/reports/junit.js'
+import { createProgress } from '../drill/reports/progress.js'
 import { describeCannotRun, terminalReport } from '../drill/reports/terminal.js'
-import { COULD_NOT_RUN, parseFlags, usageError } from './usage.js'
+import type { Verdict } from '../drill/result.js'
+import { setupOf } from '../drill/secrets.js'
+import { messageOf } from '../lifecycle/errors.js'
+import { type DrillFlags, planFrom, readDrillFlags } from './drill-flags.js'
+import { COULD_NOT_RUN, usageError } from './usage.js'
 
-const HELP = `Usage: lameduck drill -- <command> [arguments]
+const HELP = `Usage: lameduck drill [flags] -- <command> [arguments]
+       lameduck drill --url <URL> --deploy '<command>' [flags]
 
-Starts two replicas of an HTTP service, sends them steady load with no retries,
-and replaces each as Kubernetes does: SIGTERM, a router that learns of it late,
-then SIGKILL when the grace period ends. Counts every request that is lost.
+Starts replicas of a service, sends them steady load, and replaces or kills them
+as a platform does. Counts what is lost, and names the cause. The service must
+listen on the port in PORT, or on {port} in its arguments.
 
-The service must listen on the port in PORT, or on {port} in its arguments. It
-is ready when /health/ready says so or, with no such path, when its port is open.
+Platform
+  --platform <name>      kubernetes (default), ecs or compose
+  --replicas <n>         Default 2
+  --rounds <n>           How often each replica is replaced. Default 1
+  --grace <time>         Until SIGKILL, preStop included. Default 30s; compose 10s
+  --lag <time>           How late the router learns of a removal. Default 2s
+  --pre-stop <time>      Kubernetes: a preStop sleep
+  --signal-first         ECS: signal without waiting for deregistration
+  --remove-on <event>    stop (default), or readiness: only after failed probes
+  --pid1                 Run the command as a real PID 1 (Linux)
+  --ready, --live <path> Probe paths. By default the usual ones are tried
 
-Examples:
+Load
+  --rate <n>             A second. Default 200; 20 with --worker or --url
+  --request '<M /path>'  Repeatable. Default 'GET /'
+  --header '<N: value>'  Repeatable. Values appear in no report
+  --body <text>          Sent with every request but GET and HEAD
+  --http2                HTTP/2 instead of HTTP/1.1
+  --seed <n>             For the load's timing and the kills. Default 1
+
+Crashes and effects. {id} is unique to one request, and kept when it is retried.
+  --kill <n>             Send n SIGKILLs instead of rolling out
+  --effects '<command>'  Repeatable. Prints one id a line for each effect
+  --worker               The command has no port, as a queue consumer has none
+  --feed '<command>'     Supplies the worker with the work for {id}
+
+Waiting
+  --warm-up <time>       The baseline. Default 2s
+  --settle <time>        For effects to stop changing, or after --deploy
+  --timeout <time>       For one request. Default 10s
+  --start-timeout <time> For a replica to become ready. Default 60s
+
+Reports
+  --json                 On stdout
+  --junit, --html <file>
+
+Examples
   lameduck drill -- node server.js
-  lameduck drill -- gunicorn --bind 127.0.0.1:{port} app:app
+  lameduck drill --platform ecs -- gunicorn --bind 127.0.0.1:{port} app:app
+  lameduck drill --kill 20 --request 'POST /orders/{id}' \\
+    --effects 'sqlite3 shop.db "select id from orders"' -- node server.js
 
-Options:
-  -h, --help  Show this help
-
-Exit code: 0 if nothing was lost, 1 if anything was, 2 if the drill could not run.`
+Exit code: 0 pass, 1 fail, 2 could not run, 3 inconclusive.`
 
 const INTERRUPTS = ['SIGINT', 'SIGTERM', 'SIGHUP', 'SIGQUIT'] as const
+const EXIT_CODES: Record<Verdict, number> = { pass: 0, fail: 1, inconclusive: 3 }
 
 export async function drillCommand(args: string[]): Promise<number> {
   const separator = args.includes('--') ? args.indexOf('--') : args.length
-  const [program, ...programArgs] = args.slice(separator + 1)
   if (separator === args.length && /^[^-]/.test(args[0] ?? '')) {
     throw usageError(`Put "--" before the command: lameduck drill -- ${args.join(' ')}`)
   }
-  const { values } = parseFlags('lameduck drill', {
-    args: args.slice(0, separator),
-    options: { help: { type: 'boolean', short: 'h' } },
-  })
-  if (values.help) {
+  const flags = readDrillFlags(args.slice(0, separator))
+  if (flags.help) {
     console.log(HELP)
     return 0
   }
-  if (!program) throw usageError('Give the command that starts your service, as in: lameduck drill -- node server.js')
-  return drill(completePlan({ command: [program, ...programArgs] }))
+  const plan = planFrom(flags, args.slice(separator + 1))
+  for (const file of [flags.junit, flags.html]) if (file !== undefined) claimReportFile(file)
+  return drill(plan, flags)
 }
 
-async function drill(plan: Plan): Promise<number> {
+/** Before the drill, so that a bad path wastes no run, and no report of an earlier run is left to pass for this one. */
+function claimReportFile(file: string): void {
+  try {
+    mkdirSync(dirname(file), { recursive: true })
+    closeSync(openSync(file, 'w'))
+  } catch (error) {
+    throw usageError(`Cannot write the report ${file}: ${messageOf(error)}`)
+  }
+}
+
+async function drill(plan: Plan, { json, junit, html }: DrillFlags): Promise<number> {
   const interruption = new AbortController()
   const { signal } = interruption
   for (const name of INTERRUPTS) process.on(name, () => interruption.abort(name))
 
-  console.error(describePlan(plan))
+  const progress = createProgress(process.stderr, setupOf(plan))
   try {
-    const result = await runDrill(plan, {
-      signal,
-      onStep: (step, replica) => console.error(describeStep(step, replica)),
-    })
-    console.log(`\n${terminalReport(result)}`)
-    return result.verdict === 'pass' ? 0 : 1
+    const result = await runDrill(plan, { signal, observer: progress }).finally(() => progress.end())
+    const forPeople = json ? process.stderr : process.stdout
+    forPeople.write(`\n${terminalReport(result, forPeople)}\n`)
+    if (json) console.log(jsonReport(result))
+    if (junit) writeFileSync(junit, junitReport(result))
+    if (html) writeFileSync(html, htmlReport(result))
+    return EXIT_CODES[result.verdict]
   } catch (error) {
     if (signal.aborted) {
       console.error('\nInterrupted. Every replica has been stopped.')

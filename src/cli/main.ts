@@ -7,7 +7,7 @@ import { COULD_NOT_RUN, parseFlags, usageError } from './usage.js'
 const HELP = `Usage: lameduck <command>
 
 Commands:
-  drill -- <command>  Rehearse a rollout of a service under load, and count what is lost
+  drill  Rehearse a rollout or a crash under load, and name the cause of every loss
 
 Options:
   -h, --help     Show this help, or after a command, that command's

@@ -1,69 +1,97 @@
 import { once, setMaxListeners } from 'node:events'
 import { setTimeout as sleep } from 'node:timers/promises'
-import { Cluster } from './cluster.js'
-import { type Diagnosis, diagnose } from './diagnosis.js'
+import { diagnose } from './diagnosis/diagnose.js'
+import { settleEffects } from './effects.js'
 import { CannotRun } from './errors.js'
-import { Load } from './load.js'
-import { completePlan, type Plan, type PlanOptions } from './plan.js'
-import type { ReplicaContext } from './replica.js'
-import { Router } from './router.js'
-import type { Timeline } from './timeline.js'
+import { Ids } from './ids.js'
+import { feedSender } from './load/feed.js'
+import { httpSender } from './load/http-sender.js'
+import { Load } from './load/load.js'
+import { Router } from './load/router.js'
+import { completePlan, modeOf, type Plan, type PlanOptions } from './plan.js'
+import { Cluster } from './replicas/cluster.js'
+import type { DrillResult } from './result.js'
+import { SCENARIOS } from './scenarios.js'
+import { blankerFor, setupOf, withoutSecrets } from './secrets.js'
+import type { ReplicaFacts, Step, Timeline } from './timeline.js'
+
+const TICK = 250
+
+export interface Observer {
+  step(step: Step, replica: ReplicaFacts): void
+  note(text: string): void
+  tick(counts: { elapsed: number; sent: number; failed: number }): void
+}
 
 export interface DrillControls {
   /** Ends the drill early. It then rejects with the signal's reason. */
   signal?: AbortSignal
-  onStep?: ReplicaContext['onStep']
-}
-
-export interface DrillResult extends Diagnosis {
-  readonly plan: Plan
-  readonly timeline: Timeline
+  observer?: Partial<Observer>
 }
 
 /**
- * Takes a service through a rollout under load, and judges it. Rejects with `CannotRun` if there is nothing to judge.
+ * Takes a service through a rollout or crashes under load, and judges it. Rejects with `CannotRun` if there is nothing
+ * to judge.
  *
- * No replica outlives the promise, or `process.exit()`. A signal that nobody handles skips both, so the caller must
+ * No process outlives the promise, or `process.exit()`. A signal that nobody handles skips both, so the caller must
  * handle SIGINT and SIGTERM.
  */
 export async function runDrill(options: PlanOptions, controls: DrillControls = {}): Promise<DrillResult> {
   if (process.platform === 'win32') throw new CannotRun('Windows has no SIGTERM to rehearse. Run the drill in WSL.')
   controls.signal?.throwIfAborted()
   const plan = completePlan(options)
-  const timeline = await rehearse(plan, controls)
-  return { plan, timeline, ...diagnose(timeline) }
+  const blank = blankerFor(plan)
+  const observed = await rehearse(plan, controls).catch((error) => {
+    throw error instanceof CannotRun ? new CannotRun(blank(error.message), blank(error.output)) : error
+  })
+  const timeline = withoutSecrets(observed, blank)
+  const setup = setupOf(plan)
+  return { setup, timeline, ...diagnose(timeline, setup) }
 }
 
-async function rehearse(plan: Plan, { signal: interruption, onStep = () => {} }: DrillControls): Promise<Timeline> {
+async function rehearse(plan: Plan, { signal: interruption, observer = {} }: DrillControls): Promise<Timeline> {
   const over = new AbortController()
   const { signal } = over
-  setMaxListeners(Number.POSITIVE_INFINITY, signal)
+  setMaxListeners(0, signal)
   const fail = (error: unknown) => over.abort(error)
   interruption?.addEventListener('abort', () => fail(interruption.reason), { signal })
 
   const began = performance.now()
   const clock = () => performance.now() - began
-  const router = new Router(plan.connections)
-  const cluster = new Cluster(router, { plan, clock, onStep, fail }, signal)
-  const load = new Load(plan, router, clock)
+  const note = (text: string) => observer.note?.(text)
+  const onStep = (step: Step, replica: ReplicaFacts) => observer.step?.(step, replica)
+  const ids = new Ids()
+  const router = new Router(plan)
+  const cluster = new Cluster(router, { plan, clock, onStep, fail, signal })
+  const sender = plan.feed === undefined ? httpSender(plan, router) : feedSender(plan.feed, plan, signal)
+  const load = new Load({ plan, sender, ids, clock, signal, fail })
+  const ticker = setInterval(() => observer.tick?.({ elapsed: clock(), sent: load.sent, failed: load.failed }), TICK)
 
-  const play = async () => {
-    await cluster.start()
+  async function play(): Promise<Timeline> {
+    if (plan.url === undefined) await cluster.start()
+    else router.add(0, plan.url)
     signal.throwIfAborted()
     load.start()
-    for (let round = 0; round < plan.rounds; round++) {
-      await sleep(plan.warmUp, undefined, { signal })
-      await cluster.rollOut()
+    await sleep(plan.warmUp, undefined, { signal })
+    if (plan.url !== undefined && load.sent > 0 && load.answered === 0) {
+      throw new CannotRun(`${plan.url} answered none of ${load.sent} requests, so the deploy command was not run.`)
     }
-    await load.stop()
+    const deploy = await SCENARIOS[modeOf(plan)]({ plan, cluster, router, clock, signal, note })
+    const loadFacts = await load.stop()
+    if (plan.effects.length > 0) note('waiting for the effects to settle')
+    // The replicas are still running: effects may trail their requests.
+    const effects = plan.effects.length > 0 ? await settleEffects(plan, ids, clock, signal) : undefined
+    return { replicas: cluster.facts, requests: load.requests, load: loadFacts, effects, deploy }
   }
 
+  const playing = play()
   try {
-    await Promise.race([once(signal, 'abort'), play().catch(fail)])
+    await Promise.race([once(signal, 'abort'), playing.catch(fail)])
     signal.throwIfAborted()
+    return await playing
   } finally {
     over.abort()
+    clearInterval(ticker)
     await Promise.all([load.stop(), router.destroy(), cluster.destroy()])
   }
-  return { replicas: cluster.replicas.map((replica) => replica.facts), requests: load.requests }
 }

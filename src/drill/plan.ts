@@ -1,48 +1,118 @@
 import { type Environment, PLATFORMS } from '../lifecycle/platforms.js'
 import type { ConnectionKind } from './timeline.js'
 
+export const DRILL_PLATFORMS = ['kubernetes', 'ecs', 'compose'] as const
+export type DrillPlatform = (typeof DRILL_PLATFORMS)[number]
+
+/** In a path, a header, the body or the feed command: a value that is unique to one logical request. */
+export const ID = '{id}'
+
+export interface RequestLine {
+  readonly method: string
+  readonly path: string
+}
+
 /** What to rehearse. Times are milliseconds. */
 export interface Plan {
-  /** The program and its arguments, run with no shell. `{port}` stands for the replica's port. */
-  readonly command: readonly [string, ...string[]]
+  /** The program and its arguments, run with no shell. `{port}` stands for the replica's port. Empty with `url`. */
+  readonly command: readonly string[]
   readonly cwd: string
   /** Variables for the replicas, on top of those they inherit. */
   readonly env: Environment
+  /** Runs the command as PID 1 of a namespace of its own. */
+  readonly pid1: boolean
+  readonly platform: DrillPlatform
   readonly replicas: number
   /** How many times every replica is replaced. */
   readonly rounds: number
-  /** From the signal until the router stops choosing the replica. */
-  readonly lag: number
-  /** From the signal to SIGKILL. As on a real platform, the replicas are not told. */
+  /** Above 0, replicas are crashed this many times instead of being replaced. */
+  readonly kills: number
+
+  /** From the request to stop, `preStop` included, to SIGKILL. As on a real platform, the replicas are not told. */
   readonly grace: number
-  /** Requests a second, over all replicas. */
+  /** Kubernetes: a sleep between the request to stop and the signal. */
+  readonly preStop: number
+  /** ECS: the signal comes with the deregistration, not after it. */
+  readonly signalFirst: boolean
+  /** What takes a replica out of the router: the request to stop, or its failed readiness probes. */
+  readonly removeOn: 'stop' | 'readiness'
+  /** How late the router learns of that. */
+  readonly lag: number
+
+  /** Requests a second over all replicas, or runs of `feed`. */
   readonly rate: number
-  /** Each gets an equal share of the requests. */
-  readonly paths: readonly string[]
-  /** Each gets an equal share of the requests. */
+  /** Each gets an equal share. */
+  readonly requests: readonly RequestLine[]
+  /** Sent with every request but a GET or HEAD. */
+  readonly body: string | undefined
+  readonly headers: readonly (readonly [name: string, value: string])[]
   readonly connections: readonly ConnectionKind[]
-  /** Steady load before each round. */
+  readonly http2: boolean
+  /** Probe paths. Without them the usual ones are tried. */
+  readonly ready: string | undefined
+  readonly live: string | undefined
+  readonly seed: number
+
+  /** A shell command that supplies one piece of work. With it the replicas are workers, which have no port. */
+  readonly feed: string | undefined
+  /** Shell commands that each print one id a line, for each effect that exists. */
+  readonly effects: readonly string[]
+  /** An origin that is running already, and the shell command that redeploys it. Then no replica is started. */
+  readonly url: string | undefined
+  readonly deploy: string | undefined
+
+  /** Steady load before each round, and after the last start. The first is the baseline. */
   readonly warmUp: number
+  /** How long effects must stay unchanged, or how long load goes on after `deploy`. */
+  readonly settle: number | undefined
   readonly startTimeout: number
   readonly requestTimeout: number
 }
 
-export type PlanOptions = Pick<Plan, 'command'> & Partial<Plan>
+export type PlanOptions = { [Key in keyof Plan]?: Plan[Key] | undefined }
+
+export type Mode = 'rollout' | 'crash' | 'live'
+
+export function modeOf({ url, kills }: Plan): Mode {
+  if (url !== undefined) return 'live'
+  return kills > 0 ? 'crash' : 'rollout'
+}
 
 export function completePlan(options: PlanOptions): Plan {
-  return {
+  const platform = options.platform ?? 'kubernetes'
+  // Kubernetes balances connections, so one that is open keeps its pod. The others' proxies balance requests.
+  const outlivesRemoval = platform === 'kubernetes' && options.url === undefined
+  const defaults: Plan = {
+    command: [],
     cwd: process.cwd(),
     env: {},
+    pid1: false,
+    platform,
     replicas: 2,
     rounds: 1,
+    kills: 0,
+    grace: PLATFORMS[platform].gracePeriod,
+    preStop: 0,
+    signalFirst: false,
+    removeOn: 'stop',
     lag: 2000,
-    grace: PLATFORMS.kubernetes.gracePeriod,
-    rate: 200,
-    paths: ['/'],
-    connections: ['new', 'pooled'],
+    rate: (options.feed ?? options.url) === undefined ? 200 : 20,
+    requests: [{ method: 'GET', path: '/' }],
+    body: undefined,
+    headers: [],
+    connections: outlivesRemoval ? ['new', 'pooled', 'pinned'] : ['new', 'pooled'],
+    http2: false,
+    ready: undefined,
+    live: undefined,
+    seed: 1,
+    feed: undefined,
+    effects: [],
+    url: undefined,
+    deploy: undefined,
     warmUp: 2000,
+    settle: undefined,
     startTimeout: 60_000,
     requestTimeout: 10_000,
-    ...options,
   }
+  return { ...defaults, ...Object.fromEntries(Object.entries(options).filter(([, value]) => value !== undefined)) }
 }

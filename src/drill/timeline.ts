@@ -1,45 +1,137 @@
 /** Milliseconds since the drill began. Every time in a timeline is read from one clock. */
 export type Clock = () => number
 
-export const CONNECTION_KINDS = ['new', 'pooled'] as const
+/**
+ * `new` is a connection for one request. `pooled` is a proxy's pool, which it drops when it learns of the removal.
+ * `pinned` is a pool that outlives the removal: it is used until the server closes it.
+ */
+export const CONNECTION_KINDS = ['new', 'pooled', 'pinned'] as const
 export type ConnectionKind = (typeof CONNECTION_KINDS)[number]
 
-/** How an exchange ended on the wire. `answered` is a whole response, of any status. */
+/**
+ * How an exchange ended on the wire. `answered` is a whole response, of any status; `reset` is a close before the
+ * response began, and `truncated` one after. A run of the feed command is `answered` with 200 if it exits 0, else `other`.
+ */
 export const ENDINGS = ['answered', 'refused', 'reset', 'truncated', 'timeout', 'other'] as const
 export type Ending = (typeof ENDINGS)[number]
 
+/** One attempt at a request. */
 export interface RequestFacts {
   readonly sentAt: number
   readonly endedAt: number
-  /** The `id` of the replica that it was sent to. */
+  /** The `id` of the replica that it was sent to, or 0 for a live URL and for the feed command. */
   readonly replica: number
-  /** An index into the plan's paths. */
-  readonly path: number
+  /** An index into the plan's requests. */
+  readonly line: number
   readonly connection: ConnectionKind
+  /** Its connection had carried a request before. */
+  readonly reused: boolean
+  /** Another attempt with the same id followed. Only a crash drill retries. */
+  readonly retried: boolean
   readonly ending: Ending
   /** 0 if no response began. */
   readonly status: number
 }
 
-export type Step = 'started' | 'ready' | 'signalled' | 'removed' | 'killed' | 'exited'
+/**
+ * `stopping` is the platform's decision to stop it, and `signalled` the SIGTERM, after any preStop hook or
+ * deregistration. `killed` is the SIGKILL at the end of the grace period, and `crashed` that of a crash drill.
+ */
+export type Step = 'started' | 'ready' | 'stopping' | 'signalled' | 'removed' | 'killed' | 'crashed' | 'exited'
+
+export interface ProbeFacts {
+  readonly probe: 'ready' | 'live'
+  readonly sentAt: number
+  readonly endedAt: number
+  readonly ending: Ending
+  readonly status: number
+}
+
+/** A process of a replica, just before its signal. */
+export interface ProcessFacts {
+  /** The file name of its program, such as `node`, `dash`, `java` or `python3.11`. */
+  readonly program: string
+  /** Its command line. npm, gunicorn and others show their own name here. */
+  readonly command: string
+  readonly top: boolean
+  /** It holds the socket that listens on the replica's port. */
+  readonly listens: boolean
+  /** It has a handler for SIGTERM. Node and Go always show one, also when it only ends the process. */
+  readonly catchesSignal: boolean
+  /** Its program was built by Go. */
+  readonly go: boolean
+  /** It was still running when the top process ended or got SIGKILL. As in a container, it was killed then. */
+  survived: boolean
+}
 
 export interface ReplicaFacts {
   /** Counts from 1, in order of start. */
   readonly id: number
   readonly port: number
-  /** When each step happened, if it did. `killed` is the SIGKILL at the end of the grace period. */
+  /** The replica whose place it took. */
+  readonly replaces: number | undefined
+  /** When each step happened, if it did. A worker counts as ready once it has started. */
   readonly at: Partial<Record<Step, number>>
-  /** The path that showed it ready, or null if only the open port did. */
-  readyPath?: string | null
+  /** Its probe paths. Null if it has none; without a readiness path, the open port showed it ready. */
+  readyPath: string | null
+  livePath: string | null
+  /** Both probes, on new connections, from `stopping` to the exit. */
+  readonly probes: ProbeFacts[]
+  /** The top process first. Empty if it was not signalled, or where there is no /proc. */
+  processes: ProcessFacts[]
   /** The exit code, or the signal that ended it. */
   exit?: number | NodeJS.Signals
   /** The end of its stdout and stderr. */
   output: string
 }
 
+export interface LoadFacts {
+  readonly began: number
+  /** When the last first attempt could be sent. */
+  readonly ended: number
+  /** Requests that left more than 250 ms after they were due, because the drill itself was too busy. */
+  readonly late: number
+  /** Requests that were never sent, because too many were open or the drill was a second behind. */
+  readonly skipped: number
+}
+
+/** What one effects command printed, once it had settled. Only this drill's own ids count. */
+export interface EffectFacts {
+  readonly command: string
+  /** Ids that it printed at least once. */
+  readonly present: number
+  /** Lines that held no id of this drill. */
+  readonly foreignLines: number
+  /** Acknowledged ids that it did not print, and ids that it printed more than once. */
+  readonly lost: IdList
+  readonly duplicated: IdList
+}
+
+export interface IdList {
+  readonly count: number
+  /** The first few. */
+  readonly examples: readonly string[]
+}
+
+export interface EffectsFacts {
+  /** Ids whose request got a 2xx, or whose feed command exited 0. */
+  readonly acknowledged: number
+  /** Ids that at least one command lost, and that at least one duplicated. */
+  readonly lost: number
+  readonly duplicated: number
+  readonly commands: readonly EffectFacts[]
+  /** When the output was last seen to change. */
+  readonly settledAt: number
+}
+
 /** What happened, with no judgement in it. */
 export interface Timeline {
+  /** Empty for a live URL. */
   readonly replicas: readonly ReplicaFacts[]
-  /** In order of ending. It can be iterated more than once. */
+  /** In order of ending. It can be iterated more than once, and may hold millions: do not copy it into an array. */
   readonly requests: Iterable<RequestFacts>
+  readonly load: LoadFacts
+  readonly effects: EffectsFacts | undefined
+  /** The run of the deploy command, which exited 0. */
+  readonly deploy: { readonly began: number; readonly ended: number; readonly output: string } | undefined
 }

@@ -38,3 +38,8 @@ export function detectPlatforms(env: Environment): PlatformName[] {
     .filter((name) => shows(PLATFORMS[name]))
     .sort((a, b) => PLATFORMS[a].gracePeriod - PLATFORMS[b].gracePeriod)
 }
+
+/** From the signal to SIGKILL on Kubernetes. The kubelet grants 2 s however much the hook has spent. */
+export function timeAfterPreStop(gracePeriod: number, preStop: number): number {
+  return Math.max(gracePeriod - preStop, 2000)
+}

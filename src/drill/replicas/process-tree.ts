@@ -1,4 +1,4 @@
-import { readdirSync, readFileSync } from 'node:fs'
+import { childrenOf, startTimeOf, unlessGone } from './proc.js'
 
 const living = new Set<ProcessTree>()
 
@@ -48,28 +48,5 @@ export class ProcessTree {
 
   #survivors(): number[] {
     return [...this.#descendants].filter(([pid, started]) => startTimeOf(pid) === started).map(([pid]) => pid)
-  }
-}
-
-function childrenOf(pid: number): number[] {
-  const threads = unlessGone(() => readdirSync(`/proc/${pid}/task`)) ?? []
-  return threads.flatMap((thread) => {
-    const list = unlessGone(() => readFileSync(`/proc/${pid}/task/${thread}/children`, 'utf8'))
-    return list?.match(/\d+/g)?.map(Number) ?? []
-  })
-}
-
-/** Field 22 of proc_pid_stat(5). Counting starts after field 2, the name, which may hold spaces and brackets. */
-function startTimeOf(pid: number): string | undefined {
-  const stat = unlessGone(() => readFileSync(`/proc/${pid}/stat`, 'utf8'))
-  return stat?.slice(stat.lastIndexOf(')') + 2).split(' ')[22 - 3]
-}
-
-/** A process can end between any two calls. */
-function unlessGone<Result>(call: () => Result): Result | undefined {
-  try {
-    return call()
-  } catch {
-    return undefined
   }
 }

@@ -1,8 +1,9 @@
 import { type ChildProcessByStdio, spawn } from 'node:child_process'
+import { createInterface } from 'node:readline'
 import type { Readable } from 'node:stream'
-import type { Environment } from '../lifecycle/platforms.js'
-import { within } from '../lifecycle/wait.js'
-import { CannotRun } from './errors.js'
+import type { Environment } from '../../lifecycle/platforms.js'
+import { within } from '../../lifecycle/wait.js'
+import { CannotRun } from '../errors.js'
 import { ProcessTree } from './process-tree.js'
 
 const OUTPUT_KEPT = 8192
@@ -16,9 +17,13 @@ export interface ContainerSpec {
   args: readonly string[]
   cwd: string
   env: Environment
+  /** Gets every line of stdout. */
+  onLine?: ((line: string) => void) | undefined
+  /** Called as the top process ends, before the rest are killed. */
+  onExit?(): void
 }
 
-/** Runs a command as a container runtime would: only the top process is signalled, and the rest die with it. */
+/** Runs a command as a container runtime would: when its top process ends, the rest die with it. */
 export class Container {
   /** Resolves when the top process ends. Rejects with `CannotRun` if it never began. */
   readonly exited: Promise<Exit>
@@ -28,22 +33,28 @@ export class Container {
   readonly #top: ChildProcessByStdio<null, Readable, Readable>
   readonly #tree: ProcessTree | undefined
 
-  constructor({ program, args, cwd, env }: ContainerSpec) {
+  constructor({ program, args, cwd, env, onLine, onExit }: ContainerSpec) {
     // In a group of its own, which also keeps the terminal's Ctrl+C from reaching it.
     const top = spawn(program, args, { cwd, env, detached: true, stdio: ['ignore', 'pipe', 'pipe'] })
     this.#top = top
     this.#tree = top.pid === undefined ? undefined : new ProcessTree(top.pid)
     this.exited = new Promise((resolve, reject) => {
       top.on('error', (error) => reject(notStarted(program, error)))
-      top.on('exit', (code, signal) => resolve(signal ?? Number(code)))
+      top.on('exit', (code, signal) => {
+        onExit?.()
+        resolve(signal ?? Number(code))
+      })
     })
 
     const pipes = [top.stdout, top.stderr]
     for (const pipe of pipes) {
       pipe.setEncoding('utf8').on('data', (text: string) => {
-        this.output = (this.output + text).slice(-OUTPUT_KEPT)
+        this.output += text
+        // Cut between words, since half a secret could no longer be recognised and blanked.
+        if (this.output.length > OUTPUT_KEPT) this.output = this.output.slice(-OUTPUT_KEPT).replace(/^\S*/, '')
       })
     }
+    if (onLine) createInterface({ input: top.stdout }).on('line', onLine)
     const pipesClosed = new Promise((resolve) => top.on('close', resolve))
     const cleanUp = async () => {
       this.kill()
@@ -58,9 +69,8 @@ export class Container {
     this.#tree?.survey()
   }
 
-  terminate(): void {
-    this.survey()
-    this.#top.kill('SIGTERM')
+  get pid(): number | undefined {
+    return this.#top.pid
   }
 
   kill(): void {

@@ -1,10 +1,11 @@
-import { CONNECTION_KINDS, type ConnectionKind, ENDINGS, type Ending, type RequestFacts } from './timeline.js'
+import { CONNECTION_KINDS, type ConnectionKind, ENDINGS, type Ending, type RequestFacts } from '../timeline.js'
 
-const OFFSET = { sentAt: 0, duration: 8, replica: 12, path: 14, status: 16, connection: 18, ending: 19 }
-const RECORD_BYTES = 20
+const OFFSET = { sentAt: 0, duration: 8, replica: 12, line: 14, status: 16, connection: 18, ending: 19, flags: 20 }
+const FLAG = { reused: 1, retried: 2 }
+const RECORD_BYTES = 21
 const RECORDS_PER_BLOCK = 4096
 
-/** Packs each request into 20 bytes, so that a million take 20 MB and give the garbage collector nothing to trace. */
+/** Packs each request into 21 bytes, so that a million take 21 MB and give the garbage collector nothing to trace. */
 export class RequestLog implements Iterable<RequestFacts> {
   readonly #blocks: DataView[] = []
   #count = 0
@@ -14,21 +15,25 @@ export class RequestLog implements Iterable<RequestFacts> {
     block.setFloat64(start + OFFSET.sentAt, request.sentAt)
     block.setFloat32(start + OFFSET.duration, request.endedAt - request.sentAt)
     block.setUint16(start + OFFSET.replica, request.replica)
-    block.setUint16(start + OFFSET.path, request.path)
+    block.setUint16(start + OFFSET.line, request.line)
     block.setUint16(start + OFFSET.status, request.status)
     block.setUint8(start + OFFSET.connection, CONNECTION_KINDS.indexOf(request.connection))
     block.setUint8(start + OFFSET.ending, ENDINGS.indexOf(request.ending))
+    block.setUint8(start + OFFSET.flags, (request.reused ? FLAG.reused : 0) | (request.retried ? FLAG.retried : 0))
   }
 
   *[Symbol.iterator](): Iterator<RequestFacts> {
     for (let index = 0; index < this.#count; index++) {
       const { block, start } = this.#locate(index)
       const sentAt = block.getFloat64(start + OFFSET.sentAt)
+      const flags = block.getUint8(start + OFFSET.flags)
       yield {
         sentAt,
         endedAt: sentAt + block.getFloat32(start + OFFSET.duration),
         replica: block.getUint16(start + OFFSET.replica),
-        path: block.getUint16(start + OFFSET.path),
+        line: block.getUint16(start + OFFSET.line),
+        reused: (flags & FLAG.reused) !== 0,
+        retried: (flags & FLAG.retried) !== 0,
         status: block.getUint16(start + OFFSET.status),
         connection: CONNECTION_KINDS[block.getUint8(start + OFFSET.connection)] as ConnectionKind,
         ending: ENDINGS[block.getUint8(start + OFFSET.ending)] as Ending,

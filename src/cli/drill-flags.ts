@@ -1,0 +1,199 @@
+import { validateHeaderName, validateHeaderValue } from 'node:http'
+import { carriesId } from '../drill/load/http-sender.js'
+import { completePlan, DRILL_PLATFORMS, ID, type Plan, type RequestLine } from '../drill/plan.js'
+import { LONGEST_TIMER, parseDuration } from '../lifecycle/duration.js'
+import { parseFlags, usageError } from './usage.js'
+
+const text = { type: 'string' } as const
+const texts = { type: 'string', multiple: true } as const
+const on = { type: 'boolean' } as const
+
+const OPTIONS = {
+  platform: text,
+  replicas: text,
+  rounds: text,
+  grace: text,
+  lag: text,
+  'pre-stop': text,
+  'signal-first': on,
+  'remove-on': text,
+  pid1: on,
+  rate: text,
+  request: texts,
+  body: text,
+  header: texts,
+  http2: on,
+  ready: text,
+  live: text,
+  seed: text,
+  kill: text,
+  effects: texts,
+  worker: on,
+  feed: text,
+  url: text,
+  deploy: text,
+  'warm-up': text,
+  settle: text,
+  timeout: text,
+  'start-timeout': text,
+  json: on,
+  junit: text,
+  html: text,
+  help: { type: 'boolean', short: 'h' },
+} as const
+
+export type DrillFlags = ReturnType<typeof readDrillFlags>
+type Flag = keyof typeof OPTIONS
+
+const PLATFORM_FLAGS: Flag[] = [
+  'platform',
+  'replicas',
+  'rounds',
+  'lag',
+  'pre-stop',
+  'signal-first',
+  'remove-on',
+  'pid1',
+]
+/** A flag that a mode ignored would leave the user believing that it had been rehearsed. */
+const EXCLUDES: [Flag, Flag[]][] = [
+  ['url', [...PLATFORM_FLAGS, 'ready', 'live', 'kill', 'worker', 'start-timeout']],
+  ['worker', ['request', 'body', 'header', 'http2', 'ready', 'live', 'lag', 'remove-on', 'signal-first']],
+  ['kill', ['rounds', 'lag', 'pre-stop', 'signal-first', 'remove-on']],
+]
+const NEEDS: [Flag, Flag[]][] = [
+  ['url', ['deploy']],
+  ['deploy', ['url']],
+  ['worker', ['feed', 'effects']],
+  ['feed', ['worker']],
+]
+/** The client sets these itself, and would refuse them. */
+const CONNECTION_HEADERS =
+  /^(connection|keep-alive|upgrade|transfer-encoding|content-length|expect|te|proxy-connection)$/i
+
+export function readDrillFlags(args: string[]) {
+  return parseFlags('lameduck drill', { args, options: OPTIONS }).values
+}
+
+export function planFrom(flags: DrillFlags, command: string[]): Plan {
+  refuseCombinations(flags, command)
+  const duration = (name: Flag) => optional(flags[name], (value) => durationOf(value, name))
+  const count = (name: Flag, least: number, most: number) =>
+    optional(flags[name], (value) => countOf(value, name, least, most))
+  const url = optional(flags.url, urlOf)
+  const path = url ? url.pathname.replaceAll(encodeURI(ID), ID) + url.search : '/'
+  const plan = completePlan({
+    command,
+    pid1: flags.pid1,
+    platform: optional(flags.platform, (value) => oneOf(value, 'platform', DRILL_PLATFORMS)),
+    replicas: count('replicas', 1, 50),
+    rounds: count('rounds', 1, 1000),
+    kills: count('kill', 1, 10_000),
+    grace: duration('grace'),
+    preStop: duration('pre-stop'),
+    signalFirst: flags['signal-first'],
+    removeOn: optional(flags['remove-on'], (value) => oneOf(value, 'remove-on', ['stop', 'readiness'] as const)),
+    lag: duration('lag'),
+    rate: count('rate', 1, 100_000),
+    requests: flags.request?.map(requestOf) ?? [{ method: flags.body === undefined ? 'GET' : 'POST', path }],
+    body: flags.body,
+    headers: flags.header?.map(headerOf),
+    http2: flags.http2,
+    ready: optional(flags.ready, (value) => pathOf(value, '--ready')),
+    live: optional(flags.live, (value) => pathOf(value, '--live')),
+    seed: count('seed', 0, Number.MAX_SAFE_INTEGER),
+    feed: flags.feed,
+    effects: flags.effects,
+    url: url?.origin,
+    deploy: flags.deploy,
+    warmUp: duration('warm-up'),
+    settle: duration('settle'),
+    requestTimeout: duration('timeout'),
+    startTimeout: duration('start-timeout'),
+  })
+  refuseSenselessPlan(plan)
+  return plan
+}
+
+function refuseCombinations(flags: DrillFlags, command: string[]): void {
+  const given = (name: Flag) => flags[name] !== undefined
+  for (const [flag, others] of EXCLUDES) {
+    const other = given(flag) && others.find(given)
+    if (other) throw usageError(`--${other} has no effect with --${flag}. Leave one of them out.`)
+  }
+  for (const [flag, others] of NEEDS) {
+    const other = given(flag) && others.find((name) => !given(name))
+    if (other) throw usageError(`--${flag} needs --${other}. See "lameduck drill --help".`)
+  }
+  if (given('url') && command.length > 0) throw usageError('--url drills a service that is running. Give no command.')
+  if (!given('url') && !command[0]) {
+    throw usageError('Give the command that starts your service, as in: lameduck drill -- node server.js')
+  }
+}
+
+function refuseSenselessPlan(plan: Plan): void {
+  if (plan.preStop > 0 && plan.platform !== 'kubernetes') throw usageError('--pre-stop is for --platform kubernetes.')
+  if (plan.signalFirst && plan.platform !== 'ecs') throw usageError('--signal-first is for --platform ecs.')
+  if (plan.body !== undefined && plan.requests.every(({ method }) => method === 'GET' || method === 'HEAD')) {
+    throw usageError("--body is not sent with a GET. Add a request that takes one: --request 'POST /orders'")
+  }
+  const hasId = plan.feed?.includes(ID) ?? plan.requests.some((line) => carriesId(line, plan))
+  if (plan.effects.length > 0 && !hasId) {
+    const where = plan.feed === undefined ? "a path, a header or the body: --header 'Idempotency-Key: {id}'" : '--feed.'
+    throw usageError(`--effects looks for ids, so put {id} in ${where}`)
+  }
+}
+
+function optional<Value>(flag: unknown, parse: (value: string) => Value): Value | undefined {
+  return typeof flag === 'string' ? parse(flag) : undefined
+}
+
+function durationOf(value: string, flag: Flag): number {
+  const ms = value === '0' ? 0 : parseDuration(value, `--${flag}`)
+  if (ms > LONGEST_TIMER) throw usageError(`--${flag} is ${value}. Give at most 24d.`)
+  return ms
+}
+
+function countOf(value: string, flag: Flag, least: number, most: number): number {
+  if (/^\d+$/.test(value) && Number(value) >= least && Number(value) <= most) return Number(value)
+  throw usageError(`--${flag} is "${value}". Give a whole number from ${least} to ${most}.`)
+}
+
+function oneOf<Choice extends string>(value: string, flag: Flag, choices: readonly Choice[]): Choice {
+  const choice = choices.find((each) => each === value)
+  if (!choice) throw usageError(`--${flag} is "${value}". Give one of: ${choices.join(', ')}.`)
+  return choice
+}
+
+function pathOf(value: string, flag: string): string {
+  if (!/^\/\S*$/.test(value))
+    throw usageError(`${flag} has the path "${value}". Give one that starts with / and has no spaces.`)
+  return value.replace(/[^\x21-\x7e]+/g, encodeURIComponent)
+}
+
+function requestOf(value: string): RequestLine {
+  const [, method = 'GET', path = ''] = /^\s*(?:([a-z]+)\s+)?(.*?)\s*$/is.exec(value) ?? []
+  if (/^connect$/i.test(method)) throw usageError('--request cannot be a CONNECT. Give a request that gets a response.')
+  return { method: method.toUpperCase(), path: pathOf(path, '--request') }
+}
+
+/** The error never quotes the flag, which may hold a credential. */
+function headerOf(header: string, index: number): [string, string] {
+  const [, name = '', value = ''] = /^([^:]*):(.*)$/s.exec(header) ?? []
+  try {
+    validateHeaderName(name.trim())
+    validateHeaderValue(name, value.trim())
+  } catch {
+    throw usageError(`--header number ${index + 1} is not valid. Write it on one line, as 'Name: value'.`)
+  }
+  if (CONNECTION_HEADERS.test(name.trim())) throw usageError(`--header cannot set ${name}: the drill's client does.`)
+  return [name.trim(), value.trim()]
+}
+
+function urlOf(value: string): URL {
+  const url = URL.canParse(value) ? new URL(value) : undefined
+  if (!url || !/^https?:$/.test(url.protocol)) throw usageError('--url must start with http:// or https://.')
+  if (url.username || url.password)
+    throw usageError("--url holds credentials. Send them as --header 'Authorization: …'.")
+  return url
+}

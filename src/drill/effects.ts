@@ -1,0 +1,88 @@
+import { setTimeout as sleep } from 'node:timers/promises'
+import { CannotRun } from './errors.js'
+import type { Ids } from './ids.js'
+import type { Plan } from './plan.js'
+import { runShell } from './shell.js'
+import type { Clock, EffectsFacts, IdList } from './timeline.js'
+
+const POLL = 300
+const COMMAND_TIMEOUT = 120_000
+/** A database that is locked for a moment is no reason to give up. */
+const TRIES = 3
+const SETTLED = 3000
+/** A missing effect may be waiting for a dead worker's lease to run out. */
+const SETTLED_WITH_MISSING = 20_000
+/** Effects that multiply for ever never settle. */
+const LONGEST_WAIT = 600_000
+const EXAMPLES = 5
+
+interface Listing {
+  command: string
+  /** How often each id was printed, by serial. */
+  counts: Uint32Array
+  foreignLines: number
+}
+
+/** Runs the effects commands until what they print has stopped changing, and compares that with the ids. */
+export async function settleEffects(plan: Plan, ids: Ids, clock: Clock, signal: AbortSignal): Promise<EffectsFacts> {
+  const began = clock()
+  let previous: Listing[] = []
+  let settledAt = began
+  for (;;) {
+    const listings: Listing[] = []
+    for (const command of plan.effects) listings.push(await list(command, plan, ids, signal))
+    if (listings.some(({ counts }, index) => !sameCounts(counts, previous[index]?.counts))) settledAt = clock()
+    previous = listings
+    const facts = compare(listings, ids, settledAt)
+    const patience = plan.settle ?? (facts.lost > 0 ? SETTLED_WITH_MISSING : SETTLED)
+    if (clock() - settledAt >= patience || clock() - began >= LONGEST_WAIT) return facts
+    await sleep(POLL, undefined, { signal })
+  }
+}
+
+async function list(command: string, plan: Plan, ids: Ids, signal: AbortSignal): Promise<Listing> {
+  for (let tries = 1; ; tries++) {
+    const listing = { command, counts: new Uint32Array(ids.issued), foreignLines: 0 }
+    const onLine = (line: string) => {
+      const serial = ids.serialIn(line)
+      if (serial !== undefined) listing.counts[serial] = (listing.counts[serial] ?? 0) + 1
+      else if (line.trim()) listing.foreignLines++
+    }
+    const { problem, output } = await runShell(command, plan, { timeout: COMMAND_TIMEOUT, signal, onLine })
+    if (!problem) return listing
+    if (tries === TRIES) {
+      throw new CannotRun(`The effects command ${problem}. It must print one id a line and exit 0: ${command}`, output)
+    }
+    await sleep(POLL, undefined, { signal })
+  }
+}
+
+function sameCounts(now: Uint32Array, before: Uint32Array | undefined): boolean {
+  return before !== undefined && now.every((count, serial) => count === before[serial])
+}
+
+function compare(listings: Listing[], ids: Ids, settledAt: number): EffectsFacts {
+  const where = (test: (serial: number) => boolean): IdList => {
+    const examples: string[] = []
+    let count = 0
+    for (let serial = 0; serial < ids.issued; serial++) {
+      if (test(serial) && ++count <= EXAMPLES) examples.push(ids.text(serial))
+    }
+    return { count, examples }
+  }
+  const isLost = ({ counts }: Listing, serial: number) => counts[serial] === 0 && ids.isAcknowledged(serial)
+  const isDuplicated = ({ counts }: Listing, serial: number) => (counts[serial] ?? 0) > 1
+  return {
+    acknowledged: where((serial) => ids.isAcknowledged(serial)).count,
+    lost: where((serial) => listings.some((listing) => isLost(listing, serial))).count,
+    duplicated: where((serial) => listings.some((listing) => isDuplicated(listing, serial))).count,
+    commands: listings.map((listing) => ({
+      command: listing.command,
+      present: where((serial) => listing.counts[serial] !== 0).count,
+      foreignLines: listing.foreignLines,
+      lost: where((serial) => isLost(listing, serial)),
+      duplicated: where((serial) => isDuplicated(listing, serial)),
+    })),
+    settledAt,
+  }
+}

@@ -1,0 +1,102 @@
+import { type ClientHttp2Session, connect, constants } from 'node:http2'
+import type { ConnectionKind } from '../timeline.js'
+import { type Answer, endingOf, type Outgoing, type Route, SAMPLE_LENGTH } from './route.js'
+
+/**
+ * One multiplexed connection at a time. It uses Node's client, because undici 7 destroys a session at its first
+ * GOAWAY, which would blame a sound server for the streams that were open.
+ */
+export class Http2Route implements Route {
+  readonly #origin: string
+  readonly #kind: ConnectionKind
+  readonly #sessions = new Set<ClientHttp2Session>()
+  #current: ClientHttp2Session | undefined
+  #removed = false
+
+  constructor(origin: string, kind: ConnectionKind) {
+    this.#origin = origin
+    this.#kind = kind
+  }
+
+  get spent(): boolean {
+    return this.#removed && !this.#usable()
+  }
+
+  async send(request: Outgoing): Promise<Answer | undefined> {
+    const existing = this.#usable()
+    if (!existing && this.#removed) return undefined
+    const session = existing ?? this.#open()
+    const answer = await exchange(session, request)
+    if (this.#kind === 'new') session.destroy()
+    return answer && { ...answer, reused: existing !== undefined }
+  }
+
+  remove(): void {
+    this.#removed = true
+    if (this.#kind === 'pinned') return
+    // A session that is closed while it connects would drop the streams that are waiting for it.
+    const session = this.#current
+    if (session?.connecting) session.once('connect', () => setImmediate(() => session.close()))
+    else setImmediate(() => session?.close())
+    this.#current = undefined
+  }
+
+  async destroy(): Promise<void> {
+    this.#removed = true
+    for (const session of this.#sessions) session.destroy()
+  }
+
+  /** Node closes a session when it receives a GOAWAY. */
+  #usable(): ClientHttp2Session | undefined {
+    const session = this.#current
+    return session && !session.closed && !session.destroyed ? session : undefined
+  }
+
+  #open(): ClientHttp2Session {
+    // Its streams report the same error.
+    const session = connect(this.#origin).on('error', () => {})
+    this.#sessions.add(session)
+    session.once('close', () => this.#sessions.delete(session))
+    if (this.#kind !== 'new') this.#current = session
+    return session
+  }
+}
+
+function exchange(session: ClientHttp2Session, request: Outgoing): Promise<Answer | undefined> {
+  const { method, path, body, timeout, sample } = request
+  const { host, ...headers } = request.headers
+  const answer: Answer = { ending: 'timeout', status: 0, reused: false }
+  const pseudoHeaders = { ':method': method, ':path': path, ...(host && { ':authority': host }) }
+  const stream = session.request({ ...headers, ...pseudoHeaders }, { endStream: body === undefined })
+  if (body !== undefined) stream.end(body)
+
+  return new Promise((resolve) => {
+    let missing = 0
+    let failure: NodeJS.ErrnoException | undefined
+    const timer = setTimeout(() => {
+      resolve({ ...answer })
+      stream.close(constants.NGHTTP2_CANCEL)
+    }, timeout)
+    stream.on('response', (fields) => {
+      answer.status = Number(fields[':status'])
+      if (method !== 'HEAD' && answer.status !== 304) missing = Number(fields['content-length'] ?? 0)
+      if (sample) answer.contentType = String(fields['content-type'])
+    })
+    stream.on('data', (chunk: Buffer) => {
+      missing -= chunk.length
+      if (sample) answer.body = `${answer.body ?? ''}${chunk}`.slice(0, SAMPLE_LENGTH)
+    })
+    stream.on('error', (error) => {
+      failure = error
+    })
+    stream.on('close', () => {
+      clearTimeout(timer)
+      // RFC 9113, section 8.7: a refused stream was not processed, and clients send it again.
+      if (stream.rstCode === constants.NGHTTP2_REFUSED_STREAM || failure?.code === 'ERR_HTTP2_GOAWAY_SESSION') {
+        resolve(undefined)
+      } else if (failure) resolve({ ...answer, ending: endingOf(failure, answer.status) })
+      else if (answer.status === 0) resolve({ ...answer, ending: 'reset' })
+      else resolve({ ...answer, ending: stream.rstCode || missing > 0 ? 'truncated' : 'answered' })
+    })
+  })
+}

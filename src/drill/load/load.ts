@@ -1,0 +1,113 @@
+import { setTimeout as sleep } from 'node:timers/promises'
+import type { Ids } from '../ids.js'
+import type { Plan } from '../plan.js'
+import { seededRandom } from '../random.js'
+import type { Clock, LoadFacts } from '../timeline.js'
+import { RequestLog } from './request-log.js'
+import type { Outcome } from './router.js'
+
+const LATE = 250
+const HOPELESSLY_LATE = 1000
+/** Keeps a drill that has fallen behind reading its responses. */
+const LONGEST_BURST = 50
+const RETRY_FOR = 30_000
+const RETRY_PAUSE = { first: 50, longest: 1000 }
+/** These say "ask again": the first attempt may still be running. */
+const TRY_AGAIN = [408, 409, 425, 429]
+
+export interface Sender {
+  readonly lines: readonly { readonly hasId: boolean; send(id: string): Promise<Outcome> }[]
+  readonly mostOpen: number
+  /** Whether a request with an id is sent again until it is answered. */
+  readonly retries: boolean
+}
+
+interface LoadContext {
+  readonly plan: Plan
+  readonly sender: Sender
+  readonly ids: Ids
+  readonly clock: Clock
+  readonly signal: AbortSignal
+  fail(error: unknown): void
+}
+
+/** Open-loop load: each request leaves when it is due, whatever became of those before it. */
+export class Load {
+  readonly requests = new RequestLog()
+  sent = 0
+  answered = 0
+  failed = 0
+  readonly #context: LoadContext
+  readonly #facts = { began: 0, ended: 0, late: 0, skipped: 0 }
+  readonly #open = new Set<Promise<unknown>>()
+  #timer: NodeJS.Timeout | undefined
+
+  constructor(context: LoadContext) {
+    this.#context = context
+  }
+
+  start(): void {
+    const { plan, sender, clock } = this.#context
+    const random = seededRandom(plan.seed, 'load')
+    const facts = this.#facts
+    facts.began = clock()
+    let serial = 0
+    let due = facts.began
+    const sendDue = () => {
+      const now = clock()
+      while (due <= now && clock() - now < LONGEST_BURST) {
+        const line = Math.floor(random() * sender.lines.length)
+        if (now - due > HOPELESSLY_LATE || this.#open.size >= sender.mostOpen) facts.skipped++
+        else {
+          if (now - due > LATE) facts.late++
+          this.#begin(line)
+        }
+        // Each request falls somewhere in its own slot: the rate is exact, and no rhythm hides a race.
+        due = facts.began + ((++serial + random()) * 1000) / plan.rate
+      }
+      this.#timer = setTimeout(sendDue, Math.max(due - clock(), 0))
+    }
+    sendDue()
+  }
+
+  /** Begins no more, and resolves when every request is in the log. */
+  async stop(): Promise<LoadFacts> {
+    clearTimeout(this.#timer)
+    this.#facts.ended ||= this.#context.clock()
+    await Promise.all(this.#open)
+    return this.#facts
+  }
+
+  #begin(line: number): void {
+    this.sent++
+    const request: Promise<unknown> = this.#attemptUntilAnswered(line).then(
+      () => this.#open.delete(request),
+      this.#context.fail,
+    )
+    this.#open.add(request)
+  }
+
+  async #attemptUntilAnswered(line: number): Promise<void> {
+    const { sender, ids, clock, signal } = this.#context
+    const { hasId, send } = sender.lines[line] as Sender['lines'][number]
+    const serial = hasId ? ids.issue() : undefined
+    const id = serial === undefined ? '' : ids.text(serial)
+    const giveUpAt = clock() + RETRY_FOR
+    for (let pause = RETRY_PAUSE.first; ; pause = Math.min(pause * 2, RETRY_PAUSE.longest)) {
+      const sentAt = clock()
+      const outcome = await send(id)
+      const endedAt = clock()
+      const { ending, status } = outcome
+      const failed = ending !== 'answered' || status >= 500
+      const retried = hasId && sender.retries && (failed || TRY_AGAIN.includes(status)) && endedAt < giveUpAt
+      this.requests.add({ ...outcome, sentAt, endedAt, line, retried })
+      if (ending === 'answered') this.answered++
+      if (!retried) {
+        if (failed) this.failed++
+        else if (serial !== undefined && status < 300) ids.acknowledge(serial)
+        return
+      }
+      await sleep(pause, undefined, { signal })
+    }
+  }
+}

@@ -1,0 +1,54 @@
+import type { Ending } from '../timeline.js'
+
+export interface Outgoing {
+  readonly method: string
+  readonly path: string
+  /** Names in lower case. */
+  readonly headers: Readonly<Record<string, string>>
+  readonly body: string | undefined
+  /** For the whole exchange. Timeouts on silence would never catch a response that trickles. */
+  readonly timeout: number
+  /** Keeps the start of the response, for telling one route from another. */
+  readonly sample?: boolean
+}
+
+export interface Answer {
+  ending: Ending
+  status: number
+  reused: boolean
+  contentType?: string
+  body?: string
+}
+
+/** One kind of connection to one origin. */
+export interface Route {
+  /** Nothing more can be sent here. */
+  readonly spent: boolean
+  /**
+   * Sends a request once, and reads the response to its end. Never rejects. Resolves to undefined if the request
+   * provably never reached the service, for a reason that makes any client take another connection.
+   */
+  send(request: Outgoing): Promise<Answer | undefined>
+  /** Opens no more connections. Requests in flight go on. */
+  remove(): void
+  destroy(): Promise<void>
+}
+
+export const SAMPLE_LENGTH = 1000
+
+const ENDING_OF_CODE: Readonly<Record<string, Ending>> = {
+  ECONNREFUSED: 'refused',
+  ECONNRESET: 'reset',
+  EPIPE: 'reset',
+  UND_ERR_SOCKET: 'reset',
+  ERR_HTTP2_STREAM_ERROR: 'reset',
+  ERR_HTTP2_SESSION_ERROR: 'reset',
+  ETIMEDOUT: 'timeout',
+  UND_ERR_CONNECT_TIMEOUT: 'timeout',
+}
+
+export function endingOf(error: NodeJS.ErrnoException, status: number): Ending {
+  if (status > 0) return 'truncated'
+  const cause = error.cause as NodeJS.ErrnoException | undefined
+  return ENDING_OF_CODE[error.code ?? ''] ?? ENDING_OF_CODE[cause?.code ?? ''] ?? 'other'
+}

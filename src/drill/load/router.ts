@@ -1,0 +1,122 @@
+import { EventEmitter, once } from 'node:events'
+import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises'
+import { within } from '../../lifecycle/wait.js'
+import type { Plan } from '../plan.js'
+import { type Random, seededRandom } from '../random.js'
+import type { ConnectionKind, RequestFacts } from '../timeline.js'
+import { Http1Route } from './http1-route.js'
+import { Http2Route } from './http2-route.js'
+import type { Outgoing, Route } from './route.js'
+
+export type Outcome = Pick<RequestFacts, 'replica' | 'connection' | 'reused' | 'ending' | 'status'>
+
+/** More would exhaust the ephemeral ports, and say nothing new about the service. */
+const MOST_NEW_CONNECTIONS_A_SECOND = 200
+/** A server that refuses every stream must not be asked for ever. */
+const MOST_REFUSALS = 100
+const LONGEST_AIM = 5000
+
+export function openRoute(origin: string, kind: ConnectionKind, http2: boolean): Route {
+  return http2 ? new Http2Route(origin, kind) : new Http1Route(origin, kind)
+}
+
+/** Takes the replicas in turn. It knows only what it is told: a failure neither removes a route nor causes a retry. */
+export class Router {
+  readonly #plan: Plan
+  readonly #random: Random
+  readonly #opened: { replica: number; route: Route }[] = []
+  /** For each kind, the next to be taken comes first. */
+  readonly #queues: Record<ConnectionKind, { replica: number; route: Route }[]> = { new: [], pooled: [], pinned: [] }
+  readonly #inFlight = new Map<number, number>()
+  /** Emits a replica's id with each write that leaves for it. */
+  readonly #departures = new EventEmitter()
+  #writeLatency = 0
+
+  constructor(plan: Plan) {
+    this.#plan = plan
+    this.#random = seededRandom(plan.seed, 'connections')
+  }
+
+  add(replica: number, origin: string): void {
+    for (const kind of this.#plan.connections) {
+      const entry = { replica, route: openRoute(origin, kind, this.#plan.http2) }
+      this.#opened.push(entry)
+      this.#queues[kind].push(entry)
+    }
+  }
+
+  remove(id: number): void {
+    for (const { replica, route } of this.#opened) if (replica === id) route.remove()
+  }
+
+  /** `isWrite` marks the requests that a crash should interrupt. */
+  async send(request: Outgoing, isWrite: boolean): Promise<Outcome> {
+    const connection = this.#pickKind()
+    let replica = 0
+    for (let tries = 0; tries < MOST_REFUSALS + this.#queues[connection].length; tries++) {
+      const next = this.#next(connection)
+      if (!next) break
+      replica = next.replica
+      const began = performance.now()
+      const answering = next.route.send(request)
+      this.#count(replica, 1)
+      if (isWrite) this.#departures.emit(String(replica), answering)
+      const answer = await answering
+      this.#count(replica, -1)
+      if (!answer) continue
+      if (isWrite && answer.ending === 'answered') this.#writeLatency = performance.now() - began
+      return { replica, connection, reused: answer.reused, ending: answer.ending, status: answer.status }
+    }
+    return { replica, connection, reused: false, ending: 'refused', status: 0 }
+  }
+
+  async untilIdle(replica: number, signal: AbortSignal): Promise<void> {
+    while (this.#inFlight.get(replica)) await sleep(10, undefined, { signal })
+  }
+
+  /** Resolves while a write to the replica is about `progress` (0 to 1) of its way through, or else gives up. */
+  async untilMidRequest(replica: number, progress: number): Promise<void> {
+    const giveUpAt = performance.now() + LONGEST_AIM
+    for (let share = progress; performance.now() < giveUpAt; share *= 0.7) {
+      const departure = once(this.#departures, String(replica))
+      if (!(await within(giveUpAt - performance.now(), departure, { holdProcess: false }))) return
+      const [answering] = await departure
+      let answered = false
+      answering.then(() => {
+        answered = true
+      })
+      // Timers are too coarse for a request that takes a millisecond.
+      const moment = performance.now() + share * this.#writeLatency
+      if (moment - performance.now() > 5) await sleep(moment - performance.now() - 2)
+      do await nextTurn()
+      while (performance.now() < moment)
+      if (!answered) return
+    }
+  }
+
+  async destroy(): Promise<void> {
+    await Promise.all(this.#opened.map(({ route }) => route.destroy()))
+  }
+
+  #count(replica: number, change: number): void {
+    this.#inFlight.set(replica, (this.#inFlight.get(replica) ?? 0) + change)
+  }
+
+  #pickKind(): ConnectionKind {
+    const { connections, rate } = this.#plan
+    const kept = connections.filter((kind) => kind !== 'new')
+    const newShare = connections.includes('new')
+      ? Math.min(1 / connections.length, MOST_NEW_CONNECTIONS_A_SECOND / rate)
+      : 0
+    const draw = this.#random()
+    return kept[Math.floor(((draw - newShare) / (1 - newShare)) * kept.length)] ?? 'new'
+  }
+
+  #next(kind: ConnectionKind): { replica: number; route: Route } | undefined {
+    const queue = this.#queues[kind]
+    let next = queue.shift()
+    while (next?.route.spent) next = queue.shift()
+    if (next) queue.push(next)
+    return next
+  }
+}

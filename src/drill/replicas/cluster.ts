@@ -1,0 +1,106 @@
+import { setTimeout as sleep } from 'node:timers/promises'
+import { timeAfterPreStop } from '../../lifecycle/platforms.js'
+import type { Router } from '../load/router.js'
+import type { ReplicaFacts } from '../timeline.js'
+import { originOf, unusedPort } from './ports.js'
+import type { ProbePaths } from './probes.js'
+import { Replica, type ReplicaContext } from './replica.js'
+
+/** Starts and stops replicas, and tells the router, as the platform does. */
+export class Cluster {
+  /** Every replica ever started. */
+  readonly #replicas: Replica[] = []
+  /** Those that have not been told to stop. A successor takes its predecessor's place. */
+  readonly #serving: Replica[] = []
+  readonly #router: Router
+  readonly #context: ReplicaContext
+  #probePaths: ProbePaths | undefined
+
+  constructor(router: Router, context: ReplicaContext) {
+    this.#router = router
+    this.#context = context
+  }
+
+  get facts(): ReplicaFacts[] {
+    return this.#replicas.map((replica) => replica.facts)
+  }
+
+  serving(place: number): Replica {
+    return this.#serving[place] as Replica
+  }
+
+  /** How long the newest replica has been ready. */
+  youngestAge(): number {
+    return this.#context.clock() - (this.#replicas.at(-1)?.facts.at.ready ?? 0)
+  }
+
+  async start(): Promise<void> {
+    await Promise.all(Array.from({ length: this.#context.plan.replicas }, (_, place) => this.#fill(place)))
+  }
+
+  /**
+   * A rolling update with a surge of one and none unavailable. A terminating replica does not count toward the surge,
+   * so the next replacement starts while the last old one is still stopping.
+   */
+  async rollOut(): Promise<void> {
+    const { plan, signal, fail } = this.#context
+    const retiring: Promise<void>[] = []
+    for (const [place, old] of [...this.#serving].entries()) {
+      await this.#fill(place)
+      // Nothing shows when a worker is ready.
+      if (plan.feed !== undefined) await sleep(plan.warmUp / 2, undefined, { signal })
+      retiring.push(this.#retire(old).catch(fail))
+    }
+    await Promise.all(retiring)
+  }
+
+  async crash(victim: Replica): Promise<void> {
+    const gone = victim.crash()
+    this.#router.remove(victim.facts.id)
+    await gone
+    await this.#fill(this.#serving.indexOf(victim))
+  }
+
+  async destroy(): Promise<void> {
+    await Promise.all(this.#replicas.map((replica) => replica.discard()))
+  }
+
+  async #fill(place: number): Promise<void> {
+    const { plan, signal } = this.#context
+    const port = plan.feed === undefined ? await unusedPort() : 0
+    // Nothing may start once the drill is over, or destroy() would miss it.
+    signal.throwIfAborted()
+    const replaces = this.#serving[place]?.facts.id
+    const replica = new Replica({ id: this.#replicas.length + 1, port, replaces }, this.#context)
+    this.#replicas.push(replica)
+    this.#probePaths = await replica.untilReady(this.#probePaths)
+    this.#serving[place] = replica
+    if (port > 0) this.#router.add(replica.facts.id, originOf(port))
+  }
+
+  async #retire(replica: Replica): Promise<void> {
+    const { plan, signal } = this.#context
+    replica.record('stopping')
+    const routed = replica.facts.port > 0
+    const removal = routed ? this.#remove(replica, replica.watchProbes()) : undefined
+    const stop = async () => {
+      // ECS waits out a deregistration delay, 300 s by default. Once the replica is idle, the rest changes nothing.
+      if (routed && plan.platform === 'ecs' && !plan.signalFirst && plan.removeOn === 'stop') {
+        await removal
+        await this.#router.untilIdle(replica.facts.id, signal)
+      }
+      // A hook that outlasts the grace period is cut there.
+      if (plan.preStop > 0) await sleep(Math.min(plan.preStop, plan.grace), undefined, { signal })
+      await replica.stop(plan.preStop > 0 ? timeAfterPreStop(plan.grace, plan.preStop) : plan.grace)
+    }
+    await Promise.all([removal, stop()])
+  }
+
+  async #remove(replica: Replica, unready: Promise<void>): Promise<void> {
+    const { plan, signal } = this.#context
+    if (plan.removeOn === 'readiness') await unready
+    await sleep(plan.lag, undefined, { signal })
+    this.#router.remove(replica.facts.id)
+    replica.record('removed')
+  }
+}

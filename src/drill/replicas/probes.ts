@@ -1,0 +1,82 @@
+import { once } from 'node:events'
+import { connect } from 'node:net'
+import type { Answer } from '../load/route.js'
+import { openRoute } from '../load/router.js'
+import type { Plan } from '../plan.js'
+import { LOOPBACK, originOf } from './ports.js'
+
+const PROBE_TIMEOUT = 1000
+/** A path that is no probe may reach a slow handler. */
+const DISCOVERY_TIMEOUT = 3000
+const NO_SUCH_PATH = '/lameduck-drill-no-such-path'
+
+/** In order of preference. `/healthz` is liveness beside a readiness path, and readiness when it is all there is. */
+const READY_PATHS = [
+  '/health/ready',
+  '/readyz',
+  '/actuator/health/readiness',
+  '/ready',
+  '/actuator/health',
+  '/healthz',
+  '/health',
+]
+const LIVE_PATHS = ['/health/live', '/livez', '/actuator/health/liveness', '/live', '/healthz']
+
+export interface ProbePaths {
+  ready: string | null
+  live: string | null
+}
+
+export const passes = ({ ending, status }: Pick<Answer, 'ending' | 'status'>) => ending === 'answered' && status < 400
+
+/** One GET on a new connection, as the platform's health checker sends it. */
+export async function probe(plan: Plan, port: number, path: string, timeout = PROBE_TIMEOUT): Promise<Answer> {
+  const route = openRoute(originOf(port), 'new', plan.http2)
+  const headers = { 'user-agent': plan.platform === 'ecs' ? 'ELB-HealthChecker/2.0' : 'kube-probe/1.33' }
+  const answer = await route.send({ method: 'GET', path, headers, body: undefined, timeout, sample: true })
+  await route.destroy()
+  return answer ?? { ending: 'refused', status: 0, reused: false }
+}
+
+export async function isPortOpen(port: number): Promise<boolean> {
+  const socket = connect(port, LOOPBACK)
+  const open = await once(socket, 'connect').then(
+    () => true,
+    () => false,
+  )
+  socket.destroy()
+  return open
+}
+
+export type Discovery = { paths: ProbePaths; refusesEverything: boolean } | undefined
+
+/** Finds the probe paths that the plan does not name. Undefined if the service gives no HTTP response. */
+export async function discoverProbes(plan: Plan, port: number): Promise<Discovery> {
+  const ask = async (path: string) => {
+    const answer = await probe(plan, port, path, DISCOVERY_TIMEOUT)
+    return { ...answer, path, body: answer.body?.replaceAll(path, '') }
+  }
+  const candidates = new Set([...(plan.ready ? [] : READY_PATHS), ...(plan.live ? [] : LIVE_PATHS)])
+  // The unknown path is asked first and last, so that a service that changes meanwhile is not taken for a probe.
+  const [unknown, ...answers] = await Promise.all([NO_SUCH_PATH, ...candidates].map(ask))
+  if (!unknown || [unknown, ...answers].every(({ ending }) => ending !== 'answered' && ending !== 'timeout'))
+    return undefined
+  const unknownAgain = unknown.ending === 'answered' ? await ask(`${NO_SUCH_PATH}-either`) : unknown
+
+  // Many services answer every path alike. A probe is a path that they answer differently.
+  const bodyIsFixed = unknown.body === unknownAgain.body
+  const isProbe = (answer: Answer) => {
+    if (answer.ending !== 'answered' || !(answer.status < 300 || answer.status === 503)) return false
+    return [unknown, unknownAgain].every((other) => {
+      return (
+        answer.status !== other.status ||
+        answer.contentType !== other.contentType ||
+        (bodyIsFixed && answer.body !== other.body)
+      )
+    })
+  }
+  const found = new Set(answers.filter(isProbe).map(({ path }) => path))
+  const ready = plan.ready ?? READY_PATHS.find((path) => found.has(path) && path !== plan.live) ?? null
+  const live = plan.live ?? LIVE_PATHS.find((path) => found.has(path) && path !== ready) ?? null
+  return { paths: { ready, live }, refusesEverything: ready === null && unknown.status === 503 }
+}

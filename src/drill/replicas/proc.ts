@@ -1,0 +1,67 @@
+// Reads Linux's /proc. Elsewhere, and for a process that has ended, every answer is empty.
+import { closeSync, openSync, readdirSync, readFileSync, readlinkSync, readSync } from 'node:fs'
+import { constants } from 'node:os'
+import { basename } from 'node:path'
+import type { ProcessFacts } from '../timeline.js'
+
+/** The ELF note that holds Go's build id. The linker puts it right after the program headers. */
+const GO_NOTE = '\x04\0\0\0Go\0\0'
+const LISTENING = '0A'
+
+/** A process can end between any two calls. */
+export function unlessGone<Result>(call: () => Result): Result | undefined {
+  try {
+    return call()
+  } catch {
+    return undefined
+  }
+}
+
+const read = (path: string) => unlessGone(() => readFileSync(`/proc/${path}`, 'utf8')) ?? ''
+const entries = (path: string) => unlessGone(() => readdirSync(`/proc/${path}`)) ?? []
+const target = (path: string) => unlessGone(() => readlinkSync(`/proc/${path}`)) ?? ''
+
+export function childrenOf(pid: number): number[] {
+  return entries(`${pid}/task`).flatMap(
+    (thread) => read(`${pid}/task/${thread}/children`).match(/\d+/g)?.map(Number) ?? [],
+  )
+}
+
+/** Field 22 of proc_pid_stat(5), or undefined for a zombie. Field 2, the name, may hold spaces and brackets. */
+export function startTimeOf(pid: number): string | undefined {
+  const stat = read(`${pid}/stat`)
+  const fromState = stat.slice(stat.lastIndexOf(')') + 2).split(' ')
+  return fromState[0] === 'Z' ? undefined : fromState[22 - 3]
+}
+
+/** As they appear in /proc/<pid>/fd. */
+export function socketsListeningOn(port: number): Set<string> {
+  const suffix = `:${port.toString(16).toUpperCase().padStart(4, '0')}`
+  const rows = `${read('net/tcp')}${read('net/tcp6')}`.split('\n').filter((row) => row.includes(suffix))
+  const sockets = rows
+    .map((row) => row.trim().split(/\s+/))
+    .filter(([, local, , state]) => local?.endsWith(suffix) && state === LISTENING)
+  return new Set(sockets.map((fields) => `socket:[${fields[9]}]`))
+}
+
+export function describeProcess(pid: number, listeners: Set<string>): Omit<ProcessFacts, 'top' | 'survived'> {
+  const caught = BigInt(`0x${/^SigCgt:\s*(\w+)/m.exec(read(`${pid}/status`))?.[1] ?? 0}`)
+  return {
+    program: basename(target(`${pid}/exe`)),
+    command: read(`${pid}/cmdline`).replaceAll('\0', ' ').trim(),
+    listens: entries(`${pid}/fd`).some((fd) => listeners.has(target(`${pid}/fd/${fd}`))),
+    catchesSignal: ((caught >> BigInt(constants.signals.SIGTERM - 1)) & 1n) === 1n,
+    go: unlessGone(() => headOf(`/proc/${pid}/exe`).includes(GO_NOTE)) ?? false,
+  }
+}
+
+function headOf(path: string): Buffer {
+  const head = Buffer.alloc(8192)
+  const file = openSync(path, 'r')
+  try {
+    readSync(file, head)
+    return head
+  } finally {
+    closeSync(file)
+  }
+}

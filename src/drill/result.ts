@@ -1,0 +1,86 @@
+import type { Mode, Plan } from './plan.js'
+import type { Ending, ReplicaFacts, Timeline } from './timeline.js'
+
+export type Verdict = 'pass' | 'fail' | 'inconclusive'
+
+export type FailureKind = Exclude<Ending, 'answered'> | '5xx'
+
+/** The plan, as reports may show it: there is no header value, body or variable in it. */
+export interface Setup extends Omit<Plan, 'env' | 'headers' | 'body'> {
+  readonly mode: Mode
+  readonly headerNames: readonly string[]
+}
+
+export interface Evidence {
+  /** Absent if no one replica is to blame. */
+  readonly replica?: number
+  /** Requests, probes or ids; 1 for a fact about a process. */
+  readonly count: number
+  /**
+   * When the first of them happened, in milliseconds: from that replica's signal, from its readiness for
+   * `ready-too-early`, or from the start of the deploy command. Absent where time does not apply.
+   */
+  readonly after?: number
+}
+
+export interface Finding {
+  readonly id: string
+  readonly severity: 'error' | 'warning'
+  /** What happened, with its figures. Plain text. */
+  readonly message: string
+  /** What to change, in the terms of the service's runtime. Plain text. */
+  readonly fix: string
+  readonly evidence: readonly Evidence[]
+}
+
+/** How one replica took its SIGTERM. Times are milliseconds from that signal, and negative before it. */
+export interface StopSummary {
+  readonly replica: ReplicaFacts
+  /** Requests sent before the signal that had not ended by then. */
+  readonly inFlight: number
+  /** Requests sent to it after the signal. */
+  readonly late: number
+  readonly failed: number
+  readonly readinessDown: number | undefined
+  readonly lastRequestIn: number | undefined
+  readonly lastResponseOut: number | undefined
+  readonly exitedAfter: number
+  /** When SIGKILL was due. */
+  readonly deadline: number
+}
+
+/** One SIGKILL of a crash drill. */
+export interface CrashSummary {
+  readonly replica: ReplicaFacts
+  /** Requests that it was handling. */
+  readonly inFlight: number
+  /** From the kill until its successor first answered a request. Undefined for a worker, or if it never did. */
+  readonly recoveredAfter: number | undefined
+}
+
+export interface Diagnosis {
+  /** `fail` if any finding is an error. */
+  readonly verdict: Verdict
+  /** Logical requests: an attempt that was retried counts only in `retries`. */
+  readonly requests: { readonly sent: number; readonly ok: number; readonly failed: number }
+  readonly retries: number
+  readonly failures: Record<FailureKind, number>
+  /** Answers of 400 to 499. They count as ok: the service was there to give them. */
+  readonly clientErrors: number
+  /** All 0 without an effects command. */
+  readonly effects: { readonly acknowledged: number; readonly lost: number; readonly duplicated: number }
+  /** Of answered requests, in milliseconds: in the baseline, and from then on. */
+  readonly p99: { readonly before: number | undefined; readonly during: number | undefined }
+  /** Errors first. */
+  readonly findings: readonly Finding[]
+  /** Sentences on what this run could not prove, and why. They explain an `inconclusive` verdict. */
+  readonly unproven: readonly string[]
+  readonly stops: readonly StopSummary[]
+  readonly crashes: readonly CrashSummary[]
+}
+
+/** Header values have been blanked out of every text in it, the service's output included. */
+export interface DrillResult extends Diagnosis {
+  readonly setup: Setup
+  readonly timeline: Timeline
+}

@@ -1,0 +1,59 @@
+import { setTimeout as sleep } from 'node:timers/promises'
+import { CannotRun } from './errors.js'
+import type { Router } from './load/router.js'
+import type { Mode, Plan } from './plan.js'
+import { seededRandom } from './random.js'
+import type { Cluster } from './replicas/cluster.js'
+import { runShell } from './shell.js'
+import type { Clock, Timeline } from './timeline.js'
+
+const DEPLOY_TIMEOUT = 1_800_000
+/** `kubectl rollout status` returns while the last old pods are still stopping. */
+const LOAD_AFTER_DEPLOY = 15_000
+
+export interface Stage {
+  readonly plan: Plan
+  readonly cluster: Cluster
+  readonly router: Router
+  readonly clock: Clock
+  readonly signal: AbortSignal
+  note(text: string): void
+}
+
+/** What happens to the service while the load runs, from the end of the baseline. */
+export const SCENARIOS: Record<Mode, (stage: Stage) => Promise<Timeline['deploy']>> = {
+  async rollout({ plan, cluster, signal }) {
+    for (let round = 0; round < plan.rounds; round++) {
+      await cluster.rollOut()
+      // The newest replica needs its share of steady load too, or its start would go unobserved.
+      await sleep(Math.max(plan.warmUp - cluster.youngestAge(), 0), undefined, { signal })
+    }
+    return undefined
+  },
+
+  async crash({ plan, cluster, router, signal }) {
+    const random = seededRandom(plan.seed, 'kills')
+    // A worker counts as ready before it has even connected, so it gets longer to pick up work.
+    const shortestPause = plan.warmUp * (plan.feed === undefined ? 0.1 : 0.5)
+    const pause = () => sleep(shortestPause + random() * plan.warmUp * 0.4, undefined, { signal })
+    for (let kill = 0; kill < plan.kills; kill++) {
+      const victim = cluster.serving(Math.floor(random() * plan.replicas))
+      const progress = random()
+      if (plan.feed === undefined) await router.untilMidRequest(victim.facts.id, progress)
+      await cluster.crash(victim)
+      await pause()
+    }
+    return undefined
+  },
+
+  async live({ plan, clock, signal, note }) {
+    note('running the deploy command')
+    const began = clock()
+    const { problem, output } = await runShell(plan.deploy ?? '', plan, { timeout: DEPLOY_TIMEOUT, signal })
+    if (problem) throw new CannotRun(`The deploy command ${problem}.`, output)
+    const ended = clock()
+    note('the deploy command is done, and load goes on while old replicas stop')
+    await sleep(plan.settle ?? Math.min(plan.grace, LOAD_AFTER_DEPLOY), undefined, { signal })
+    return { began, ended, output }
+  },
+}

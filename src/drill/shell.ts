@@ -1,0 +1,40 @@
+import { formatDuration } from '../lifecycle/duration.js'
+import { within } from '../lifecycle/wait.js'
+import type { Plan } from './plan.js'
+import { Container } from './replicas/container.js'
+
+export interface ShellRun {
+  /** What went wrong, as in "exited with code 1". Undefined if it exited 0. */
+  problem: string | undefined
+  output: string
+}
+
+interface ShellOptions {
+  timeout: number
+  signal: AbortSignal
+  onLine?: (line: string) => void
+}
+
+/** Runs one of the user's own shell commands. Whatever it starts ends with it. */
+export async function runShell(
+  command: string,
+  plan: Plan,
+  { timeout, signal, onLine }: ShellOptions,
+): Promise<ShellRun> {
+  signal.throwIfAborted()
+  const env = { ...process.env, ...plan.env }
+  const shell = new Container({ program: '/bin/sh', args: ['-c', command], cwd: plan.cwd, env, onLine })
+  const kill = () => shell.kill()
+  signal.addEventListener('abort', kill)
+  try {
+    const inTime = await within(timeout, shell.exited)
+    kill()
+    await shell.closed
+    const exit = await shell.exited
+    const how = typeof exit === 'number' ? `exited with code ${exit}` : `was ended by ${exit}`
+    const problem = inTime ? how : `did not end within ${formatDuration(timeout)}`
+    return { problem: exit === 0 ? undefined : problem, output: shell.output }
+  } finally {
+    signal.removeEventListener('abort', kill)
+  }
+}
