@@ -1,0 +1,84 @@
+import type { FailureKind, Setup } from '../result.js'
+import type { RequestFacts, Timeline } from '../timeline.js'
+import type { Census } from './census.js'
+import { failureOf, noFailures } from './failures.js'
+
+/** `young` is a replica's first moments in the router. They are kept out of the baseline, which they would spoil. */
+export type Phase = 'young' | 'baseline' | 'steady' | 'disturbed'
+
+const LONGEST_YOUTH = 1000
+/** A G statistic that equal rates exceed, in one direction, about once in 4,000 comparisons. */
+const BEYOND_CHANCE = 12
+
+interface Sample {
+  /** Requests that were not refused: a closed port says nothing about how often the handler fails. */
+  reached: number
+  readonly failures: Record<FailureKind, number>
+}
+
+/** The second pass: how often each route fails in each phase, and so which failures the service has anyway. */
+export class Baseline {
+  readonly #census: Census
+  readonly #loadBegan: number
+  readonly #youth: number
+  readonly #routes: Record<Phase, Sample>[]
+
+  constructor({ requests, load }: Timeline, setup: Setup, census: Census) {
+    const empty = () => ({ reached: 0, failures: noFailures() })
+    this.#census = census
+    this.#loadBegan = load.began
+    this.#youth = Math.min(LONGEST_YOUTH, setup.warmUp / 2)
+    this.#routes = setup.requests.map(() => ({
+      young: empty(),
+      baseline: empty(),
+      steady: empty(),
+      disturbed: empty(),
+    }))
+    for (const request of requests) {
+      const sample = this.#routes[request.line]?.[this.phaseOf(request)]
+      if (!sample) continue
+      const failure = failureOf(request)
+      if (failure !== 'refused') sample.reached++
+      if (failure) sample.failures[failure]++
+    }
+  }
+
+  phaseOf(request: RequestFacts): Phase {
+    const { sentAt, line } = request
+    const census = this.#census
+    const undisturbed = census.isUndisturbed(request)
+    if (census.isBroken(line)) return undisturbed ? 'baseline' : 'disturbed'
+    const traffic = census.traffic.get(request.replica)
+    const neverWorkedYet = traffic?.failedUndisturbed[line] && sentAt < (traffic.firstSuccess[line] ?? Infinity)
+    if (neverWorkedYet && (undisturbed || failureOf(request) === '5xx')) return 'young'
+    if (!undisturbed) return 'disturbed'
+    if (traffic && sentAt < Math.max(traffic.replica.at.ready ?? 0, this.#loadBegan) + this.#youth) return 'young'
+    return sentAt < census.baselineEnd ? 'baseline' : 'steady'
+  }
+
+  /** The baseline had this kind of failure on this route, and the phase has no more of it than chance allows. */
+  explains(line: number, phase: Phase, kind: FailureKind): boolean {
+    const route = this.#routes[line]
+    if (!route || route.baseline.failures[kind] === 0) return false
+    if (this.#census.isBroken(line)) return true
+    return !failsMoreOften(outcomes(route[phase], kind), outcomes(route.baseline, kind))
+  }
+}
+
+type Outcomes = readonly [failed: number, sent: number]
+
+function outcomes({ reached, failures }: Sample, kind: FailureKind): Outcomes {
+  return [failures[kind], kind === 'refused' ? reached + failures.refused : reached]
+}
+
+/** A one-sided G-test of two proportions. */
+function failsMoreOften(sample: Outcomes, usual: Outcomes): boolean {
+  if (sample[0] / sample[1] <= usual[0] / usual[1]) return false
+  const together = logLikelihood([sample[0] + usual[0], sample[1] + usual[1]])
+  return 2 * (logLikelihood(sample) + logLikelihood(usual) - together) > BEYOND_CHANCE
+}
+
+function logLikelihood([failed, sent]: Outcomes): number {
+  const term = (count: number) => (count === 0 ? 0 : count * Math.log(count / sent))
+  return term(failed) + term(sent - failed)
+}

@@ -1,0 +1,73 @@
+import type { FailureKind, Setup } from '../result.js'
+import type { RequestFacts } from '../timeline.js'
+import type { Baseline } from './baseline.js'
+import type { Census } from './census.js'
+import type { FindingId } from './fixes.js'
+import type { Stop } from './stop.js'
+
+/** A reset that comes this soon may have crossed the request on the wire. A later one cut work that had begun. */
+const CROSSING = 100
+/** Two events this close together may have been seen in either order. */
+const SAME_MOMENT = 10
+
+export interface Scene {
+  readonly setup: Setup
+  readonly census: Census
+  readonly baseline: Baseline
+  readonly stops: ReadonlyMap<number, Stop>
+}
+
+/** The one cause of a lost request, or undefined if the drill's own SIGKILL took it. */
+export function causeOf(request: RequestFacts, kind: FailureKind, scene: Scene): FindingId | undefined {
+  const { setup, census, baseline, stops } = scene
+  const phase = baseline.phaseOf(request)
+  const usual = baseline.explains(request.line, phase, kind)
+  if (usual && census.isBroken(request.line)) return 'baseline-fails'
+  if (setup.mode === 'crash') return phase === 'disturbed' && request.replica !== 0 ? undefined : 'never-answered'
+
+  const stop = phase === 'disturbed' ? stops.get(request.replica) : undefined
+  // A stray reset in the baseline must not excuse the handful that an exit cuts off.
+  const cutByExit = stop && kind !== '5xx' && request.endedAt > stop.signalled + stop.summary.exitedAfter - CROSSING
+  if (usual && !cutByExit) return 'baseline-fails'
+  if (phase === 'young') return 'ready-too-early'
+  if (stop) return causeInStop(request, kind, stop, setup)
+  return setup.mode === 'live' ? causeInDeploy(request, kind) : 'request-failed'
+}
+
+function causeInStop(request: RequestFacts, kind: FailureKind, stop: Stop, setup: Setup): FindingId {
+  if (stop.unheard) return 'signal-not-delivered'
+  if (kind === '5xx') return 'errors-while-stopping'
+  if (request.endedAt >= (stop.traffic.replica.at.killed ?? Infinity)) return 'grace-exceeded'
+  const cause = causeOnTheWire(request, kind, stop)
+  // Where only readiness removes a replica, no delay would have been long enough.
+  const neverLeft = setup.removeOn === 'readiness' && stop.stillReady.length > 0
+  return neverLeft && cause === 'no-drain-delay' ? 'readiness-stays-up' : cause
+}
+
+function causeOnTheWire(request: RequestFacts, kind: FailureKind, stop: Stop): FindingId {
+  const { sentAt, endedAt, reused, connection } = request
+  const { traffic, signalled, closedEarly } = stop
+  const outlivedRemoval = connection === 'pinned' && sentAt >= (traffic.replica.at.removed ?? Infinity)
+  if (kind === 'truncated') return 'truncated-response'
+  if (kind === 'refused') return outlivedRemoval && !closedEarly ? 'keep-alive-reset' : 'no-drain-delay'
+  if (kind !== 'reset') return 'request-failed'
+
+  const brief = endedAt - sentAt <= CROSSING
+  const wentOnAnswering = traffic.lastResponseOut > endedAt + SAME_MOMENT
+  const wasTaken =
+    sentAt < signalled
+      ? !(brief && wentOnAnswering && signalled - sentAt < CROSSING / 2)
+      : !brief && !wentOnAnswering && (!closedEarly || traffic.lastRequestIn > signalled + CROSSING)
+  if (wasTaken) return 'killed-in-flight'
+  if (closedEarly && !outlivedRemoval) return 'no-drain-delay'
+  if (reused) return 'keep-alive-reset'
+  return wentOnAnswering ? 'no-drain-delay' : 'killed-in-flight'
+}
+
+function causeInDeploy({ sentAt, endedAt, reused }: RequestFacts, kind: FailureKind): FindingId {
+  if (kind === '5xx') return 'errors-while-stopping'
+  if (kind === 'truncated') return 'truncated-response'
+  if (kind === 'refused') return 'no-drain-delay'
+  if (kind !== 'reset') return 'request-failed'
+  return reused && endedAt - sentAt <= CROSSING ? 'keep-alive-reset' : 'killed-in-flight'
+}

@@ -1,0 +1,115 @@
+import type { CrashSummary, Setup } from '../result.js'
+import type { ReplicaFacts, RequestFacts, Timeline } from '../timeline.js'
+import { failureOf, noFailures } from './failures.js'
+import { Histogram } from './histogram.js'
+
+/** What the requests to one replica show. Times are the timeline's, and infinite for what never happened. */
+export class Traffic {
+  /** At its signal or crash. */
+  inFlight = 0
+  late = 0
+  failed = 0
+  firstRefusal = Number.POSITIVE_INFINITY
+  firstResponseOut = Number.POSITIVE_INFINITY
+  lastRequestIn = Number.NEGATIVE_INFINITY
+  lastResponseOut = Number.NEGATIVE_INFINITY
+  /** By route: when the first request that succeeded was sent, and whether one failed before any signal. */
+  readonly firstSuccess: number[] = []
+  readonly failedUndisturbed: boolean[] = []
+  readonly replica: ReplicaFacts
+  readonly disturbedAt: number
+
+  constructor(replica: ReplicaFacts) {
+    this.replica = replica
+    this.disturbedAt = replica.at.signalled ?? replica.at.crashed ?? Number.POSITIVE_INFINITY
+  }
+
+  add({ sentAt, endedAt, ending, line }: RequestFacts, failed: boolean): void {
+    if (!failed) this.firstSuccess[line] = Math.min(this.firstSuccess[line] ?? sentAt, sentAt)
+    if (ending === 'answered') {
+      this.firstResponseOut = Math.min(this.firstResponseOut, endedAt)
+      this.lastResponseOut = Math.max(this.lastResponseOut, endedAt)
+      this.lastRequestIn = Math.max(this.lastRequestIn, sentAt)
+    }
+    if (endedAt < this.disturbedAt) {
+      if (failed) this.failedUndisturbed[line] = true
+      return
+    }
+    if (sentAt < this.disturbedAt) this.inFlight++
+    else this.late++
+    if (failed) this.failed++
+    if (ending === 'refused') this.firstRefusal = Math.min(this.firstRefusal, endedAt)
+  }
+}
+
+/** The first pass over the requests: counts that need no judgement. */
+export class Census {
+  readonly requests = { sent: 0, ok: 0, failed: 0 }
+  readonly failures = noFailures()
+  readonly latency = { before: new Histogram(), during: new Histogram() }
+  readonly routes: { ok: number; clientErrors: number; undisturbedOk: number; undisturbedFailed: number }[]
+  readonly traffic: ReadonlyMap<number, Traffic>
+  /** When the first thing was done to the service. */
+  readonly baselineEnd: number
+  retries = 0
+  clientErrors = 0
+
+  constructor({ replicas, requests, deploy }: Timeline, setup: Setup) {
+    this.routes = setup.requests.map(() => ({ ok: 0, clientErrors: 0, undisturbedOk: 0, undisturbedFailed: 0 }))
+    this.traffic = new Map(replicas.map((replica) => [replica.id, new Traffic(replica)]))
+    const changes = replicas.flatMap(({ at, replaces }) => [
+      at.stopping,
+      at.signalled,
+      at.crashed,
+      replaces === undefined ? undefined : at.started,
+    ])
+    this.baselineEnd = Math.min(...[deploy?.began, ...changes].filter((time) => time !== undefined))
+    for (const request of requests) this.#add(request)
+  }
+
+  /** It ended before a signal, a crash or a deploy could touch it. */
+  isUndisturbed({ replica, endedAt }: RequestFacts): boolean {
+    return endedAt < (this.traffic.get(replica)?.disturbedAt ?? this.baselineEnd)
+  }
+
+  /** The route failed whenever it was tried in peace. */
+  isBroken(line: number): boolean {
+    const route = this.routes[line]
+    return route !== undefined && route.undisturbedOk === 0 && route.undisturbedFailed > 0
+  }
+
+  crashes(): CrashSummary[] {
+    const all = [...this.traffic.values()]
+    return all.flatMap(({ replica, inFlight }) => {
+      if (replica.at.crashed === undefined) return []
+      const back = all.find((next) => next.replica.replaces === replica.id)?.firstResponseOut
+      const recoveredAfter = back !== undefined && Number.isFinite(back) ? back - replica.at.crashed : undefined
+      return [{ replica, inFlight, recoveredAfter }]
+    })
+  }
+
+  #add(request: RequestFacts): void {
+    const { sentAt, endedAt, line, status } = request
+    const failure = failureOf(request)
+    const route = this.routes[line]
+    this.traffic.get(request.replica)?.add(request, failure !== undefined)
+    if (route && this.isUndisturbed(request)) route[failure ? 'undisturbedFailed' : 'undisturbedOk']++
+    if (request.ending === 'answered') {
+      this.latency[endedAt < this.baselineEnd ? 'before' : 'during'].add(endedAt - sentAt)
+    }
+    if (request.retried) {
+      this.retries++
+      return
+    }
+    this.requests.sent++
+    this.requests[failure ? 'failed' : 'ok']++
+    if (failure) {
+      this.failures[failure]++
+      return
+    }
+    if (route) route.ok++
+    if (status < 400) return
+    this.clientErrors++
+    if (route) route.clientErrors++
+  }
+}

@@ -1,0 +1,26 @@
+const GROWTH = Math.log(1.01)
+const BUCKETS = 2048
+
+/** Latencies in constant memory. A percentile is high by at most 1% and 0.01 ms. */
+export class Histogram {
+  readonly #counts = new Uint32Array(BUCKETS)
+  #total = 0
+  #largest = 0
+
+  add(ms: number): void {
+    const bucket = Math.min(Math.ceil(Math.log1p(Math.max(ms, 0)) / GROWTH), BUCKETS - 1)
+    this.#counts[bucket] = (this.#counts[bucket] ?? 0) + 1
+    this.#total++
+    this.#largest = Math.max(this.#largest, ms)
+  }
+
+  percentile(share: number): number | undefined {
+    if (this.#total === 0) return undefined
+    let left = Math.ceil(this.#total * share)
+    const bucket = this.#counts.findIndex((count) => {
+      left -= count
+      return left <= 0
+    })
+    return Math.min(Math.expm1(bucket * GROWTH), this.#largest)
+  }
+}

@@ -1,0 +1,66 @@
+import { formatDuration } from '../../lifecycle/duration.js'
+import type { Evidence, FailureKind } from '../result.js'
+import type { Timeline } from '../timeline.js'
+import { causeOf, type Scene } from './causes.js'
+import { failureOf, noFailures } from './failures.js'
+import type { FindingId } from './fixes.js'
+import { counted } from './words.js'
+
+/** The lost requests that share a cause. */
+export class Loss {
+  count = 0
+  readonly kinds = noFailures()
+  readonly lines = new Set<number>()
+  readonly #replicas = new Map<number, { count: number; first: number }>()
+
+  add(replica: number, line: number, kind: FailureKind, after: number): void {
+    this.count++
+    this.kinds[kind]++
+    this.lines.add(line)
+    const share = this.#replicas.get(replica) ?? { count: 0, first: after }
+    share.count++
+    share.first = Math.min(share.first, after)
+    this.#replicas.set(replica, share)
+  }
+
+  get evidence(): Evidence[] {
+    return [...this.#replicas]
+      .sort(([a], [b]) => a - b)
+      .map(([replica, { count, first }]) => ({
+        ...(replica !== 0 && { replica }),
+        count,
+        ...(Number.isFinite(first) && { after: first }),
+      }))
+  }
+
+  /** Such as `12 requests (10 refused, 2 reset)`. */
+  toString(): string {
+    const kinds = Object.entries(this.kinds).filter(([, count]) => count > 0)
+    const parts = kinds.map(([kind, count]) => (kinds.length > 1 ? `${count} ${kind}` : kind))
+    return `${counted(this.count, 'request')} (${parts.join(', ')})`
+  }
+
+  /** Such as `, the first 3ms after SIGTERM`. */
+  first(origin: string): string {
+    const first = Math.min(...this.evidence.map(({ after }) => after ?? Infinity))
+    return Number.isFinite(first) ? `, the first ${formatDuration(Math.max(first, 0))} after ${origin}` : ''
+  }
+}
+
+/** The third pass: every lost request goes to exactly one cause. */
+export function attributeLosses({ requests, deploy }: Timeline, scene: Scene): Map<FindingId, Loss> {
+  const losses = new Map<FindingId, Loss>()
+  if (scene.census.requests.failed === 0) return losses
+  for (const request of requests) {
+    const kind = request.retried ? undefined : failureOf(request)
+    const cause = kind && causeOf(request, kind, scene)
+    if (!kind || !cause) continue
+    const at = scene.census.traffic.get(request.replica)?.replica.at
+    const origin = cause === 'ready-too-early' ? at?.ready : (at?.signalled ?? deploy?.began)
+    const after = origin === undefined || cause === 'baseline-fails' ? Infinity : request.endedAt - origin
+    const loss = losses.get(cause) ?? new Loss()
+    loss.add(request.replica, request.line, kind, after)
+    losses.set(cause, loss)
+  }
+  return losses
+}

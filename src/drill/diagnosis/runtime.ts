@@ -1,0 +1,33 @@
+import { basename } from 'node:path'
+import type { Setup } from '../result.js'
+import type { ProcessFacts, ReplicaFacts } from '../timeline.js'
+
+export type Runtime = 'node' | 'java' | 'go' | 'python' | 'generic'
+
+const SHELL = /^(sh|ash|dash|bash|ksh|zsh|busybox)$/
+const SCRIPT_RUNNER = /^(\S*node\s+)?(\S*\/)?(npm|npx|pnpm|yarn)(-cli)?(\.c?js)?(\s|$)/
+const INIT = /^(tini(-static)?|dumb-init|docker-init|catatonit)$/
+
+/** A shell or a package manager: it starts the service and cannot be relied on to pass a signal on. */
+export function isWrapper({ program, command }: ProcessFacts): boolean {
+  return SHELL.test(program) || SCRIPT_RUNNER.test(command)
+}
+
+export function isInit({ program }: ProcessFacts): boolean {
+  return INIT.test(program)
+}
+
+/** The processes that do the work: those that listen or, for a worker, all but what merely starts it. */
+export function serviceProcesses({ processes }: ReplicaFacts): ProcessFacts[] {
+  const listeners = processes.filter(({ listens }) => listens)
+  return listeners.length > 0 ? listeners : processes.filter((process) => !isWrapper(process) && !isInit(process))
+}
+
+export function runtimeOf(replicas: readonly ReplicaFacts[], { command }: Setup): Runtime {
+  const [service] = replicas.flatMap(serviceProcesses)
+  if (service?.go) return 'go'
+  const program = service?.program ?? basename(command[0] ?? '')
+  if (/^(node|nodejs|npm|npx|pnpm|yarn|tsx)$/.test(program)) return 'node'
+  if (program === 'java') return 'java'
+  return /^(python|pypy|gunicorn|uvicorn)/.test(program) ? 'python' : 'generic'
+}

@@ -1,0 +1,85 @@
+import type { Setup, StopSummary } from '../result.js'
+import type { ProbeFacts } from '../timeline.js'
+import type { Traffic } from './census.js'
+import { isInit, isWrapper, serviceProcesses } from './runtime.js'
+
+/** Time for a busy process to get to its signal handler. */
+const REACTION_TIME = 250
+/** Kubernetes leaves this much between the signal and SIGKILL, however long the preStop hook took. */
+const LEAST_AFTER_HOOK = 2000
+
+/** What can be said of one replica that got SIGTERM, from its processes and probes. */
+export interface Stop {
+  readonly traffic: Traffic
+  readonly signalled: number
+  readonly summary: StopSummary
+  /** Why the service never acted on the signal, if it did not. */
+  readonly unheard: 'wrapper' | 'ignored' | undefined
+  /** It went away while the router still sent it requests. */
+  readonly closedEarly: boolean
+  /** Readiness probes that passed well after the signal, if it never answered one with a failure. */
+  readonly stillReady: readonly ProbeFacts[]
+  readonly notLive: readonly ProbeFacts[]
+}
+
+export function examineStop(traffic: Traffic, setup: Setup): Stop | undefined {
+  const { replica } = traffic
+  const { signalled, killed, exited, removed = Infinity, stopping } = replica.at
+  if (signalled === undefined || exited === undefined) return undefined
+  const gone = killed ?? exited
+  const probes = replica.probes.filter(({ endedAt }) => endedAt >= signalled && endedAt < gone)
+  const readiness = probes.filter(({ probe }) => probe === 'ready')
+  const reacted = traffic.firstRefusal < gone || probes.some((probe) => saysNo(probe) || probe.ending === 'refused')
+  const unheard = whyUnheard(traffic, reacted, setup)
+  const oblivious = unheard !== undefined || (killed !== undefined && !reacted)
+  const failedBefore = replica.probes.some((one) => one.probe === 'live' && one.endedAt < signalled && saysNo(one))
+  const judgesLiveness = !oblivious && !failedBefore && replica.livePath !== replica.readyPath
+
+  const since = (time: number | undefined) =>
+    time !== undefined && Number.isFinite(time) ? time - signalled : undefined
+  const hook = setup.platform === 'kubernetes' && setup.preStop > 0 ? signalled - (stopping ?? signalled) : 0
+  return {
+    traffic,
+    signalled,
+    unheard,
+    closedEarly: Math.min(traffic.firstRefusal, exited) < removed,
+    stillReady:
+      oblivious || readiness.some(saysNo)
+        ? []
+        : readiness.filter((probe) => passes(probe) && probe.sentAt > signalled + REACTION_TIME),
+    notLive: judgesLiveness ? probes.filter((probe) => probe.probe === 'live' && saysNo(probe)) : [],
+    summary: {
+      replica,
+      inFlight: traffic.inFlight,
+      late: traffic.late,
+      failed: traffic.failed,
+      readinessDown: since(readiness.find((probe) => saysNo(probe) || probe.ending === 'refused')?.endedAt),
+      lastRequestIn: since(traffic.lastRequestIn),
+      lastResponseOut: since(traffic.lastResponseOut),
+      exitedAfter: exited - signalled,
+      deadline: since(killed) ?? (hook > 0 ? Math.max(setup.grace - hook, LEAST_AFTER_HOOK) : setup.grace),
+    },
+  }
+}
+
+function passes({ ending, status }: ProbeFacts): boolean {
+  return ending === 'answered' && status < 400
+}
+
+/** A closed port is not an answer: every server closes it at some point of a sound stop. */
+function saysNo({ ending, status }: ProbeFacts): boolean {
+  return ending === 'answered' && status >= 400
+}
+
+function whyUnheard({ replica }: Traffic, reacted: boolean, { pid1 }: Setup): Stop['unheard'] {
+  const [top] = replica.processes
+  if (!top) return undefined
+  const service = serviceProcesses(replica)
+  const leftBehind = service.length > 0 && service.every((process) => !process.top && process.survived)
+  if (replica.at.killed === undefined) return leftBehind ? 'wrapper' : undefined
+  // An init waits for signals instead of catching them, and always passes them on.
+  if (reacted || isInit(top)) return undefined
+  if (leftBehind) return isWrapper(top) || !top.catchesSignal ? 'wrapper' : undefined
+  // Node's built-in handler raises the signal again, and the kernel drops that for PID 1.
+  return !top.catchesSignal || (pid1 && top.program === 'node') ? 'ignored' : undefined
+}
