@@ -10,7 +10,7 @@ const WIDTH = 960
 const LEFT = 78
 const RIGHT = WIDTH - 14
 const LANE = 22
-const HEADING = 32
+const HEADING = 36
 const MOST_LANES = 24
 
 interface Panel {
@@ -42,10 +42,10 @@ function heading({ title, legend }: Panel): Markup {
   let left = RIGHT
   const keys = legend.toReversed().map(([kind, label]) => {
     left -= label.length * 6.5 + 28
-    return markup`<rect class="key ${kind}" x="${left + 12}" y="-20" width="10" height="10" rx="2"/>
-<text x="${left + 27}" y="-11">${label}</text>`
+    return markup`<rect class="key ${kind}" x="${left + 12}" y="-24" width="10" height="10" rx="2"/>
+<text x="${left + 27}" y="-15">${label}</text>`
   })
-  return markup`<text class="title" x="0" y="-11">${title}</text>${keys}`
+  return markup`<text class="title" x="0" y="-15">${title}</text>${keys}`
 }
 
 /** A line through every panel at each signal. Where they would hide the data, there are none. */
@@ -76,7 +76,7 @@ function lanes(result: DrillResult, x: Scale): Panel {
     legend: [
       ['starting', 'starting'],
       ['serving', 'serving'],
-      ['stopping', 'stopping'],
+      ['stopping', 'after SIGTERM'],
       ['gone', 'gone, still routed to'],
       ['killed', 'SIGKILL'],
     ],

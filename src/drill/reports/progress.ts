@@ -77,7 +77,7 @@ export function createProgress(stream: NodeJS.WriteStream, setup: Setup): Progre
       print([], screen.paint(failed > 0 ? 'red' : 'dim', line))
     },
     end() {
-      print([''], '')
+      print([], '')
       ended = true
     },
   }

@@ -1,5 +1,5 @@
-import { createHistogram } from 'node:perf_hooks'
 import { failureOf } from '../diagnosis/failures.js'
+import { Histogram } from '../diagnosis/histogram.js'
 import type { Timeline } from '../timeline.js'
 
 /** The attempts that were sent in one interval. */
@@ -38,7 +38,7 @@ export function seriesOf({ requests, replicas, load, deploy }: Timeline, limit: 
   const from = origin - Math.ceil((origin - load.began) / step) * step
   const tallies = Array.from({ length: Math.max(1, Math.ceil((end - from) / step)) }, () => ({
     counts: { ok: 0, failed: 0, retried: 0 },
-    microseconds: createHistogram({ figures: 2 }),
+    latencies: new Histogram(),
   }))
 
   for (const request of requests) {
@@ -46,14 +46,11 @@ export function seriesOf({ requests, replicas, load, deploy }: Timeline, limit: 
     if (!tally) continue
     if (request.retried) tally.counts.retried++
     else tally.counts[failureOf(request) ? 'failed' : 'ok']++
-    if (request.ending === 'answered') {
-      tally.microseconds.record(Math.max(1, Math.round((request.endedAt - request.sentAt) * 1000)))
-    }
+    if (request.ending === 'answered') tally.latencies.add(request.endedAt - request.sentAt)
   }
 
-  const intervals = tallies.map(({ counts, microseconds }, index) => {
-    const percentile = (rank: number) => (microseconds.count > 0 ? microseconds.percentile(rank) / 1000 : undefined)
-    return { at: from + index * step, ...counts, p50: percentile(50), p99: percentile(99) }
+  const intervals = tallies.map(({ counts, latencies }, index) => {
+    return { at: from + index * step, ...counts, p50: latencies.percentile(0.5), p99: latencies.percentile(0.99) }
   })
   return { from, to: from + tallies.length * step, step, intervals }
 }
