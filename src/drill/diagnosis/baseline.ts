@@ -7,6 +7,8 @@ import { failureOf, noFailures } from './failures.js'
 export type Phase = 'young' | 'baseline' | 'steady' | 'disturbed'
 
 const LONGEST_YOUTH = 1000
+/** Requests are not handled in the order sent, so a failure can follow the first success by this much. */
+const OVERTAKING = 250
 /** A G statistic that equal rates exceed, in one direction, about once in 4,000 comparisons. */
 const BEYOND_CHANCE = 12
 
@@ -49,7 +51,8 @@ export class Baseline {
     const undisturbed = census.isUndisturbed(request)
     if (census.isBroken(line)) return undisturbed ? 'baseline' : 'disturbed'
     const traffic = census.traffic.get(request.replica)
-    const neverWorkedYet = traffic?.failedUndisturbed[line] && sentAt < (traffic.firstSuccess[line] ?? Infinity)
+    const neverWorkedYet =
+      traffic?.failedUndisturbed[line] && sentAt < (traffic.firstSuccess[line] ?? Infinity) + OVERTAKING
     if (neverWorkedYet && (undisturbed || failureOf(request) === '5xx')) return 'young'
     if (!undisturbed) return 'disturbed'
     if (traffic && sentAt < Math.max(traffic.replica.at.ready ?? 0, this.#loadBegan) + this.#youth) return 'young'

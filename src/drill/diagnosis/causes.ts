@@ -23,7 +23,8 @@ export function causeOf(request: RequestFacts, kind: FailureKind, scene: Scene):
   const phase = baseline.phaseOf(request)
   const usual = baseline.explains(request.line, phase, kind)
   if (usual && census.isBroken(request.line)) return 'baseline-fails'
-  if (setup.mode === 'crash') return phase === 'disturbed' && request.replica !== 0 ? undefined : 'never-answered'
+  if (census.gaveUp(request)) return 'never-answered'
+  if (setup.mode === 'crash' && setup.feed === undefined && phase === 'disturbed') return undefined
 
   const stop = phase === 'disturbed' ? stops.get(request.replica) : undefined
   // A stray reset in the baseline must not excuse the handful that an exit cuts off.
@@ -49,7 +50,7 @@ function causeOnTheWire(request: RequestFacts, kind: FailureKind, stop: Stop): F
   const { traffic, signalled, closedEarly } = stop
   const outlivedRemoval = connection === 'pinned' && sentAt >= (traffic.replica.at.removed ?? Infinity)
   if (kind === 'truncated') return 'truncated-response'
-  if (kind === 'refused') return outlivedRemoval && !closedEarly ? 'keep-alive-reset' : 'no-drain-delay'
+  if (kind === 'refused') return 'no-drain-delay'
   if (kind !== 'reset') return 'request-failed'
 
   const brief = endedAt - sentAt <= CROSSING

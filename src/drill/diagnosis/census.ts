@@ -3,6 +3,8 @@ import type { ReplicaFacts, RequestFacts, Timeline } from '../timeline.js'
 import { failureOf, noFailures } from './failures.js'
 import { Histogram } from './histogram.js'
 
+const ASK_AGAIN = [408, 409, 425, 429]
+
 /** What the requests to one replica show. Times are the timeline's, and infinite for what never happened. */
 export class Traffic {
   /** At its signal or crash. */
@@ -42,12 +44,20 @@ export class Traffic {
   }
 }
 
+interface RouteCounts {
+  ok: number
+  clientErrors: number
+  retries: number
+  undisturbedOk: number
+  undisturbedFailed: number
+}
+
 /** The first pass over the requests: counts that need no judgement. */
 export class Census {
   readonly requests = { sent: 0, ok: 0, failed: 0 }
   readonly failures = noFailures()
   readonly latency = { before: new Histogram(), during: new Histogram() }
-  readonly routes: { ok: number; clientErrors: number; undisturbedOk: number; undisturbedFailed: number }[]
+  readonly routes: RouteCounts[]
   readonly traffic: ReadonlyMap<number, Traffic>
   /** When the first thing was done to the service. */
   readonly baselineEnd: number
@@ -55,7 +65,13 @@ export class Census {
   clientErrors = 0
 
   constructor({ replicas, requests, deploy }: Timeline, setup: Setup) {
-    this.routes = setup.requests.map(() => ({ ok: 0, clientErrors: 0, undisturbedOk: 0, undisturbedFailed: 0 }))
+    this.routes = setup.requests.map(() => ({
+      ok: 0,
+      clientErrors: 0,
+      retries: 0,
+      undisturbedOk: 0,
+      undisturbedFailed: 0,
+    }))
     this.traffic = new Map(replicas.map((replica) => [replica.id, new Traffic(replica)]))
     const changes = replicas.flatMap(({ at, replaces }) => [
       at.stopping,
@@ -76,6 +92,12 @@ export class Census {
   isBroken(line: number): boolean {
     const route = this.routes[line]
     return route !== undefined && route.undisturbedOk === 0 && route.undisturbedFailed > 0
+  }
+
+  /** The last attempt on a route that is retried, and it still called for another. */
+  gaveUp(request: RequestFacts): boolean {
+    if (request.retried || !this.routes[request.line]?.retries) return false
+    return failureOf(request) !== undefined || ASK_AGAIN.includes(request.status)
   }
 
   crashes(): CrashSummary[] {
@@ -99,6 +121,7 @@ export class Census {
     }
     if (request.retried) {
       this.retries++
+      if (route) route.retries++
       return
     }
     this.requests.sent++

@@ -48,10 +48,10 @@ function observeLoss(id: FindingId, loss: Loss, { setup, census }: Scene): Obser
     'errors-while-stopping': `${counted(loss.count, 'request')} got a 5xx that the baseline does not explain${first}.`,
     'truncated-response': `${counted(loss.count, 'response')} began and did not finish${first}.`,
     'ready-too-early': `The service looked ready before it could serve, and failed ${loss}${loss.first('that')}.`,
-    'never-answered': `${loss} to ${routes} still failed at the last retry.`,
+    'never-answered': `${counted(loss.count, 'id')} sent to ${routes} still had no final answer at the last retry.`,
     'baseline-fails': `With nothing being stopped, ${routes} failed ${how}. That accounts for ${loss}.`,
   }
-  const message = messages[id] ?? `${loss} to ${routes} failed in a way that the baseline does not explain.`
+  const message = messages[id] ?? `The baseline does not explain the failure of ${loss} to ${routes}.`
   return { id, severity: id === 'baseline-fails' ? 'warning' : 'error', message, evidence: loss.evidence }
 }
 

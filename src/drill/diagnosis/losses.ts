@@ -50,9 +50,10 @@ export class Loss {
 /** The third pass: every lost request goes to exactly one cause. */
 export function attributeLosses({ requests, deploy }: Timeline, scene: Scene): Map<FindingId, Loss> {
   const losses = new Map<FindingId, Loss>()
-  if (scene.census.requests.failed === 0) return losses
+  if (scene.census.requests.failed + scene.census.retries === 0) return losses
   for (const request of requests) {
-    const kind = request.retried ? undefined : failureOf(request)
+    if (request.retried) continue
+    const kind = failureOf(request) ?? (scene.census.gaveUp(request) ? 'other' : undefined)
     const cause = kind && causeOf(request, kind, scene)
     if (!kind || !cause) continue
     const at = scene.census.traffic.get(request.replica)?.replica.at

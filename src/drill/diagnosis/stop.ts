@@ -1,3 +1,4 @@
+import { timeAfterPreStop } from '../../lifecycle/platforms.js'
 import type { Setup, StopSummary } from '../result.js'
 import type { ProbeFacts } from '../timeline.js'
 import type { Traffic } from './census.js'
@@ -5,8 +6,6 @@ import { isInit, isWrapper, serviceProcesses } from './runtime.js'
 
 /** Time for a busy process to get to its signal handler. */
 const REACTION_TIME = 250
-/** Kubernetes leaves this much between the signal and SIGKILL, however long the preStop hook took. */
-const LEAST_AFTER_HOOK = 2000
 
 /** What can be said of one replica that got SIGTERM, from its processes and probes. */
 export interface Stop {
@@ -24,7 +23,7 @@ export interface Stop {
 
 export function examineStop(traffic: Traffic, setup: Setup): Stop | undefined {
   const { replica } = traffic
-  const { signalled, killed, exited, removed = Infinity, stopping } = replica.at
+  const { signalled, killed, exited, removed = Infinity } = replica.at
   if (signalled === undefined || exited === undefined) return undefined
   const gone = killed ?? exited
   const probes = replica.probes.filter(({ endedAt }) => endedAt >= signalled && endedAt < gone)
@@ -37,7 +36,6 @@ export function examineStop(traffic: Traffic, setup: Setup): Stop | undefined {
 
   const since = (time: number | undefined) =>
     time !== undefined && Number.isFinite(time) ? time - signalled : undefined
-  const hook = setup.platform === 'kubernetes' && setup.preStop > 0 ? signalled - (stopping ?? signalled) : 0
   return {
     traffic,
     signalled,
@@ -57,7 +55,7 @@ export function examineStop(traffic: Traffic, setup: Setup): Stop | undefined {
       lastRequestIn: since(traffic.lastRequestIn),
       lastResponseOut: since(traffic.lastResponseOut),
       exitedAfter: exited - signalled,
-      deadline: since(killed) ?? (hook > 0 ? Math.max(setup.grace - hook, LEAST_AFTER_HOOK) : setup.grace),
+      deadline: setup.preStop > 0 ? timeAfterPreStop(setup.grace, setup.preStop) : setup.grace,
     },
   }
 }
