@@ -1,3 +1,4 @@
+import { stripVTControlCharacters } from 'node:util'
 import { ID, modeOf, type Plan } from './plan.js'
 import type { Setup } from './result.js'
 import type { Timeline } from './timeline.js'
@@ -14,7 +15,8 @@ export function blankerFor({ headers }: Plan): Blank {
     .flatMap((secret) => [secret, JSON.stringify(secret).slice(1, -1)])
     .filter((secret) => secret.length >= SHORTEST_SECRET)
     .sort((a, b) => b.length - a.length)
-  return (text) => secrets.reduce((rest, secret) => rest.replaceAll(secret, '***'), text)
+  // Reports drop colour codes, which would otherwise reveal a value that had one in its middle.
+  return (text) => secrets.reduce((rest, secret) => rest.replaceAll(secret, '***'), stripVTControlCharacters(text))
 }
 
 export function setupOf(plan: Plan): Setup {
