@@ -137,12 +137,14 @@ describe.concurrent('the diagnosis', () => {
     expect(unproven).toEqual([expect.stringContaining('No request was in flight'), expect.stringContaining('4xx')])
   })
 
-  test('judges four requests a second, but not fewer than ten or a load that slipped', async () => {
+  test('judges four requests a second, but not fewer than ten or a load or signal that slipped', async () => {
     const { verdict, timeline, setup } = await drill([], { rate: 4, warmUp: 2000 })
     const verdictWith = (change) => diagnose({ ...timeline, ...change }, setup).verdict
     expect(verdict).toBe('pass')
     expect(verdictWith({ requests: [...timeline.requests].slice(0, 9) })).toBe('inconclusive')
     expect(verdictWith({ load: { ...timeline.load, skipped: 5 } })).toBe('inconclusive')
+    const replicas = timeline.replicas.map((one) => ({ ...one, at: { ...one.at, signalled: one.at.removed } }))
+    expect(verdictWith({ replicas })).toBe('inconclusive')
   })
 
   test.for([

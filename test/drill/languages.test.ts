@@ -5,7 +5,7 @@ import { join } from 'node:path'
 import { promisify } from 'node:util'
 import { afterAll, beforeAll, describe, expect, test } from 'vitest'
 import { installed } from '../support/programs.js'
-import { quickDrill, ROOT } from './support.js'
+import { get, quickDrill, ROOT } from './support.js'
 
 const SOURCES = join(ROOT, 'test/drill/fixtures/languages')
 const JARS = ['jetty9-server', 'jetty9-util', 'jetty9-http', 'jetty9-io', 'servlet-api'].map(
@@ -75,7 +75,7 @@ describe.skipIf(!hasJetty).concurrent('Jetty', () => {
   })
 
   test('is told to stop gracefully if it has no hook', async () => {
-    const result = await drill(java('no-handler'), { lag: 1500 })
+    const result = await drill(java('no-handler'), { lag: 3000, requests: get('/', '/slow') })
     expect(fixes(result)).toMatchObject({
       'killed-in-flight': expect.stringContaining('server.shutdown=graceful'),
       'no-drain-delay': expect.stringContaining('Jetty'),

@@ -1,17 +1,19 @@
-import type { Timeline } from '../timeline.js'
+import type { Setup } from '../result.js'
+import type { ReplicaFacts, Timeline } from '../timeline.js'
 import type { Scene } from './causes.js'
 import { counted, routeNames } from './words.js'
 
 const FEWEST_REQUESTS = 10
 /** The share of the load that may be late or skipped. */
 const TOLERATED_SLIP = 0.05
+const SHORTEST_RACE = 250
 
 type Candidates = (string | false | undefined)[]
 
 const sentences = (candidates: Candidates) => candidates.filter((line) => typeof line === 'string')
 
 /** Reasons why a run with no error still is no pass. */
-export function doubtsOf({ load, effects }: Timeline, { setup, census, stops }: Scene): string[] {
+export function doubtsOf({ load, effects, replicas }: Timeline, { setup, census, stops }: Scene): string[] {
   const { sent, ok } = census.requests
   const slipped = load.late + load.skipped
   const nothingWorks =
@@ -28,7 +30,16 @@ export function doubtsOf({ load, effects }: Timeline, { setup, census, stops }: 
         : 'The feed command failed every time before the stop, so the workers had no work to lose.'),
     !nothingWorks && acknowledged === 0 && 'Nothing was acknowledged, so no effect could be checked.',
     setup.mode === 'rollout' && stops.size === 0 && 'No replica was stopped.',
+    replicas.some((replica) => missedTheRace(replica, setup)) &&
+      'The drill sent a signal so late that the router had let go first, which hides faults. Use a quieter machine.',
   ])
+}
+
+function missedTheRace({ at }: ReplicaFacts, { platform, signalFirst, preStop }: Setup): boolean {
+  const { stopping, signalled, removed } = at
+  if (stopping === undefined || signalled === undefined || removed === undefined) return false
+  if (platform === 'ecs' && !signalFirst) return false
+  return removed - (stopping + preStop) > SHORTEST_RACE && signalled >= removed
 }
 
 /** Checks that this run could not make. They leave the verdict as it is. */
