@@ -150,6 +150,7 @@ function optional<Value>(flag: unknown, parse: (value: string) => Value): Value 
 
 function durationOf(value: string, flag: Flag): number {
   const ms = value === '0' ? 0 : parseDuration(value, `--${flag}`)
+  if (ms === 0 && flag.endsWith('timeout')) throw usageError(`--${flag} is ${value}. Give a time above 0, as in: 10s`)
   if (ms > LONGEST_TIMER) throw usageError(`--${flag} is ${value}. Give at most 24d.`)
   return ms
 }

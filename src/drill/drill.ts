@@ -73,9 +73,7 @@ async function rehearse(plan: Plan, { signal: interruption, observer = {} }: Dri
     signal.throwIfAborted()
     load.start()
     await sleep(plan.warmUp, undefined, { signal })
-    if (plan.url !== undefined && load.sent > 0 && load.answered === 0) {
-      throw new CannotRun(`${plan.url} answered none of ${load.sent} requests, so the deploy command was not run.`)
-    }
+    if (plan.url !== undefined) await requireAnswer(plan.url, load, signal)
     const deploy = await SCENARIOS[modeOf(plan)]({ plan, cluster, router, clock, signal, note })
     const loadFacts = await load.stop()
     if (plan.effects.length > 0) note('waiting for the effects to settle')
@@ -94,4 +92,11 @@ async function rehearse(plan: Plan, { signal: interruption, observer = {} }: Dri
     clearInterval(ticker)
     await Promise.all([load.stop(), router.destroy(), cluster.destroy()])
   }
+}
+
+/** A wrong URL must not cost the user a deploy. A slow one is waited for. */
+async function requireAnswer(url: string, load: Load, signal: AbortSignal): Promise<void> {
+  while (load.answered + load.failed === 0) await sleep(TICK, undefined, { signal })
+  if (load.answered > 0) return
+  throw new CannotRun(`${url} answered none of ${load.sent} requests, so the deploy command was not run. Check --url.`)
 }

@@ -49,7 +49,9 @@ export const SCENARIOS: Record<Mode, (stage: Stage) => Promise<Timeline['deploy'
   async live({ plan, clock, signal, note }) {
     note('running the deploy command')
     const began = clock()
-    const { problem, output } = await runShell(plan.deploy ?? '', plan, { timeout: DEPLOY_TIMEOUT, signal })
+    // What a deploy starts in the background is the user's real service.
+    const options = { timeout: DEPLOY_TIMEOUT, signal, leavesDaemons: true }
+    const { problem, output } = await runShell(plan.deploy ?? '', plan, options)
     if (problem) throw new CannotRun(`The deploy command ${problem}.`, output)
     const ended = clock()
     note('the deploy command is done, and load goes on while old replicas stop')

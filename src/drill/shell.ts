@@ -13,17 +13,18 @@ interface ShellOptions {
   timeout: number
   signal: AbortSignal
   onLine?: (line: string) => void
+  leavesDaemons?: boolean
 }
 
-/** Runs one of the user's own shell commands. Whatever it starts ends with it. */
+/** Runs one of the user's own shell commands. Whatever it starts ends with it, unless it `leavesDaemons`. */
 export async function runShell(
   command: string,
   plan: Plan,
-  { timeout, signal, onLine }: ShellOptions,
+  { timeout, signal, ...options }: ShellOptions,
 ): Promise<ShellRun> {
   signal.throwIfAborted()
   const env = { ...process.env, ...plan.env }
-  const shell = new Container({ program: '/bin/sh', args: ['-c', command], cwd: plan.cwd, env, onLine })
+  const shell = new Container({ program: '/bin/sh', args: ['-c', command], cwd: plan.cwd, env, ...options })
   const kill = () => shell.kill()
   signal.addEventListener('abort', kill)
   try {

@@ -80,7 +80,8 @@ function exchange(slot: Slot, { method, path, headers, body, timeout, sample }: 
     const timer = setTimeout(() => resolve({ ...answer }), timeout)
     const end = (ending: Ending | undefined) => {
       clearTimeout(timer)
-      resolve(ending && { ...answer, ending })
+      if (ending) answer.ending = ending
+      resolve(ending && answer)
     }
     slot.client.dispatch(
       { method: method as Dispatcher.HttpMethod, path, headers, body },

@@ -8,8 +8,11 @@ import type { Outcome } from './router.js'
 
 const LATE = 250
 const HOPELESSLY_LATE = 1000
-/** Keeps a drill that has fallen behind reading its responses. */
-const LONGEST_BURST = 50
+/**
+ * Requests in one turn of the event loop. A drill that has fallen behind must read responses in between, or it would
+ * open a connection for each request that is due, and fall further behind.
+ */
+const LONGEST_BURST = 128
 const RETRY_FOR = 30_000
 const RETRY_PAUSE = { first: 50, longest: 1000 }
 /** These say "ask again": the first attempt may still be running. */
@@ -54,8 +57,10 @@ export class Load {
     let serial = 0
     let due = facts.began
     const sendDue = () => {
+      if (facts.ended) return
       const now = clock()
-      while (due <= now && clock() - now < LONGEST_BURST) {
+      const limit = this.sent + LONGEST_BURST
+      while (due <= now && this.sent < limit) {
         const line = Math.floor(random() * sender.lines.length)
         if (now - due > HOPELESSLY_LATE || this.#open.size >= sender.mostOpen) facts.skipped++
         else {
@@ -65,7 +70,8 @@ export class Load {
         // Each request falls somewhere in its own slot: the rate is exact, and no rhythm hides a race.
         due = facts.began + ((++serial + random()) * 1000) / plan.rate
       }
-      this.#timer = setTimeout(sendDue, Math.max(due - clock(), 0))
+      if (due <= now) setImmediate(sendDue)
+      else this.#timer = setTimeout(sendDue, due - now)
     }
     sendDue()
   }
@@ -95,12 +101,11 @@ export class Load {
     const giveUpAt = clock() + RETRY_FOR
     for (let pause = RETRY_PAUSE.first; ; pause = Math.min(pause * 2, RETRY_PAUSE.longest)) {
       const sentAt = clock()
-      const outcome = await send(id)
+      const { replica, connection, reused, ending, status } = await send(id)
       const endedAt = clock()
-      const { ending, status } = outcome
       const failed = ending !== 'answered' || status >= 500
       const retried = hasId && sender.retries && (failed || TRY_AGAIN.includes(status)) && endedAt < giveUpAt
-      this.requests.add({ ...outcome, sentAt, endedAt, line, retried })
+      this.requests.add({ sentAt, endedAt, replica, line, connection, reused, retried, ending, status })
       if (ending === 'answered') this.answered++
       if (!retried) {
         if (failed) this.failed++

@@ -19,6 +19,8 @@ export interface ContainerSpec {
   env: Environment
   /** Gets every line of stdout. */
   onLine?: ((line: string) => void) | undefined
+  /** What is still running when the top process exits by itself is left alone. */
+  leavesDaemons?: boolean | undefined
   /** Called as the top process ends, before the rest are killed. */
   onExit?(): void
 }
@@ -33,7 +35,7 @@ export class Container {
   readonly #top: ChildProcessByStdio<null, Readable, Readable>
   readonly #tree: ProcessTree | undefined
 
-  constructor({ program, args, cwd, env, onLine, onExit }: ContainerSpec) {
+  constructor({ program, args, cwd, env, onLine, leavesDaemons, onExit }: ContainerSpec) {
     // In a group of its own, which also keeps the terminal's Ctrl+C from reaching it.
     const top = spawn(program, args, { cwd, env, detached: true, stdio: ['ignore', 'pipe', 'pipe'] })
     this.#top = top
@@ -42,6 +44,7 @@ export class Container {
       top.on('error', (error) => reject(notStarted(program, error)))
       top.on('exit', (code, signal) => {
         onExit?.()
+        if (leavesDaemons) this.#tree?.release()
         resolve(signal ?? Number(code))
       })
     })

@@ -7,6 +7,7 @@ import type { ProcessFacts } from '../timeline.js'
 /** The ELF note that holds Go's build id. The linker puts it right after the program headers. */
 const GO_NOTE = '\x04\0\0\0Go\0\0'
 const LISTENING = '0A'
+const NOT_LISTENING = /^ *\d+: \S+ \S+ (?!0A)\w\w /m
 
 /** A process can end between any two calls. */
 export function unlessGone<Result>(call: () => Result): Result | undefined {
@@ -37,11 +38,26 @@ export function startTimeOf(pid: number): string | undefined {
 /** As they appear in /proc/<pid>/fd. */
 export function socketsListeningOn(port: number): Set<string> {
   const suffix = `:${port.toString(16).toUpperCase().padStart(4, '0')}`
-  const rows = `${read('net/tcp')}${read('net/tcp6')}`.split('\n').filter((row) => row.includes(suffix))
+  const rows = ['tcp', 'tcp6'].flatMap((name) => unlessGone(() => startOfSocketTable(name))?.split('\n') ?? [])
   const sockets = rows
     .map((row) => row.trim().split(/\s+/))
     .filter(([, local, , state]) => local?.endsWith(suffix) && state === LISTENING)
   return new Set(sockets.map((fields) => `socket:[${fields[9]}]`))
+}
+
+/** Listeners come first. The rest is every connection of the machine, and reading it would stall the load. */
+function startOfSocketTable(name: string): string {
+  const page = Buffer.alloc(4096)
+  const file = openSync(`/proc/net/${name}`, 'r')
+  try {
+    for (let text = ''; ; ) {
+      const length = readSync(file, page)
+      text += page.toString('latin1', 0, length)
+      if (length === 0 || NOT_LISTENING.test(text)) return text
+    }
+  } finally {
+    closeSync(file)
+  }
 }
 
 export function describeProcess(pid: number, listeners: Set<string>): Omit<ProcessFacts, 'top' | 'survived'> {

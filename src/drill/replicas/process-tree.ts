@@ -35,10 +35,15 @@ export class ProcessTree {
     }
   }
 
+  /** Lets it run on: nothing kills it from now on. */
+  release(): void {
+    if (living.delete(this) && living.size === 0) process.off('exit', killLiving)
+  }
+
   /** Acts once, since the leader's id may be reused afterwards. */
   kill(): void {
-    if (!living.delete(this)) return
-    if (living.size === 0) process.off('exit', killLiving)
+    if (!living.has(this)) return
+    this.release()
     this.survey()
     for (const pid of [this.#leader, ...this.#survivors()]) {
       unlessGone(() => process.kill(-pid, 'SIGKILL'))
