@@ -1,5 +1,5 @@
 import { describe, test } from 'vitest'
-import { fixture, lameduck, launch, quickDrill, watchFamily } from './support.js'
+import { fixture, get, lameduck, launch, quickDrill, watchFamily } from './support.js'
 
 // Only Linux shows the drill a descendant that has left its process group.
 describe.runIf(process.platform === 'linux').concurrent('no process is left behind', () => {
@@ -18,7 +18,12 @@ describe.runIf(process.platform === 'linux').concurrent('no process is left behi
 
   test('after a replica crashes', async (context) => {
     const family = watchFamily(context)
-    const drill = quickDrill({ command: fixture('family.js'), env: family.env, paths: ['/crash'], warmUp: 30_000 })
+    const drill = quickDrill({
+      command: fixture('family.js'),
+      env: family.env,
+      requests: get('/crash'),
+      warmUp: 30_000,
+    })
     await context.expect(drill).rejects.toThrow('exited with code 1')
     await context.expect.poll(family.living).toEqual([])
   })
@@ -27,6 +32,14 @@ describe.runIf(process.platform === 'linux').concurrent('no process is left behi
     const family = watchFamily(context)
     const drill = quickDrill({ command: ['sh', '-c', 'sleep 120 & echo $! > "$PID_FILE"'], env: family.env })
     await context.expect(drill).rejects.toThrow('must stay in the foreground')
+    await context.expect.poll(family.living).toEqual([])
+  })
+
+  test('after kills, or by an effects command', async (context) => {
+    const family = watchFamily(context)
+    const effects = ['sleep 120 > /dev/null 2>&1 & echo $! >> "$PID_FILE"']
+    await quickDrill({ command: fixture('family.js'), env: family.env, kills: 1, effects, settle: 0 })
+    context.expect(family.started()).toHaveLength(7)
     await context.expect.poll(family.living).toEqual([])
   })
 

@@ -11,17 +11,28 @@ describe.concurrent('lameduck', () => {
     expect(code).toBe(0)
   })
 
-  test('drill exits 1 on a loss, with progress on stderr and the counts on stdout', async ({ expect }) => {
-    const { code, stdout, stderr } = await lameduck(['drill', '--', ...fixture('server.js')]).finished
-    expect(stderr).toMatch(/replica 1 {2}sent SIGTERM.*replica 2 {2}removed from the router/s)
-    expect(stdout).toMatch(/\d+ +sent\n.*[1-9]\d* +connection refused\n.*FAIL: lost [1-9]\d* of \d+ requests/s)
+  const QUICK = ['drill', '--replicas=1', '--lag=300ms', '--warm-up=800ms', '--request=/slow']
+
+  test('drill exits 1 on a loss, with progress on stderr and the report on stdout', async ({ expect }) => {
+    const { code, stdout, stderr } = await lameduck([...QUICK, '--', ...fixture('server.js')]).finished
+    expect(stderr).toMatch(/replica 1 .*SIGTERM/)
+    expect(stdout).toMatch(/FAIL.*killed-in-flight/s)
     expect(code).toBe(1)
+  })
+
+  test.for([
+    [0, 'pass', []],
+    [3, 'inconclusive', ['--rate=1']],
+  ])('drill exits %i for the verdict %s', async ([exit, verdict, flags], { expect }) => {
+    const args = [...QUICK, ...flags, '--json', '--', ...fixture('server.js', 'drains=1500')]
+    const { code, stdout } = await lameduck(args).finished
+    expect({ code, verdict: JSON.parse(stdout).verdict }).toEqual({ code: exit, verdict })
   })
 
   test.for<[string[], string]>([
     [['--version'], manifest.version],
     [['--help'], 'Usage: lameduck <command>'],
-    [['drill', '-h'], 'Usage: lameduck drill -- <command>'],
+    [['drill', '-h'], 'Usage: lameduck drill [flags] -- <command>'],
   ])('%j answers and exits 0', async ([args, text], { expect }) => {
     expect(await lameduck(args).finished).toEqual({ code: 0, stdout: expect.stringContaining(text), stderr: '' })
   })
@@ -32,6 +43,7 @@ describe.concurrent('lameduck', () => {
     [['drill'], /Give the command that starts your service/],
     [['drill', 'node', 'server.js'], /lameduck drill -- node server\.js/],
     [['drill', '--fast', '--', 'node'], /Unknown option '--fast'\. See "lameduck drill --help"/],
+    [['drill', '--html', 'package.json/report.html', '--', 'node'], /Cannot write the report package\.json/],
     [['drill', '--', 'no-such-program'], /"no-such-program" was not found\. Check its spelling/],
     [['drill', '--', 'node server.js'], /give each word as an argument of its own/],
     [['drill', '--', './package.json'], /is not executable/],

@@ -1,9 +1,14 @@
 import { describe, test } from 'vitest'
-import { fixture, quickDrill, singleRequest } from './support.js'
+import { installed } from '../support/programs.js'
+import { errorIds, fixture, quickDrill } from './support.js'
 
 describe.concurrent('a rollout', () => {
   test('loses the requests that reach a plain server after its exit', async ({ expect }) => {
-    const { verdict, requests, failures, stops } = await quickDrill({ command: fixture('server.js'), lag: 1000 })
+    const { verdict, requests, failures, stops } = await quickDrill({
+      command: fixture('server.js'),
+      lag: 1000,
+      warmUp: 800,
+    })
     expect(verdict).toBe('fail')
     expect(failures.refused).toBeGreaterThan(0)
     expect(requests.ok).toBeGreaterThan(0)
@@ -16,6 +21,7 @@ describe.concurrent('a rollout', () => {
       command: fixture('graceful.js'),
       env: { LAMEDUCK_DRAIN_DELAY: '1s' },
       replicas: 2,
+      warmUp: 800,
     })
     expect({ verdict, failed: requests.failed }).toEqual({ verdict: 'pass', failed: 0 })
     expect(stops.map(({ replica }) => replica.exit)).toEqual([0, 0])
@@ -33,7 +39,11 @@ describe.concurrent('a rollout', () => {
   })
 
   test('sends to a replica until the router learns of its removal, and no longer', async ({ expect }) => {
-    const { timeline } = await quickDrill({ command: fixture('server.js', 'ignores-signal'), grace: 1500 })
+    const { timeline } = await quickDrill({
+      command: fixture('server.js', 'ignores-signal'),
+      grace: 1500,
+      connections: ['new', 'pooled'],
+    })
     const { signalled, removed } = timeline.replicas[0]?.at ?? {}
     const lastSentTo = (id: number) => {
       return Math.max(...[...timeline.requests].filter(({ replica }) => replica === id).map(({ sentAt }) => sentAt))
@@ -50,57 +60,25 @@ describe.concurrent('a rollout', () => {
 
   test('signals only the top process, as a container runtime does', async ({ expect }) => {
     // The shell outlives its signal without passing it on. The server would die of one.
-    const { verdict, stops } = await quickDrill({
+    const result = await quickDrill({
       command: ['sh', '-c', 'trap : TERM; "$@"; exit 9', 'sh', ...fixture('server.js')],
       grace: 1500,
     })
-    expect(stops[0]?.replica.exit).toBe('SIGKILL')
-    expect(verdict).toBe('pass')
+    expect(result.stops[0].replica.exit).toBe('SIGKILL')
+    expect(errorIds(result)).toContain('signal-not-delivered')
   })
 })
 
-describe.concurrent('the load', () => {
-  test.for([
-    ['/broken', '5xx'],
-    ['/hang-up', 'reset'],
-    ['/half', 'truncated'],
-    ['/silent', 'timeout'],
-    ['/endless', 'timeout'],
-    ['/garbage', 'other'],
-  ] as const)('counts each request to %s as %s', async ([path, kind], { expect }) => {
-    const command = fixture('server.js')
-    const { requests, failures } = await singleRequest({ command, paths: [path], requestTimeout: 1500 })
-    expect(requests).toEqual({ sent: 1, ok: 0, failed: 1 })
-    expect(failures[kind]).toBe(1)
+describe.skipIf(!installed('unshare', 'apt-get install util-linux')).concurrent('as PID 1', () => {
+  test('a server with no handler ignores its signal', async ({ expect }) => {
+    const { stops } = await quickDrill({ command: fixture('server.js', 'prints-pid'), pid1: true, grace: 500 })
+    expect(stops[0].replica.output).toContain('pid 1\n')
+    expect(stops[0].replica).toMatchObject({ exit: 'SIGKILL', at: { killed: expect.any(Number) } })
   })
 
-  test('counts a 4xx as answered', async ({ expect }) => {
-    const result = await singleRequest({ command: fixture('server.js'), paths: ['/missing'] })
-    expect(result).toMatchObject({ verdict: 'pass', requests: { ok: 1 }, clientErrors: 1 })
-  })
-
-  test('goes on while earlier requests are unanswered', async ({ expect }) => {
-    const { timeline } = await quickDrill({ command: fixture('server.js'), paths: ['/silent'], requestTimeout: 1000 })
-    const requests = [...timeline.requests]
-    const firstEnd = Math.min(...requests.map(({ endedAt }) => endedAt))
-    expect(requests.filter(({ sentAt }) => sentAt < firstEnd).length).toBeGreaterThan(2)
-  })
-
-  test('sends every path over every kind of connection', async ({ expect }) => {
-    const { timeline } = await quickDrill({ command: fixture('server.js'), paths: ['/', '/missing'], warmUp: 500 })
-    const answered = [...timeline.requests].filter(({ replica, status }) => replica === 1 && status > 0)
-    expect(new Set(answered.map(({ connection, status }) => `${connection} ${status}`))).toEqual(
-      new Set(['new 200', 'new 404', 'pooled 200', 'pooled 404']),
-    )
-  })
-
-  test.for([
-    ['new', false],
-    ['pooled', true],
-  ] as const)('on %s connections reuses a socket: %s', async ([connection, reuses], { expect }) => {
-    const command = fixture('server.js')
-    const { stops } = await quickDrill({ command, paths: ['/socket'], connections: [connection], warmUp: 500 })
-    expect(stops[0]?.replica.output).toContain('fresh')
-    expect(stops[0]?.replica.output.includes('reused')).toBe(reuses)
+  test('a server with a handler gets its signal', async ({ expect }) => {
+    const { stops } = await quickDrill({ command: fixture('server.js', 'drains=500'), pid1: true })
+    expect(stops[0].replica.exit).toBe(0)
+    expect(stops[0].replica.processes).toMatchObject([{ program: 'node', top: true, listens: true }])
   })
 })

@@ -23,6 +23,17 @@ export function singleRequest(options: PlanOptions) {
   return quickDrill({ rounds: 0, rate: 0.1, ...options })
 }
 
+export const get = (...paths: string[]) => paths.map((path) => ({ method: 'GET', path }))
+
+export const errorIds = ({ findings }) => findings.filter(({ severity }) => severity === 'error').map(({ id }) => id)
+
+/** A folder that is removed when the test ends. */
+export function scratchFolder({ onTestFinished }: TestContext) {
+  const folder = mkdtempSync(join(tmpdir(), 'lameduck-drill-'))
+  onTestFinished(() => rmSync(folder, { recursive: true, force: true }))
+  return folder
+}
+
 export function launch([program, ...args]: [string, ...string[]], env: NodeJS.ProcessEnv = {}) {
   const child = spawn(program, args, { cwd: ROOT, env: { ...process.env, ...env }, timeout: 55_000 })
   const output = { stdout: '', stderr: '' }
