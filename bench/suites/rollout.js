@@ -36,7 +36,8 @@ async function rollOut({ contender, scenario }) {
     ...scenario,
     command: [process.execPath, contender.script],
     env: ENV,
-    paths: ['/', '/slow'],
+    requests: ['/', '/slow'].map((path) => ({ method: 'GET', path })),
+    connections: ['new', 'pooled'],
   })
   const kinds = Object.entries(failures).filter(([, count]) => count > 0)
   return {
