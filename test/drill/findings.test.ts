@@ -35,8 +35,8 @@ describe.concurrent('the diagnosis', () => {
   })
 
   test.for([
-    ['killed-in-flight', ['exits-early'], { requests: get('/', '/slow') }],
-    ['truncated-response', ['exits-early'], { requests: get('/', '/stream') }],
+    ['killed-in-flight', ['exits-early'], { connections: ['new', 'pooled'], requests: get('/', '/slow') }],
+    ['truncated-response', ['exits-early'], { connections: ['new', 'pooled'], requests: get('/', '/stream') }],
     ['no-drain-delay', ['closes-at-once'], { lag: 800 }],
     ['keep-alive-reset', ['drops-kept-alive'], { lag: 600 }],
     ['errors-while-stopping', ['rejects'], {}],

@@ -7,6 +7,8 @@ import type { Stop } from './stop.js'
 
 /** A reset that comes this soon may have crossed the request on the wire. A later one cut work that had begun. */
 const CROSSING = 100
+/** How long a busy server may leave a request unread, and so get to a later signal first. */
+const UNREAD = 250
 /** Two events this close together may have been seen in either order. */
 const SAME_MOMENT = 10
 
@@ -55,10 +57,11 @@ function causeOnTheWire(request: RequestFacts, kind: FailureKind, stop: Stop): F
 
   const brief = endedAt - sentAt <= CROSSING
   const wentOnAnswering = traffic.lastResponseOut > endedAt + SAME_MOMENT
+  const dismissed = outlivedRemoval && endedAt < signalled + stop.summary.exitedAfter - CROSSING
   const wasTaken =
     sentAt < signalled
-      ? !(brief && wentOnAnswering && signalled - sentAt < CROSSING / 2)
-      : !brief && !wentOnAnswering && (!closedEarly || traffic.lastRequestIn > signalled + CROSSING)
+      ? !(wentOnAnswering && signalled - sentAt < UNREAD)
+      : !brief && !wentOnAnswering && !dismissed && (!closedEarly || traffic.lastRequestIn > signalled + CROSSING)
   if (wasTaken) return 'killed-in-flight'
   if (closedEarly && !outlivedRemoval) return 'no-drain-delay'
   if (reused) return 'keep-alive-reset'
