@@ -57,7 +57,10 @@ function causeOnTheWire(request: RequestFacts, kind: FailureKind, stop: Stop): F
 
   const brief = endedAt - sentAt <= CROSSING
   const wentOnAnswering = traffic.lastResponseOut > endedAt + SAME_MOMENT
-  const dismissed = outlivedRemoval && endedAt < signalled + stop.summary.exitedAfter - CROSSING
+  // Latency is no guide on a busy machine. A server seen to drop kept-alive connections and live on dropped this too.
+  const dismissed =
+    (reused && traffic.lastResponseOut > traffic.firstKeptAliveReset + SAME_MOMENT) ||
+    (outlivedRemoval && endedAt < signalled + stop.summary.exitedAfter - CROSSING)
   const wasTaken =
     sentAt < signalled
       ? !(wentOnAnswering && signalled - sentAt < UNREAD)

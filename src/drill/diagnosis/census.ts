@@ -12,6 +12,7 @@ export class Traffic {
   late = 0
   failed = 0
   firstRefusal = Number.POSITIVE_INFINITY
+  firstKeptAliveReset = Number.POSITIVE_INFINITY
   firstResponseOut = Number.POSITIVE_INFINITY
   lastRequestIn = Number.NEGATIVE_INFINITY
   lastResponseOut = Number.NEGATIVE_INFINITY
@@ -26,7 +27,7 @@ export class Traffic {
     this.disturbedAt = replica.at.signalled ?? replica.at.crashed ?? Number.POSITIVE_INFINITY
   }
 
-  add({ sentAt, endedAt, ending, line }: RequestFacts, failed: boolean): void {
+  add({ sentAt, endedAt, ending, line, reused }: RequestFacts, failed: boolean): void {
     if (!failed) this.firstSuccess[line] = Math.min(this.firstSuccess[line] ?? sentAt, sentAt)
     if (ending === 'answered') {
       this.firstResponseOut = Math.min(this.firstResponseOut, endedAt)
@@ -40,6 +41,7 @@ export class Traffic {
     if (sentAt < this.disturbedAt) this.inFlight++
     else this.late++
     if (failed) this.failed++
+    if (ending === 'reset' && reused) this.firstKeptAliveReset = Math.min(this.firstKeptAliveReset, endedAt)
     if (ending === 'refused') this.firstRefusal = Math.min(this.firstRefusal, endedAt)
   }
 }
