@@ -25,6 +25,8 @@ export async function run({ quick }) {
   const seconds = quick ? 2 : 8
   const rows = await withServer(LAMEDUCK, {}, async ({ port }) => {
     const url = `http://127.0.0.1:${port}`
+    // So that neither meets a cold server.
+    await heyRate(url, 1)
     return [await drillRate(url, seconds), await heyRate(url, seconds)]
   })
   return [

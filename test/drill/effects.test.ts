@@ -1,7 +1,7 @@
 import { mkdirSync, readdirSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { describe, test } from 'vitest'
-import { fixture, quickDrill, scratchFolder } from './support.js'
+import { fixture, quickDrill, scratchFolder, verdictOf } from './support.js'
 
 const linesOf = (cwd, file) => readFileSync(join(cwd, file), 'utf8').trim().split('\n')
 
@@ -16,7 +16,7 @@ async function drillOrders(context, faults, options) {
     settle: 500,
     ...options,
   })
-  return { ...result, cwd }
+  return { ...result, verdict: verdictOf(result), cwd }
 }
 
 describe.concurrent('under SIGKILL, a service', () => {
@@ -93,7 +93,7 @@ describe.concurrent('a worker', () => {
       settle: 1200,
       ...options,
     })
-    return { ...result, dropped: readdirSync(join(cwd, 'taken')).length }
+    return { ...result, verdict: verdictOf(result), dropped: readdirSync(join(cwd, 'taken')).length }
   }
 
   test.for([

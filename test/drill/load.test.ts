@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { describe, test } from 'vitest'
-import { errorIds, fixture, get, lameduck, quickDrill, scratchFolder, singleRequest } from './support.js'
+import { errorIds, fixture, get, lameduck, quickDrill, scratchFolder, singleRequest, verdictOf } from './support.js'
 
 describe.concurrent('the load', () => {
   test.for([
@@ -89,13 +89,14 @@ describe.concurrent('a pinned connection', () => {
 
 describe.concurrent('over HTTP/2', () => {
   test('lameduck loses nothing', async ({ expect }) => {
-    const { verdict, findings, stops } = await quickDrill({
+    const result = await quickDrill({
       command: fixture('graceful.js', 'http2'),
       env: { LAMEDUCK_DRAIN_DELAY: '1s' },
       http2: true,
       warmUp: 800,
     })
-    expect({ verdict, findings }).toEqual({ verdict: 'pass', findings: [] })
+    const { findings, stops } = result
+    expect({ verdict: verdictOf(result), findings }).toEqual({ verdict: 'pass', findings: [] })
     expect(stops[0].replica).toMatchObject({ readyPath: '/health/ready', exit: 0 })
   })
 

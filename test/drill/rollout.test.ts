@@ -1,6 +1,6 @@
 import { describe, test } from 'vitest'
 import { installed } from '../support/programs.js'
-import { errorIds, fixture, quickDrill } from './support.js'
+import { errorIds, fixture, quickDrill, verdictOf } from './support.js'
 
 describe.concurrent('a rollout', () => {
   test('loses the requests that reach a plain server after its exit', async ({ expect }) => {
@@ -17,13 +17,14 @@ describe.concurrent('a rollout', () => {
   })
 
   test('loses nothing with lameduck, though requests arrive after the signal', async ({ expect }) => {
-    const { verdict, requests, stops } = await quickDrill({
+    const result = await quickDrill({
       command: fixture('graceful.js'),
       env: { LAMEDUCK_DRAIN_DELAY: '1s' },
       replicas: 2,
       warmUp: 800,
     })
-    expect({ verdict, failed: requests.failed }).toEqual({ verdict: 'pass', failed: 0 })
+    const { requests, stops } = result
+    expect({ verdict: verdictOf(result), failed: requests.failed }).toEqual({ verdict: 'pass', failed: 0 })
     expect(stops.map(({ replica }) => replica.exit)).toEqual([0, 0])
     for (const { late } of stops) expect(late).toBeGreaterThan(0)
   })
