@@ -72,7 +72,7 @@ const EXIT_CODES: Record<Verdict, number> = { pass: 0, fail: 1, inconclusive: 3 
 export async function drillCommand(args: string[]): Promise<number> {
   const separator = args.includes('--') ? args.indexOf('--') : args.length
   if (separator === args.length && /^[^-]/.test(args[0] ?? '')) {
-    throw usageError(`Put "--" before the command: lameduck drill -- ${args.join(' ')}`)
+    throw usageError(`Put flags first, and "--" before the command: lameduck drill [flags] -- ${args[0]} …`)
   }
   const flags = readDrillFlags(args.slice(0, separator))
   if (flags.help) {

@@ -96,7 +96,9 @@ async function rehearse(plan: Plan, { signal: interruption, observer = {} }: Dri
 
 /** A wrong URL must not cost the user a deploy. A slow one is waited for. */
 async function requireAnswer(url: string, load: Load, signal: AbortSignal): Promise<void> {
-  while (load.answered + load.failed === 0) await sleep(TICK, undefined, { signal })
-  if (load.answered > 0) return
-  throw new CannotRun(`${url} answered none of ${load.sent} requests, so the deploy command was not run. Check --url.`)
+  while (load.served + load.failed === 0) await sleep(TICK, undefined, { signal })
+  if (load.served > 0) return
+  throw new CannotRun(
+    `${url} answered none of ${load.sent} requests, or only with a 5xx, so the deploy command was not run. Check --url.`,
+  )
 }

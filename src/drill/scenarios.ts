@@ -36,7 +36,7 @@ export const SCENARIOS: Record<Mode, (stage: Stage) => Promise<Timeline['deploy'
     // A worker counts as ready before it has even connected, so it gets longer to pick up work.
     const shortestPause = plan.warmUp * (plan.feed === undefined ? 0.1 : 0.5)
     const pause = () => sleep(shortestPause + random() * plan.warmUp * 0.4, undefined, { signal })
-    for (let kill = 0; kill < plan.kills; kill++) {
+    for (let kill = 0; kill < plan.kills && !cluster.facts.some((facts) => facts.failedToRestart); kill++) {
       const victim = cluster.serving(Math.floor(random() * plan.replicas))
       const progress = random()
       if (plan.feed === undefined) await router.untilMidRequest(victim.facts.id, progress)

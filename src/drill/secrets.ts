@@ -1,3 +1,4 @@
+import { escape as escapeUrl, unescape as unescapeUrl } from 'node:querystring'
 import { stripVTControlCharacters } from 'node:util'
 import { ID, modeOf, type Plan } from './plan.js'
 import type { Setup } from './result.js'
@@ -12,7 +13,7 @@ export type Blank = (text: string) => string
 export function blankerFor({ headers }: Plan): Blank {
   const values = headers.flatMap(([, value]) => value.split(ID))
   const secrets = [...values, ...values.flatMap((value) => value.split(/[\s;,=]+/))]
-    .flatMap((secret) => [secret, JSON.stringify(secret).slice(1, -1)])
+    .flatMap((secret) => [secret, JSON.stringify(secret).slice(1, -1), escapeUrl(secret), unescapeUrl(secret)])
     .filter((secret) => secret.length >= SHORTEST_SECRET)
     .sort((a, b) => b.length - a.length)
   // Reports drop colour codes, which would otherwise reveal a value that had one in its middle.

@@ -15,6 +15,9 @@ export type ConnectionKind = (typeof CONNECTION_KINDS)[number]
 export const ENDINGS = ['answered', 'refused', 'reset', 'truncated', 'timeout', 'other'] as const
 export type Ending = (typeof ENDINGS)[number]
 
+/** A crash drill also retries after these: the first attempt may still be running. */
+export const TRY_AGAIN = [408, 409, 425, 429]
+
 /** One attempt at a request. */
 export interface RequestFacts {
   readonly sentAt: number
@@ -79,6 +82,8 @@ export interface ReplicaFacts {
   readonly probes: ProbeFacts[]
   /** The top process first. Empty if it was not signalled, or where there is no /proc. */
   processes: ProcessFacts[]
+  /** It took a crashed replica's place, and then exited by itself or never became ready. */
+  failedToRestart?: true
   /** The exit code, or the signal that ended it. */
   exit?: number | NodeJS.Signals
   /** The end of its stdout and stderr. */

@@ -41,7 +41,7 @@ describe.concurrent('lameduck', () => {
     [[], /^Usage: lameduck/],
     [['dril'], /Unknown command "dril"/],
     [['drill'], /Give the command that starts your service/],
-    [['drill', 'node', 'server.js'], /lameduck drill -- node server\.js/],
+    [['drill', 'node', 'server.js'], /"--" before the command: .* -- node/],
     [['drill', '--fast', '--', 'node'], /Unknown option '--fast'\. See "lameduck drill --help"/],
     [['drill', '--html', 'package.json/report.html', '--', 'node'], /Cannot write the report package\.json/],
     [['drill', '--', 'no-such-program'], /"no-such-program" was not found\. Check its spelling/],

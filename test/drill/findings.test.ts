@@ -29,9 +29,10 @@ function crashDrill(context, fault, options = {}) {
 }
 
 describe.concurrent('the diagnosis', () => {
-  // First, because it waits out the retries.
   test('names ids that a crash left locked', async (context) => {
-    expect(named(await crashDrill(context, 'keeps-lock', { kills: 1 }))).toEqual(['error never-answered'])
+    expect(named(await crashDrill(context, 'keeps-lock', { kills: 1, requestTimeout: 2000 }))).toEqual([
+      'error never-answered',
+    ])
   })
 
   test.for([

@@ -1,9 +1,7 @@
 import type { CrashSummary, Setup } from '../result.js'
-import type { ReplicaFacts, RequestFacts, Timeline } from '../timeline.js'
+import { type ReplicaFacts, type RequestFacts, type Timeline, TRY_AGAIN } from '../timeline.js'
 import { failureOf, noFailures } from './failures.js'
 import { Histogram } from './histogram.js'
-
-const ASK_AGAIN = [408, 409, 425, 429]
 
 /** What the requests to one replica show. Times are the timeline's, and infinite for what never happened. */
 export class Traffic {
@@ -99,7 +97,7 @@ export class Census {
   /** The last attempt on a route that is retried, and it still called for another. */
   gaveUp(request: RequestFacts): boolean {
     if (request.retried || !this.routes[request.line]?.retries) return false
-    return failureOf(request) !== undefined || ASK_AGAIN.includes(request.status)
+    return failureOf(request) !== undefined || TRY_AGAIN.includes(request.status)
   }
 
   crashes(): CrashSummary[] {

@@ -5,6 +5,7 @@ import type { Scene } from './causes.js'
 import { type FindingId, fixFor } from './fixes.js'
 import { attributeLosses, type Loss } from './losses.js'
 import { type Runtime, runtimeOf } from './runtime.js'
+import { unexpectedStatuses } from './statuses.js'
 import type { Stop } from './stop.js'
 import { counted, routeNames } from './words.js'
 
@@ -19,10 +20,13 @@ export function findingsOf(timeline: Timeline, scene: Scene): Finding[] {
   const { setup } = scene
   const runtime = runtimeOf(timeline.replicas, setup)
   const losses = attributeLosses(timeline, scene)
+  for (const id of followOns(timeline, losses)) losses.delete(id)
   const stops = [...scene.stops.values()]
   const ofStops = observeStops(stops, runtime, losses)
   const observations = [
     ...observeEffects(timeline.effects),
+    ...observeRestarts(timeline.replicas),
+    ...observeStatuses(timeline, scene),
     ...ofStops,
     ...[...losses]
       .filter(([id]) => !ofStops.some((observation) => observation.id === id))
@@ -32,6 +36,29 @@ export function findingsOf(timeline: Timeline, scene: Scene): Finding[] {
   return observations
     .map((observation) => ({ ...observation, fix: fixFor(observation.id, { runtime, setup, ignored }) }))
     .sort((a, b) => Number(a.severity === 'warning') - Number(b.severity === 'warning'))
+}
+
+function followOns({ replicas, effects }: Timeline, losses: Map<FindingId, Loss>): FindingId[] {
+  if (replicas.some((replica) => replica.failedToRestart)) return ['never-answered', 'request-failed']
+  // A service may answer a repeated id with 409 for good. Then the effect is there, though nothing acknowledged it.
+  const unanswered = losses.get('never-answered')
+  if (!effects || !unanswered || unanswered.kinds.other < unanswered.count) return []
+  const allPresent = effects.commands.every(({ present }) => present >= effects.acknowledged + unanswered.count)
+  return allPresent ? ['never-answered'] : []
+}
+
+function observeRestarts(replicas: Timeline['replicas']): Observation[] {
+  const evidence = replicas.filter((replica) => replica.failedToRestart).map(({ id }) => ({ replica: id, count: 1 }))
+  const message = 'After a SIGKILL the service did not start again: it exited, or never became ready.'
+  return evidence.length > 0 ? [{ id: 'restart-fails', severity: 'error', message, evidence }] : []
+}
+
+function observeStatuses(timeline: Timeline, scene: Scene): Observation[] {
+  const counts = unexpectedStatuses(timeline, scene)
+  const list = [...counts].map(([status, count]) => `${counted(count, 'request')} got ${status}`).join(', ')
+  const message = `${list} during the stop, and none did before it.`
+  const evidence = [...counts.values()].map((count) => ({ count }))
+  return counts.size > 0 ? [{ id: 'unexpected-status', severity: 'error', message, evidence }] : []
 }
 
 function observeLoss(id: FindingId, loss: Loss, { setup, census }: Scene): Observation {
@@ -48,10 +75,15 @@ function observeLoss(id: FindingId, loss: Loss, { setup, census }: Scene): Obser
     'errors-while-stopping': `${counted(loss.count, 'request')} got a 5xx that the baseline does not explain${first}.`,
     'truncated-response': `${counted(loss.count, 'response')} began and did not finish${first}.`,
     'ready-too-early': `The service looked ready before it could serve, and failed ${loss}${loss.first('that')}.`,
-    'never-answered': `${counted(loss.count, 'id')} sent to ${routes} still had no final answer at the last retry.`,
+    'never-answered': `${counted(loss.count, 'id')} sent to ${routes} still failed, or got 408, 409, 425 or 429, at the last retry.`,
     'baseline-fails': `With nothing being stopped, ${routes} failed ${how}. That accounts for ${loss}.`,
   }
-  const message = messages[id] ?? `The baseline does not explain the failure of ${loss} to ${routes}.`
+  const hung = first !== '' && loss.kinds.timeout === loss.count
+  const message =
+    messages[id] ??
+    (hung
+      ? `The service accepted ${loss} and never answered; they timed out${first}.`
+      : `The baseline does not explain the failure of ${loss} to ${routes}${first}.`)
   return { id, severity: id === 'baseline-fails' ? 'warning' : 'error', message, evidence: loss.evidence }
 }
 

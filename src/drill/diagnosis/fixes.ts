@@ -4,7 +4,7 @@ import type { Runtime } from './runtime.js'
 
 type Advice = { generic: string } & Partial<Record<Runtime, string>>
 
-const USE_LAMEDUCK = "lameduck's httpServer() does this."
+const USE_LAMEDUCK = "Or leave the stop to lameduck's httpServer()."
 
 const ADVICE = {
   'killed-in-flight': {
@@ -94,6 +94,14 @@ const ADVICE = {
   'never-answered': {
     generic:
       'Look for what a crash leaves behind and a restart does not clear: a lock, a lease, a half-written file, an id marked as in progress.',
+  },
+  'restart-fails': {
+    generic:
+      'Start-up must recover from a crash at any instant. Look in its output for a stale lock or pid file, or a half-written file; replace files atomically.',
+  },
+  'unexpected-status': {
+    generic:
+      'Keep routes and credentials in place during the stop. A 404 often comes from a proxy whose route went away.',
   },
   'request-failed': {
     generic:

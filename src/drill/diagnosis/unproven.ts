@@ -64,6 +64,8 @@ export function gapsOf({ replicas, effects }: Timeline, { setup, census, stops }
       'The processes could not be inspected, so signal-not-delivered is unproven.',
     rejected.length > 0 &&
       `Every answer to ${routeNames(rejected, setup)} was a 4xx, so the real handler may never have run. Check --request, --header and --body.`,
+    !serves &&
+      'Nothing shows whether a worker was in mid-message when it was stopped. A higher --rate makes it likelier.',
     !effects &&
       (setup.mode === 'crash' || !serves) &&
       'Without --effects, nothing shows whether work was lost or done twice.',

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import type { Ids } from '../ids.js'
 import type { Plan } from '../plan.js'
 import { seededRandom } from '../random.js'
-import type { Clock, LoadFacts } from '../timeline.js'
+import { type Clock, type LoadFacts, TRY_AGAIN } from '../timeline.js'
 import { RequestLog } from './request-log.js'
 import type { Outcome } from './router.js'
 
@@ -13,10 +13,9 @@ const HOPELESSLY_LATE = 1000
  * open a connection for each request that is due, and fall further behind.
  */
 const LONGEST_BURST = 128
-const RETRY_FOR = 30_000
+/** In request timeouts. */
+const RETRY_FOR = 3
 const RETRY_PAUSE = { first: 50, longest: 1000 }
-/** These say "ask again": the first attempt may still be running. */
-const TRY_AGAIN = [408, 409, 425, 429]
 
 export interface Sender {
   readonly lines: readonly { readonly hasId: boolean; send(id: string): Promise<Outcome> }[]
@@ -38,7 +37,7 @@ interface LoadContext {
 export class Load {
   readonly requests = new RequestLog()
   sent = 0
-  answered = 0
+  served = 0
   failed = 0
   readonly #context: LoadContext
   readonly #facts = { began: 0, ended: 0, late: 0, skipped: 0 }
@@ -94,11 +93,11 @@ export class Load {
   }
 
   async #attemptUntilAnswered(line: number): Promise<void> {
-    const { sender, ids, clock, signal } = this.#context
+    const { plan, sender, ids, clock, signal } = this.#context
     const { hasId, send } = sender.lines[line] as Sender['lines'][number]
     const serial = hasId ? ids.issue() : undefined
     const id = serial === undefined ? '' : ids.text(serial)
-    const giveUpAt = clock() + RETRY_FOR
+    const giveUpAt = clock() + RETRY_FOR * plan.requestTimeout
     for (let pause = RETRY_PAUSE.first; ; pause = Math.min(pause * 2, RETRY_PAUSE.longest)) {
       const sentAt = clock()
       const { replica, connection, reused, ending, status } = await send(id)
@@ -106,7 +105,7 @@ export class Load {
       const failed = ending !== 'answered' || status >= 500
       const retried = hasId && sender.retries && (failed || TRY_AGAIN.includes(status)) && endedAt < giveUpAt
       this.requests.add({ sentAt, endedAt, replica, line, connection, reused, retried, ending, status })
-      if (ending === 'answered') this.answered++
+      if (!failed) this.served++
       if (!retried) {
         if (failed) this.failed++
         else if (serial !== undefined && status < 300) ids.acknowledge(serial)

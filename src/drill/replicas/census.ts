@@ -1,4 +1,5 @@
 import type { ProcessFacts } from '../timeline.js'
+import type { Exit } from './container.js'
 import { childrenOf, describeProcess, startTimeOf } from './proc.js'
 
 /** A replica's processes just before its signal, and which of them the signal then failed to end. */
@@ -27,7 +28,11 @@ export class Census {
    * When PID 1 ends, the kernel kills the rest before we can look. But a parent with no handler cannot have passed
    * the signal on, so what was below one is what the kernel found.
    */
-  inferSurvivors(): void {
-    for (const { shielded, facts } of this.#entries) facts.survived ||= shielded
+  inferSurvivors(exit: Exit): void {
+    // A shell whose trap interrupts its `wait` exits 143 without its child. Only a JVM ends a sound stop that way.
+    const gaveUpWaiting = exit === 143 && /sh$/.test(this.facts[0]?.program ?? '')
+    for (const { shielded, facts } of this.#entries) {
+      facts.survived ||= shielded || (gaveUpWaiting && !facts.top && facts.program !== 'java')
+    }
   }
 }

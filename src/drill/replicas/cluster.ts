@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { timeAfterPreStop } from '../../lifecycle/platforms.js'
+import { CannotRun } from '../errors.js'
 import type { Router } from '../load/router.js'
 import type { ReplicaFacts } from '../timeline.js'
 import { originOf, unusedPort } from './ports.js'
@@ -58,20 +59,32 @@ export class Cluster {
     const gone = victim.crash()
     this.#router.remove(victim.facts.id)
     await gone
-    await this.#fill(this.#serving.indexOf(victim))
+    // What a crash leaves behind can keep the successor from starting. That is a finding, not the end of the drill.
+    const failure = new AbortController()
+    const fail = (error: unknown) => {
+      const successor = this.#replicas.find(({ facts }) => facts.replaces === victim.facts.id)
+      if (failure.signal.aborted) return
+      if (!(error instanceof CannotRun) || !successor) return this.#context.fail(error)
+      successor.facts.failedToRestart = true
+      this.#router.remove(successor.facts.id)
+      failure.abort()
+      successor.discard()
+    }
+    const signal = AbortSignal.any([this.#context.signal, failure.signal])
+    await this.#fill(this.#serving.indexOf(victim), { ...this.#context, signal, fail }).catch(fail)
   }
 
   async destroy(): Promise<void> {
     await Promise.all(this.#replicas.map((replica) => replica.discard()))
   }
 
-  async #fill(place: number): Promise<void> {
-    const { plan, signal } = this.#context
+  async #fill(place: number, context = this.#context): Promise<void> {
+    const { plan, signal } = context
     const port = plan.feed === undefined ? await unusedPort() : 0
     // Nothing may start once the drill is over, or destroy() would miss it.
     signal.throwIfAborted()
     const replaces = this.#serving[place]?.facts.id
-    const replica = new Replica({ id: this.#replicas.length + 1, port, replaces }, this.#context)
+    const replica = new Replica({ id: this.#replicas.length + 1, port, replaces }, context)
     this.#replicas.push(replica)
     this.#probePaths = await replica.untilReady(this.#probePaths)
     this.#serving[place] = replica

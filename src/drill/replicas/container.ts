@@ -22,7 +22,7 @@ export interface ContainerSpec {
   /** What is still running when the top process exits by itself is left alone. */
   leavesDaemons?: boolean | undefined
   /** Called as the top process ends, before the rest are killed. */
-  onExit?(): void
+  onExit?(exit: Exit): void
 }
 
 /** Runs a command as a container runtime would: when its top process ends, the rest die with it. */
@@ -43,7 +43,7 @@ export class Container {
     this.exited = new Promise((resolve, reject) => {
       top.on('error', (error) => reject(notStarted(program, error)))
       top.on('exit', (code, signal) => {
-        onExit?.()
+        onExit?.(signal ?? Number(code))
         if (leavesDaemons) this.#tree?.release()
         resolve(signal ?? Number(code))
       })

@@ -66,7 +66,8 @@ export async function discoverProbes(plan: Plan, port: number): Promise<Discover
   // Many services answer every path alike. A probe is a path that they answer differently.
   const bodyIsFixed = unknown.body === unknownAgain.body
   const isProbe = (answer: Answer) => {
-    if (answer.ending !== 'answered' || !(answer.status < 300 || answer.status === 503)) return false
+    if (answer.ending !== 'answered' || !(answer.status < 300 || (answer.status >= 500 && answer.status !== 501)))
+      return false
     return [unknown, unknownAgain].every((other) => {
       return (
         answer.status !== other.status ||

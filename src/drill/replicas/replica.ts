@@ -46,7 +46,7 @@ export class Replica {
       args,
       cwd: plan.cwd,
       env: { ...containerEnvironment(plan.platform, process.env), ...plan.env, PORT: port },
-      onExit: () => (plan.pid1 ? this.#census?.inferSurvivors() : this.#census?.noteSurvivors()),
+      onExit: (exit) => (plan.pid1 ? this.#census?.inferSurvivors(exit) : this.#census?.noteSurvivors()),
     })
     this.#ended = this.#watch().catch(context.fail)
     this.record('started')
