@@ -1,4 +1,5 @@
 import type { Budget } from './budget.js'
+import type { Events } from './events.js'
 import type { Log } from './log.js'
 import type { Readiness } from './readiness.js'
 
@@ -23,6 +24,10 @@ export interface ComponentContext extends StopSignals {
   readiness(): Promise<Readiness>
   /** A server calls this for each request that is real traffic. The drain follows these calls. */
   requestArrived(): void
+  /** How much work each component has in flight now, by name. */
+  countInFlight(): Record<string, number>
+  /** Listens to the lifecycle's events. */
+  readonly on: Events['on']
   /** The component cannot go on: records the failure and stops the service, which then exits 1. */
   fail(error: unknown): void
 }

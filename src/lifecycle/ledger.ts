@@ -15,7 +15,7 @@ export class Ledger {
   readonly failed: Failure[] = []
   readonly #log: Log
   readonly #events: Events
-  readonly #atSignal = new Map<Member, number>()
+  #atSignal: Record<string, number> = {}
   readonly #unreadable = new Set<Member>()
 
   constructor(log: Log, events: Events) {
@@ -39,15 +39,15 @@ export class Ledger {
     return members.flatMap((member) => this.#read(member, () => member.workInFlight()) ?? [])
   }
 
+  countInFlight(members: readonly Member[]): Record<string, number> {
+    const counted = members.filter(({ component }) => component.inFlight)
+    return Object.fromEntries(counted.map((member) => [member.name, this.#read(member, () => member.count()) ?? 0]))
+  }
+
   /** Returns the total. */
   countAtSignal(members: readonly Member[]): number {
-    let total = 0
-    for (const member of members) {
-      const count = this.workInFlight([member]).reduce((sum, work) => sum + work.count, 0)
-      this.#atSignal.set(member, count)
-      total += count
-    }
-    return total
+    this.#atSignal = this.countInFlight(members)
+    return Object.values(this.#atSignal).reduce((sum, count) => sum + count, 0)
   }
 
   components(members: readonly Member[]): Report['components'] {
@@ -55,7 +55,7 @@ export class Ledger {
       .filter(({ component }) => component.inFlight ?? component.stats)
       .map((member) => {
         const stats = this.#read(member, () => member.component.stats?.())
-        return [member.name, { inFlightAtSignal: this.#atSignal.get(member) ?? 0, ...stats }]
+        return [member.name, { inFlightAtSignal: this.#atSignal[member.name] ?? 0, ...stats }]
       })
     return Object.fromEntries(entries)
   }

@@ -63,6 +63,7 @@ export function createLifecycle(options: LifecycleOptions = {}): Lifecycle {
   let endedByItself = false
 
   const timeLeft = () => stop?.timeLeft() ?? Number.POSITIVE_INFINITY
+  const on: Events['on'] = (name, listener) => events.on(name, listener)
   const stage = () => stop?.phase ?? (started ? 'running' : 'starting')
 
   function join(component: Component): Member {
@@ -81,6 +82,8 @@ export function createLifecycle(options: LifecycleOptions = {}): Lifecycle {
       timeLeft,
       readiness: () => readiness.evaluate(),
       requestArrived: () => traffic.arrived(performance.now()),
+      countInFlight: () => ledger.countInFlight(members),
+      on,
       fail(error) {
         ledger.fail(name, stage(), error)
         beginStop('component-failed')
@@ -91,6 +94,13 @@ export function createLifecycle(options: LifecycleOptions = {}): Lifecycle {
     members.push(member)
     stop?.catchUp(member)
     return member
+  }
+
+  function addStep(hook: 'close' | 'exit', name: string, step: () => unknown): void {
+    if (typeof step !== 'function') {
+      throw invalidOption("A step takes a name and a function, as in life.onClose('db', () => pool.end()).")
+    }
+    join({ name, [hook]: () => step() })
   }
 
   async function startComponents(): Promise<void> {
@@ -206,18 +216,14 @@ export function createLifecycle(options: LifecycleOptions = {}): Lifecycle {
       if (started && !stop) trackedWork.run(`start of ${member.name}`, member.call('start')).catch(member.context.fail)
       return component
     },
-    onClose(name, close) {
-      if (typeof close !== 'function') {
-        throw invalidOption("life.onClose takes a name and a function: onClose('db', () => pool.end()).")
-      }
-      join({ name, close: () => close() })
-    },
+    onClose: (name, step) => addStep('close', name, step),
+    onExit: (name, step) => addStep('exit', name, step),
     track<Result>(first: string | Work<Result>, second?: Work<Result>) {
       return typeof first === 'string' ? trackedWork.run(first, second as Work<Result>) : trackedWork.run('work', first)
     },
     readyWhen: (name, check, { timeout } = {}) => readiness.addCheck(name, check, timeout),
     setReady: (ready) => readiness.set('switchedOn', ready),
-    on: (name, listener) => events.on(name, listener),
+    on,
     start() {
       starting ??= startComponents()
       return starting

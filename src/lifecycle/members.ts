@@ -33,6 +33,10 @@ export class Member {
     return false
   }
 
+  count(): number {
+    return [...(this.component.inFlight?.() ?? [])].length
+  }
+
   workInFlight(): NamedWork[] {
     const counts = new Map<string, number>()
     for (const label of this.component.inFlight?.() ?? []) counts.set(label, (counts.get(label) ?? 0) + 1)

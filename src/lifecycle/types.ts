@@ -23,6 +23,8 @@ export interface Lifecycle extends StopSignals {
   add<Added extends Component>(component: Added): Added
   /** Adds a step to the close phase. Steps run one at a time, the last added first. */
   onClose(name: string, close: () => unknown): void
+  /** Adds a step that runs after the report has been logged, to flush logs and exporters. The last added runs first. */
+  onExit(name: string, flush: () => unknown): void
   /** Holds the stop until the work has settled, and settles as the work does. */
   track<Result>(work: Work<Result>): Promise<Result>
   track<Result>(name: string, work: Work<Result>): Promise<Result>

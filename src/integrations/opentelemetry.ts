@@ -1,0 +1,27 @@
+import { type MeterProvider, metrics } from '@opentelemetry/api'
+import type { Component } from '../lifecycle/component.js'
+import { stopGauges } from './metrics.js'
+
+/**
+ * Reports work in flight, and the figures of the stop, as OpenTelemetry gauges. Those figures exist only at the very
+ * end, so shut the provider down in `life.onExit`.
+ *
+ * @param provider Default: the global one, as it is at `life.start()`.
+ * @example
+ * life.onExit('telemetry', () => sdk.shutdown())
+ * life.add(otelMetrics())
+ */
+export function otelMetrics(provider?: MeterProvider): Component {
+  return {
+    name: 'opentelemetry',
+    // Not in attach: a meter that is taken before the SDK has started stays a no-op for good.
+    start(context) {
+      const meter = (provider ?? metrics.getMeterProvider()).getMeter('lameduck')
+      for (const { name, help, seconds, read } of stopGauges(context)) {
+        meter.createObservableGauge(name, { description: help, unit: seconds ? 's' : '' }).addCallback((result) => {
+          for (const { value, labels } of read()) result.observe(value, labels)
+        })
+      }
+    },
+  }
+}
