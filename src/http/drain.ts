@@ -17,7 +17,8 @@ const SWEEP_INTERVAL = 10
 /** What a set of HTTP servers does in each phase of the stop. */
 export class HttpDrain {
   readonly probeListener: ProbeListener | undefined
-  readonly #servers: Server[]
+  readonly #servers: Server[] = []
+  readonly #probes: Probes | undefined
   readonly #gate: Gate
   readonly #abandoned: AbandonedHandlers
   readonly #eventStreams = new EventStreams()
@@ -30,25 +31,13 @@ export class HttpDrain {
   #sweeper: NodeJS.Timeout | undefined
 
   constructor(servers: Server[], probes: Probes | undefined, context: ComponentContext) {
-    this.#servers = servers
+    this.#probes = probes
     this.#gate = new Gate(context, probes?.port === undefined ? probes : undefined)
     this.#abandoned = new AbandonedHandlers(context)
     const around = { context, gate: this.#gate, abandoned: this.#abandoned }
     this.#http1 = new Http1(around)
     this.#http2 = new Http2(around)
-    for (const server of servers) {
-      watchServer(server, this.#http1, this.#http2)
-      server.on('connection', (socket) => {
-        this.#sockets.add(socket)
-        socket.on('close', () => this.#sockets.delete(socket))
-      })
-      const onListening = () => {
-        const rollCall = this.#gate.stopping ? undefined : joinRollCall(server)
-        if (rollCall) this.#rollCalls.set(server, rollCall)
-      }
-      if (server.listening) onListening()
-      else server.once('listening', onListening)
-    }
+    for (const server of servers) this.watch(server)
     if (probes?.port === undefined) return
     this.probeListener = listenForProbes(probes, async () => {
       const readiness = await context.readiness()
@@ -56,6 +45,26 @@ export class HttpDrain {
         ? { status: 'starting' }
         : readiness
     })
+  }
+
+  watch(server: Server): void {
+    this.#servers.push(server)
+    watchServer(server, this.#http1, this.#http2)
+    server.on('connection', (socket) => {
+      this.#sockets.add(socket)
+      socket.on('close', () => this.#sockets.delete(socket))
+    })
+    const onListening = () => {
+      const rollCall = this.#gate.stopping ? undefined : joinRollCall(server)
+      if (rollCall) this.#rollCalls.set(server, rollCall)
+    }
+    if (server.listening) onListening()
+    else server.once('listening', onListening)
+  }
+
+  /** An app that is closing can no longer be trusted to answer its own liveness route. */
+  takeOverProbes(): void {
+    if (this.#probes) this.#probes.answeredBy = 'lameduck'
   }
 
   announce(): void {

@@ -1,7 +1,7 @@
 import type { Server as HttpServer } from 'node:http'
 import type { Http2SecureServer, Http2Server } from 'node:http2'
 import { Server } from 'node:net'
-import type { Component } from '../lifecycle/component.js'
+import type { Component, ComponentContext } from '../lifecycle/component.js'
 import { invalidOption, refuseUnknownOptions } from '../lifecycle/errors.js'
 import { HttpDrain } from './drain.js'
 import { type ProbeOptions, resolveProbes } from './probes.js'
@@ -25,10 +25,20 @@ const watched = new WeakSet<Server>()
  * life.add(httpServer(app.listen(3000)))
  */
 export function httpServer(server: AnyHttpServer | AnyHttpServer[], options: HttpServerOptions = {}): Component {
-  refuseUnknownOptions('httpServer', options, ['name', 'probes'])
+  return drainingComponent('httpServer', server, options)
+}
+
+/** `httpServer` for integrations. `owner` is the name in errors, and `attached` gets the drain inside `life.add()`. */
+export function drainingComponent(
+  owner: string,
+  server: AnyHttpServer | AnyHttpServer[],
+  options: HttpServerOptions,
+  attached?: (drain: HttpDrain, context: ComponentContext) => void,
+): Component {
+  refuseUnknownOptions(owner, options, ['name', 'probes'])
   const servers = [server].flat()
   if (servers.length === 0 || !servers.every((each) => each instanceof Server && 'setTimeout' in each)) {
-    throw invalidOption('httpServer takes a node:http, https or http2 server, such as what app.listen() returns.')
+    throw invalidOption(`${owner} takes a node:http, https or http2 server, such as what app.listen() returns.`)
   }
   const probes = options.probes === false ? undefined : resolveProbes(options.probes ?? {})
   let drain: HttpDrain
@@ -41,6 +51,7 @@ export function httpServer(server: AnyHttpServer | AnyHttpServer[], options: Htt
       }
       for (const each of servers) watched.add(each)
       drain = new HttpDrain(servers, probes, context)
+      attached?.(drain, context)
     },
     start: () => drain.probeListener?.listening,
     announce: () => drain.announce(),

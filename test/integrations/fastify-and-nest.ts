@@ -1,0 +1,106 @@
+import { once } from 'node:events'
+import { get } from 'node:http'
+import { test } from 'vitest'
+import { quickDrill, verdictOf } from '../drill/support.js'
+import { ROOT, run } from '../support/service.js'
+
+export async function startApp(t, settings) {
+  const service = run(t, process.execPath, ['test/integrations/fixtures/fastify-and-nest.js', JSON.stringify(settings)])
+  const port = Number((await service.line(/^port /)).slice(5))
+  return {
+    ...service,
+    url: (path = '', host = '127.0.0.1') => `http://${host}:${port}${path}`,
+    reached: (step) => service.line(new RegExp(`^step ${step}\\b`)),
+    release: (step) => service.child.stdin.write(`${step}\n`),
+    steps: () => service.lines.filter((line) => line.startsWith('step ')).map((line) => line.slice(5)),
+  }
+}
+
+/** What holds on every stack. `goodbyes` and `closers` are the steps that its hooks print, in order. */
+export function testTheStop(stack, { goodbyes, closers }) {
+  const [firstCloser, lastCloser] = [closers[0], closers.at(-1)].map((step) => step.split(' ')[0])
+  const cases = [
+    ['added before listen', {}],
+    ['added after listen', { addLate: true }],
+    ["when the user's own signal handler calls close()", { ownHandler: true }],
+    ...(stack === 'fastify' ? [] : [['with enableShutdownHooks() left on', { hooksBefore: true, hooksAfter: true }]]),
+    ...(goodbyes.length === 0
+      ? []
+      : [
+          ["on localhost's second address, added before listen", { twoAddresses: true }],
+          ["on localhost's second address, added after listen", { twoAddresses: true, addLate: true }],
+        ]),
+  ]
+
+  test.concurrent.for(cases)('serves to the end and then runs each hook once, %s', async ([, settings], t) => {
+    const app = await startApp(t, { stack, hold: ['slow', firstCloser, lastCloser], ...settings })
+    const request = (path) => fetch(app.url(path, settings.twoAddresses ? '[::1]' : undefined))
+    const slow = request('/slow')
+    await app.reached('slow')
+    await app.signal()
+    t.expect((await request('/health/ready')).status).toBe(503)
+    await app.phase('finish')
+    for (const goodbye of goodbyes) await app.reached(goodbye)
+    t.expect(await (await request('/')).text()).toBe('app')
+    app.release('slow')
+    t.expect(await (await slow).text()).toBe('answer')
+    for (const closer of [firstCloser, lastCloser]) {
+      await app.reached(closer)
+      t.expect((await request('/health/live')).status).toBe(200)
+      app.release(closer)
+    }
+    t.expect(await app.exited).toEqual({ code: 0, signal: null })
+    t.expect(app.steps()).toEqual(['slow', ...goodbyes, 'answer', ...closers, 'earlier'])
+    t.expect(app.lines.includes('own close resolved')).toBe(Boolean(settings.ownHandler))
+  })
+
+  test.concurrent('waits for a handler whose client has left', async (t) => {
+    const app = await startApp(t, { stack, hold: ['slow'] })
+    const request = get(app.url('/slow'))
+    await app.reached('slow')
+    await once(request.destroy(), 'error')
+    await app.signal()
+    await app.phase('finish')
+    t.expect((await fetch(app.url('/'))).status).toBe(200)
+    app.release('slow')
+    t.expect((await app.exited).code).toBe(0)
+    t.expect(app.steps()).toEqual(['slow', ...goodbyes, 'answer', ...closers, 'earlier'])
+    t.expect(app.lines.join('\n')).toContain('"handlersGivenUp":0')
+  })
+
+  test.concurrent("keeps the app's own liveness route at 200 while the app closes", async (t) => {
+    const app = await startApp(t, { stack, hold: [lastCloser], options: { probes: { answeredBy: 'app' } } })
+    t.expect(await (await fetch(app.url('/health/live'))).text()).toBe('app')
+    await app.signal()
+    await app.reached(lastCloser)
+    t.expect((await fetch(app.url('/health/live'))).status).toBe(200)
+  })
+
+  test.concurrent.for([...goodbyes.slice(0, 1), firstCloser])('reports a throw in %s and goes on', async (fail, t) => {
+    const app = await startApp(t, { stack, fail })
+    await app.signal()
+    // Nest catches and logs the errors of its own hooks.
+    t.expect((await app.exited).code).toBe(fail === 'onModuleDestroy' ? 0 : 1)
+    t.expect(app.steps()).toEqual([...goodbyes, ...closers, 'earlier'])
+    t.expect(app.lines.join('\n')).toContain(`${fail} broke`)
+  })
+
+  test.concurrent.for([...goodbyes.slice(0, 1), firstCloser])(
+    'gives up on a hang in %s and goes on',
+    async (hook, t) => {
+      const app = await startApp(t, { stack, hold: [hook], gracePeriod: '3s' })
+      await app.signal()
+      t.expect(await app.exited).toEqual({ code: 1, signal: null })
+      t.expect(app.steps().at(-1)).toBe('earlier')
+      t.expect([...app.report().cut, ...app.report().failed]).toMatchObject([{ component: 'http' }])
+    },
+  )
+}
+
+export function testTheExample(name) {
+  test('the example passes the drill', async (t) => {
+    const command = [process.execPath, `examples/${name}.js`]
+    const result = await quickDrill({ command, cwd: ROOT, env: { LAMEDUCK_DRAIN_DELAY: '500ms' } })
+    t.expect(verdictOf(result)).toBe('pass')
+  })
+}

@@ -1,0 +1,52 @@
+import { once } from 'node:events'
+import { connect } from 'node:http2'
+import { text } from 'node:stream/consumers'
+import Fastify from 'fastify'
+import { expect, test } from 'vitest'
+import { createLifecycle } from '../../src/index.js'
+import { fastifyApp } from '../../src/integrations/fastify.js'
+import { startApp, testTheExample, testTheStop } from './fastify-and-nest.js'
+
+testTheStop('fastify', { goodbyes: ['preClose', 'pluginPreClose'], closers: ['onClose', 'lastOnClose'] })
+
+test.concurrent('finishes an HTTP/2 stream after GOAWAY, and stays live during onClose', async (t) => {
+  const app = await startApp(t, { stack: 'fastify', http2: true, hold: ['slow', 'onClose'] })
+  const open = () => {
+    const session = connect(app.url()).on('error', () => {})
+    t.onTestFinished(() => session.destroy())
+    return session
+  }
+  const session = open()
+  const answer = text(session.request({ ':path': '/slow' }))
+  await app.reached('slow')
+  await Promise.all([once(session, 'goaway'), app.signal()])
+  app.release('slow')
+  t.expect(await answer).toBe('answer')
+  await app.reached('onClose')
+  const [headers] = await once(open().request({ ':path': '/health/live' }), 'response')
+  t.expect(headers[':status']).toBe(200)
+  app.release('onClose')
+  t.expect((await app.exited).code).toBe(0)
+})
+
+test("keeps Fastify's keep-alive timeout, and releases the port after the stop", async () => {
+  const life = createLifecycle({ signals: false, logger: false, drainDelay: 0 })
+  const app = Fastify()
+  life.add(fastifyApp(app))
+  const response = await fetch(await app.listen({ port: 0, host: '127.0.0.1' }))
+  expect(response.headers.get('keep-alive')).toBe('timeout=72')
+  await life.start()
+  expect((await life.shutdown()).exitCode).toBe(0)
+  expect(app.server.listening).toBe(false)
+})
+
+test('says what is wrong with its arguments', async () => {
+  const app = Fastify()
+  expect(() => fastifyApp(app.server)).toThrow('fastifyApp takes the app')
+  expect(() => fastifyApp(app, { probe: false })).toThrow('fastifyApp has no option "probe"')
+  await app.register(async (plugin) => {
+    expect(() => fastifyApp(plugin)).toThrow("not a plugin's instance")
+  })
+})
+
+testTheExample('fastify')
