@@ -91,7 +91,7 @@ export function testTheStop(stack, { goodbyes, closers }) {
       const app = await startApp(t, { stack, hold: [hook], gracePeriod: '3s' })
       await app.signal()
       t.expect(await app.exited).toEqual({ code: 1, signal: null })
-      t.expect(app.steps().at(-1)).toBe('earlier')
+      t.expect(app.steps()).toEqual([...(hook === firstCloser ? [...goodbyes, hook] : [hook, ...closers]), 'earlier'])
       t.expect([...app.report().cut, ...app.report().failed]).toMatchObject([{ component: 'http' }])
     },
   )
