@@ -1,0 +1,23 @@
+interface KoaContext {
+  readonly writable: boolean
+  readonly respond?: boolean | undefined
+  readonly res: { end(): unknown }
+}
+
+/**
+ * Koa middleware that tells `httpServer` when a handler whose client has left is done. Koa says nothing if that handler
+ * throws, and older versions say nothing at all, which holds the stop until its wait runs out. Add it first.
+ *
+ * @example
+ * app.use(endAbandoned())
+ */
+export function endAbandoned(): (context: KoaContext, next: () => Promise<unknown>) => Promise<void> {
+  return async (context, next) => {
+    try {
+      await next()
+    } finally {
+      // A handler that bypasses Koa may still be at work, and ends the response itself.
+      if (!context.writable && context.respond !== false) context.res.end()
+    }
+  }
+}
