@@ -1,0 +1,56 @@
+import type { Server } from '@grpc/grpc-js'
+import type { Component } from '../lifecycle/component.js'
+import { invalidOption, refuseUnknownOptions } from '../lifecycle/errors.js'
+import { GrpcDrain } from './grpc-drain.js'
+import { HealthService } from './grpc-health.js'
+import { internalsOf } from './grpc-internals.js'
+
+export interface GrpcServerOptions {
+  /** Its name in logs and in the report. Default: `grpc`. */
+  name?: string
+  /** False leaves the health service to you. */
+  health?: boolean
+}
+
+const watched = new WeakSet<Server>()
+
+/**
+ * Drains a @grpc/grpc-js server, and serves `grpc.health.v1.Health` on it. Add services and bind before or after
+ * adding it, and leave the shutdown to it.
+ *
+ * @example
+ * life.add(grpcServer(server))
+ */
+export function grpcServer(server: Server, options: GrpcServerOptions = {}): Component {
+  refuseUnknownOptions('grpcServer', options, ['name', 'health'])
+  const internals = internalsOf(server)
+  let drain: GrpcDrain
+  let health: HealthService | undefined
+  return {
+    name: options.name ?? 'grpc',
+    serves: true,
+    attach(context) {
+      if (watched.has(server)) throw invalidOption('This server has been added before. Add it once.')
+      if (options.health !== false) health = new HealthService(server, internals.handlers, context)
+      watched.add(server)
+      drain = new GrpcDrain(server, internals, context)
+    },
+    announce() {
+      health?.tellWatchers()
+      drain.announce()
+    },
+    finish() {
+      health?.endWatches()
+      drain.finish()
+    },
+    refuse: () => drain.refuse(),
+    inFlight: () => drain.inFlight(),
+    cut: () => drain.cut(),
+    flush: () => drain.afterFinish(),
+    exit() {
+      health?.endWatches()
+      return drain.release()
+    },
+    stats: () => drain.stats(),
+  }
+}

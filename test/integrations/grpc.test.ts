@@ -1,0 +1,177 @@
+import { once } from 'node:events'
+import { setTimeout as sleep } from 'node:timers/promises'
+import { Client, credentials, makeClientConstructor, Server, status } from '@grpc/grpc-js'
+import { HealthImplementation, service as healthService } from 'grpc-health-check'
+import { createLifecycle } from 'lameduck'
+import { grpcServer } from 'lameduck/grpc'
+import { expect, test, vi } from 'vitest'
+import { quickDrill, ROOT, verdictOf } from '../drill/support.js'
+import { freePort, run } from '../support/service.js'
+import { startBalancer } from './balancer.js'
+
+const Health = makeClientConstructor(healthService, 'Health')
+
+async function start(t, env = {}) {
+  const port = await freePort()
+  const service = run(t, process.execPath, ['test/integrations/grpc-service.js'], {
+    env: { PORT: port, LAMEDUCK_DRAIN_DELAY: '200ms', LAMEDUCK_GRACE_PERIOD: '20s', ...env },
+  })
+  await service.ready()
+  return { ...service, port, command: (line) => service.child.stdin.write(`${line}\n`) }
+}
+
+function connect(t, { port }) {
+  const args = [`127.0.0.1:${port}`, credentials.createInsecure(), { 'grpc.enable_http_proxy': 0 }]
+  const [client, health] = [new Client(...args), new Health(...args)]
+  t.onTestFinished(() => void [client.close(), health.close()])
+  const method = (name) => [`/test.Test/${name}`, Buffer.from, String, 'request']
+  const begin = (name, done) => client.makeUnaryRequest(...method(name), done)
+  return {
+    begin,
+    /** These two resolve to the answer, or to the name of the status. */
+    call: (name) => new Promise((resolve) => begin(name, (error, text) => resolve(error ? status[error.code] : text))),
+    check: (service) =>
+      new Promise((resolve) => {
+        health.check({ service }, (error, reply) => resolve(error ? status[error.code] : reply.status))
+      }),
+    ticks: () => follow(client.makeServerStreamRequest(...method('Ticks'))),
+    watch: (service) => follow(health.watch({ service })),
+  }
+}
+
+async function follow(stream) {
+  const seen = []
+  stream.on('error', () => {}).on('data', (message) => seen.push(message.status ?? message))
+  const ended = new Promise((resolve) => stream.on('status', ({ code }) => resolve(status[code])))
+  await once(stream, 'data')
+  return { seen, ended, stream }
+}
+
+test.concurrent.for(['first', 'last'])('added %s, it lets a running unary call finish', async (ADD, t) => {
+  const service = await start(t, { ADD })
+  const client = connect(t, service)
+  const answer = client.call('Hold')
+  await service.line('holding')
+  await service.signal()
+  await service.phase('finish')
+  expect([await client.check(''), await client.check('liveness')]).toEqual(['NOT_SERVING', 'SERVING'])
+  service.command('release')
+  expect(await answer).toBe('done')
+  expect((await service.exited).code).toBe(0)
+})
+
+test.concurrent('Check and Watch follow the named checks, and know which services exist', async (t) => {
+  const service = await start(t)
+  const { check, watch } = connect(t, service)
+  const checkAll = () => Promise.all(['', 'readiness', 'test.Test', 'liveness', 'x'.repeat(200)].map(check))
+  expect(await checkAll()).toEqual(['SERVING', 'SERVING', 'SERVING', 'SERVING', 'NOT_FOUND'])
+  expect((await watch('nothing')).seen).toEqual(['SERVICE_UNKNOWN'])
+  const { seen, stream } = await watch('')
+  service.command('break db')
+  await once(stream, 'data')
+  expect(seen).toEqual(['SERVING', 'NOT_SERVING'])
+  expect(await checkAll()).toEqual(['NOT_SERVING', 'NOT_SERVING', 'NOT_SERVING', 'SERVING', 'NOT_FOUND'])
+})
+
+test.concurrent('a Watch hears of the stop, and health calls hold neither the drain nor the exit', async (t) => {
+  const service = await start(t, { LAMEDUCK_DRAIN_DELAY: '1s' })
+  const client = connect(t, service)
+  const { seen, ended } = await client.watch('')
+  await service.signal()
+  await client.check('')
+  expect(await ended).toBe('OK')
+  expect((await service.exited).code).toBe(0)
+  expect(seen).toEqual(['SERVING', 'NOT_SERVING'])
+  expect(service.report()).toMatchObject({ routingLag: null, aborted: [] })
+})
+
+test.concurrent('an endless stream is cut with UNAVAILABLE and named, and late calls are refused', async (t) => {
+  const service = await start(t, { LAMEDUCK_GRACE_PERIOD: '5s', LAMEDUCK_DRAIN_LIMIT: '200ms' })
+  const client = connect(t, service)
+  const { ended } = await client.ticks()
+  await service.signal()
+  await service.phase('finish')
+  await vi.waitFor(async () => expect(await client.call('Name')).toBe('UNAVAILABLE'), { timeout: 3000 })
+  expect(await ended).toBe('UNAVAILABLE')
+  expect((await service.exited).code).toBe(1)
+  expect(service.report()).toMatchObject({
+    cut: [{ component: 'grpc', work: 'POST /test.Test/Ticks', count: 1 }],
+    failed: [],
+    components: { grpc: { refused: 1 } },
+  })
+})
+
+test.concurrent.for(['left', 'gone silent'])(
+  'a streaming client that has %s does not hold the exit',
+  async (how, t) => {
+    const service = await start(t)
+    const balancer = await startBalancer(t, service.port)
+    const { stream } = await connect(t, balancer).ticks()
+    if (how === 'left') stream.cancel()
+    else balancer.freeze()
+    await service.signal()
+    expect((await service.exited).code).toBe(0)
+    expect(service.report()).toMatchObject({
+      aborted: [],
+      components: { grpc: { deadStreams: how === 'left' ? 0 : 1 } },
+    })
+  },
+)
+
+test.concurrent('a unary handler whose client has left ends before the database closes', async (t) => {
+  const service = await start(t)
+  const call = connect(t, service).begin('Hold', () => {})
+  await service.line('holding')
+  call.cancel()
+  await service.signal()
+  await service.phase('finish')
+  // Time for a stop that does not wait to show it.
+  await sleep(300)
+  service.command('release')
+  await service.exited
+  expect(service.lines.filter((line) => !line.startsWith('{'))).toEqual(['holding', 'released', 'db closed'])
+})
+
+test.concurrent('a client pinned to its connection moves on in a rollout, and loses no call', async (t) => {
+  const [old, fresh] = await Promise.all([start(t), start(t, { NAME: 'fresh' })])
+  const balancer = await startBalancer(t, old.port)
+  const { call } = connect(t, balancer)
+  const answers = [await call('Name')]
+  const load = setInterval(() => answers.push(call('Name')), 5)
+  t.onTestFinished(() => clearInterval(load))
+  await old.signal()
+  // The routing lag, well past drainDelay.
+  await sleep(1000)
+  balancer.target = fresh.port
+  expect((await old.exited).code).toBe(0)
+  clearInterval(load)
+  expect(new Set(await Promise.all(answers))).toEqual(new Set(['old', 'fresh']))
+  expect(old.report().drainCutShort).toBe(false)
+  expect(old.report().routingLag).toBeGreaterThan(500)
+})
+
+test('bad input is refused with the fix', () => {
+  const life = createLifecycle({ signals: false, logger: false })
+  const server = new Server()
+  new HealthImplementation().addToServer(server)
+  expect(() => grpcServer({})).toThrow(/takes a Server/)
+  expect(() => grpcServer(server, { probes: false })).toThrow(/no option "probes"/)
+  expect(() => life.add(grpcServer(server))).toThrow(/health: false/)
+  life.add(grpcServer(server, { health: false }))
+  expect(() => life.add(grpcServer(server))).toThrow(/added before/)
+})
+
+test.concurrent('examples/grpc.js passes the drill', async () => {
+  const result = await quickDrill({
+    command: [process.execPath, 'examples/grpc.js'],
+    cwd: ROOT,
+    env: { LAMEDUCK_DRAIN_DELAY: '500ms' },
+    http2: true,
+    requests: [{ method: 'POST', path: '/demo.Greeter/Greet' }],
+    headers: [['content-type', 'application/grpc']],
+    // The frame of an empty message.
+    body: '\0'.repeat(5),
+  })
+  expect(result.requests.failed).toBe(0)
+  expect(verdictOf(result)).toBe('pass')
+})
