@@ -32,7 +32,7 @@ export class AbandonedHandlers {
     const wait = Math.min(this.#context.budget.gracePeriod / 2, LONGEST_WAIT)
     const handler = { label: `${labelOf(exchange)} (client left)`, giveUpAt: performance.now() + wait }
     this.#handlers.add(handler)
-    for (const output of exchange.outputs) this.#releaseOnEnd(output, handler)
+    for (const output of exchange.outputs) this.#releaseOnEnd(output, handler, exchange.headersSent)
     for (const oldest of this.#handlers) {
       if (this.#handlers.size <= MOST_REMEMBERED) break
       this.#handlers.delete(oldest)
@@ -63,13 +63,20 @@ export class AbandonedHandlers {
   }
 
   /** A closed response emits nothing when its handler ends it. */
-  #releaseOnEnd(output: EventEmitter, handler: Handler): void {
+  #releaseOnEnd(output: EventEmitter, handler: Handler, streaming: boolean): void {
+    // Hono ends a streamed response as a reflex to its close, while the callback that fed it runs on.
+    let reflex = streaming
+    if (reflex) {
+      setImmediate(() => {
+        reflex = false
+      })
+    }
     // A stream that was piped into it was all that remained of the handler, and will never end it now.
     output.once('unpipe', () => this.#handlers.delete(handler))
     for (const method of ['end', 'destroy']) {
       const original: (...args: unknown[]) => unknown = Reflect.get(output, method)
       Reflect.set(output, method, (...args: unknown[]) => {
-        this.#handlers.delete(handler)
+        if (!(reflex && method === 'end')) this.#handlers.delete(handler)
         return original.apply(output, args)
       })
     }

@@ -10,7 +10,7 @@ export interface Framework {
   attach(drain: HttpDrain, context: ComponentContext): void
   /** Ends long connections, once the drain is over. */
   sayGoodbye(context: ComponentContext): unknown
-  close(): unknown
+  close(context: ComponentContext): unknown
 }
 
 type Method = (...args: unknown[]) => unknown
@@ -42,12 +42,12 @@ export function frameworkComponent(owner: string, framework: Framework, options:
       http.finish?.(context)
       return framework.sayGoodbye(context)
     },
-    async close() {
+    async close(context) {
       closing = true
       drain.takeOverProbes()
       releaseServer = holdOpen(server)
       try {
-        await framework.close()
+        await framework.close(context)
       } finally {
         closed.resolve()
       }

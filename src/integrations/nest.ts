@@ -31,7 +31,6 @@ export function nestApp(app: NestApp, options: HttpServerOptions = {}): Componen
   const adapter = app.getHttpAdapter()
   const fastify = adapter.getType() === 'fastify' ? adapter.getInstance() : undefined
   const forEachExtraServer = fastify && extraServersOf(fastify)
-  let signal: string | undefined
 
   const framework: Framework = {
     app,
@@ -40,15 +39,9 @@ export function nestApp(app: NestApp, options: HttpServerOptions = {}): Componen
       forEachExtraServer?.((server) => drain.watch(server))
       disableShutdownHooks(app)
       outliveFailedHooks(app, context)
-      // With no listener yet, signals are not the lifecycle's, and one of ours would keep them from ending the process.
-      for (const name of ['SIGTERM', 'SIGINT'].filter((each) => process.listenerCount(each) > 0)) {
-        process.once(name, () => {
-          signal ??= name
-        })
-      }
     },
     sayGoodbye: (context) => fastify && runPreCloseHooks(fastify, context),
-    close: () => app.close(signal),
+    close: ({ reason }) => app.close(reason()?.startsWith('SIG') ? reason() : undefined),
   }
   return frameworkComponent('nestApp', framework, options)
 }

@@ -20,6 +20,8 @@ export interface StopSignals {
 export interface ComponentContext extends StopSignals {
   readonly budget: Budget
   readonly log: Log
+  /** Why the stop began, as in the report. Undefined before it. */
+  reason(): string | undefined
   /** Runs the readiness checks. It never rejects. */
   readiness(): Promise<Readiness>
   /** A server calls this for each request that is real traffic. The drain follows these calls. */

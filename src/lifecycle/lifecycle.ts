@@ -59,6 +59,7 @@ export function createLifecycle(options: LifecycleOptions = {}): Lifecycle {
   let starting: Promise<void> | undefined
   let started = false
   let stop: Stop | undefined
+  let stopReason: string | undefined
   let stopped = false
   let endedByItself = false
 
@@ -80,6 +81,7 @@ export function createLifecycle(options: LifecycleOptions = {}): Lifecycle {
       stopping: stopping.signal,
       aborting: aborting.signal,
       timeLeft,
+      reason: () => stopReason,
       readiness: () => readiness.evaluate(),
       requestArrived: () => traffic.arrived(performance.now()),
       countInFlight: () => ledger.countInFlight(members),
@@ -144,6 +146,7 @@ export function createLifecycle(options: LifecycleOptions = {}): Lifecycle {
       events,
     })
     stop = run
+    stopReason = reason
     // Counted first: work may end synchronously when it hears of the stop.
     const inFlight = ledger.countAtSignal(members)
     readiness.set('stopping', true)

@@ -77,7 +77,6 @@ describe.concurrent('a handler whose client has left finds its database open', (
     ['Koa with endAbandoned', '/bypass'],
     ['Hono', '/text'],
     ['Hono', '/error'],
-    ['Hono', '/tracked-stream'],
     ['Hono with endAbandoned', '/stream'],
     ['Hono with endAbandoned', '/text'],
   ])('and the stop goes on as soon as it is done: %s, %s', async ([framework, path], t) => {
@@ -87,6 +86,7 @@ describe.concurrent('a handler whose client has left finds its database open', (
   test.for([
     ['Koa', '/error'],
     ['Hono', '/stream'],
+    ['Hono', '/stream-callback'],
   ])('and the wait is bounded where the response is never ended: %s, %s', async ([framework, path], t) => {
     t.expect(await abandonThenStop(t, await start(t, framework, '8s'), path)).toBe(1)
   })
