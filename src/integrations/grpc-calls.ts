@@ -11,7 +11,7 @@ const MOST_REMEMBERED = 1000
 export class RunningHandlers {
   readonly #context: ComponentContext
   readonly #cutters = new Set<() => void>()
-  /** Unary handlers whose client has left. They may still use the database, but some never answer. */
+  /** Handlers that have their whole request, and whose client has left. They may still use the database, but some never answer. */
   readonly #abandoned = new Map<EventEmitter, { path: string; giveUpAt: number }>()
 
   constructor(context: ComponentContext) {
@@ -23,8 +23,9 @@ export class RunningHandlers {
     handler.func = (call: EventEmitter, respond) => {
       const cut = () => (respond ? respond(CUT) : call.emit('error', CUT))
       this.#cutters.add(cut)
+      const owesAnswer = () => type === 'unary' || (type === 'clientStream' && Reflect.get(call, 'readableEnded'))
       const onCancelled = () => {
-        if (this.#cutters.delete(cut) && type === 'unary') this.#abandon(call, path)
+        if (this.#cutters.delete(cut) && owesAnswer()) this.#abandon(call, path)
       }
       call.once('cancelled', onCancelled)
       if (!respond) {

@@ -105,12 +105,15 @@ export class GrpcDrain {
   }
 
   /** Streams of dead clients are all that can be left, and their handlers must stop before resources close. */
-  afterFinish(): void {
+  afterFinish({ log }: ComponentContext): void {
+    const paths = new Set<string>()
     for (const exchange of this.#http2.exchanges()) {
       if (!this.#isDeadStream(exchange)) continue
       this.#deadStreams++
+      paths.add(exchange.url)
       streamOf(exchange).destroy(new Error('The client does not answer'))
     }
+    if (paths.size > 0) log.warn(`dropped streams whose client does not answer: ${[...paths].join(', ')}`)
   }
 
   async release(): Promise<void> {
@@ -134,6 +137,8 @@ export class GrpcDrain {
     const { session } = streamOf(exchange)
     const pingedAt = session && this.#pingedAt.get(session)
     if (pingedAt === undefined || performance.now() - pingedAt < PING_PATIENCE) return false
-    return !exchange.isProbe && this.#internals.handlers.get(exchange.url)?.type !== 'unary'
+    // A handler that has its whole request is at work, whatever became of its client.
+    const type = this.#internals.handlers.get(exchange.url)?.type
+    return !exchange.isProbe && type !== 'unary' && !(type === 'clientStream' && streamOf(exchange).readableEnded)
   }
 }

@@ -46,7 +46,7 @@ export function grpcServer(server: Server, options: GrpcServerOptions = {}): Com
     refuse: () => drain.refuse(),
     inFlight: () => drain.inFlight(),
     cut: () => drain.cut(),
-    flush: () => drain.afterFinish(),
+    flush: (context) => drain.afterFinish(context),
     exit() {
       health?.endWatches()
       return drain.release()

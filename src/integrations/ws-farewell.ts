@@ -14,6 +14,8 @@ export interface Clients<Client> {
 const SWEEP_INTERVAL = 10
 /** How long a client gets to answer its goodbye. */
 const PATIENCE = 1000
+/** A dropped client leaves the list at its close event, whose listeners may still need the database. */
+const CLOSE_EVENT = 100
 /** A handful of clients is no stampede, so the spread grows with their number. */
 const SPREAD_PER_CLIENT = 10
 
@@ -47,7 +49,8 @@ export class Farewell<Client extends object> {
 
   *inFlight(): Iterable<string> {
     for (const client of this.#clients.list()) {
-      if (this.#turns.get(client)?.next !== 'nothing') yield this.#clients.label
+      const turn = this.#turns.get(client)
+      if (turn?.next !== 'nothing' || performance.now() < turn.at) yield this.#clients.label
     }
   }
 
@@ -68,7 +71,7 @@ export class Farewell<Client extends object> {
         this.closed++
         this.#clients.close(client)
       } else {
-        this.#turns.set(client, { next: 'nothing', at })
+        this.#turns.set(client, { next: 'nothing', at: performance.now() + CLOSE_EVENT })
         this.unanswered++
         this.#clients.drop(client)
       }

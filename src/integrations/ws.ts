@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises'
 import type { Component } from '../lifecycle/component.js'
 import { type Duration, parseDuration } from '../lifecycle/duration.js'
 import { invalidOption, refuseUnknownOptions } from '../lifecycle/errors.js'
@@ -26,6 +27,7 @@ export interface WebSocketServer {
 }
 
 const SERVICE_RESTART = 1012
+const TRACKED_POLL = 10
 const DEFAULT_SPREAD = 1500
 
 /**
@@ -45,7 +47,12 @@ export function webSockets(server: WebSocketServer | SocketIoServer, options: We
     ...clients.hooks,
     name: options.name ?? 'websockets',
     serves: true,
-    finish: (context) => farewell.begin(spread, context.timeLeft()),
+    async finish({ timeLeft, countInFlight }) {
+      // Work that a message began still has a reply to send. It may be endless, though, so the wait is bounded.
+      const reserved = (timeLeft() * 2) / 3
+      while (countInFlight().tracked && timeLeft() > reserved) await sleep(TRACKED_POLL)
+      farewell.begin(spread, timeLeft())
+    },
     inFlight: () => farewell.inFlight(),
     cut: () => farewell.end(),
     flush: () => farewell.end(),

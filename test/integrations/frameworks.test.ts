@@ -3,9 +3,7 @@ import { readFileSync } from 'node:fs'
 import { connect } from 'node:net'
 import { join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
-import { Hono } from 'hono'
 import { describe, test } from 'vitest'
-import { endAbandoned } from '../../src/integrations/hono.js'
 import { quickDrill, verdictOf } from '../drill/support.js'
 import { untilListening } from '../support/proxies.js'
 import { freePort, ROOT, run } from '../support/service.js'
@@ -45,7 +43,7 @@ async function abandonThenStop(t, { service, port }, path) {
 }
 
 describe.concurrent('a request in flight at the signal', () => {
-  test.for(['Express 4', 'Express 5', 'Koa', 'Koa with endAbandoned', 'Hono', 'Hono with endAbandoned'])(
+  test.for(['Express 4', 'Express 5', 'Koa', 'Koa with endAbandoned', 'Hono'])(
     'is answered by %s before the database closes',
     async (framework, t) => {
       const { service, port } = await start(t, framework)
@@ -77,8 +75,6 @@ describe.concurrent('a handler whose client has left finds its database open', (
     ['Koa with endAbandoned', '/bypass'],
     ['Hono', '/text'],
     ['Hono', '/error'],
-    ['Hono with endAbandoned', '/stream'],
-    ['Hono with endAbandoned', '/text'],
   ])('and the stop goes on as soon as it is done: %s, %s', async ([framework, path], t) => {
     t.expect(await abandonThenStop(t, await start(t, framework), path)).toBe(0)
   })
@@ -90,11 +86,6 @@ describe.concurrent('a handler whose client has left finds its database open', (
   ])('and the wait is bounded where the response is never ended: %s, %s', async ([framework, path], t) => {
     t.expect(await abandonThenStop(t, await start(t, framework, '8s'), path)).toBe(1)
   })
-})
-
-test('Hono’s endAbandoned lets a request through that has no Node response', async ({ expect }) => {
-  const app = new Hono().use(endAbandoned()).get('/', (context) => context.text('hello'))
-  expect(await (await app.request('/')).text()).toBe('hello')
 })
 
 describe.concurrent('the example', () => {

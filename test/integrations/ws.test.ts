@@ -102,3 +102,18 @@ test.concurrent.for(['ws', 'socket-io'])('examples/%s.js passes the drill', asyn
   const result = await quickDrill({ command, cwd: ROOT, env: { LAMEDUCK_DRAIN_DELAY: '500ms' } })
   expect(verdictOf(result)).toBe('pass')
 })
+
+test.concurrent('the reply of tracked work is sent before the goodbye', async (t) => {
+  const extra = `const finishing = new Promise((resolve) => life.on('phase', ({ phase }) => phase === 'finish' && resolve()))
+    wss.on('connection', (socket) => life.track(async () => {
+      await finishing
+      await new Promise((resolve) => setTimeout(resolve, 200))
+      socket.send('done')
+    }))`
+  const { service, connect } = await start(t, { extra })
+  const { socket, closed } = await connect()
+  const messages = []
+  socket.on('message', (data) => messages.push(String(data)))
+  await service.signal()
+  expect([(await closed).code, messages]).toEqual([1012, ['done']])
+})
