@@ -21,6 +21,7 @@ import {
 import { ReadinessState } from './readiness.js'
 import type { Report } from './report.js'
 import { Stop } from './stop.js'
+import { attachTimeLeft } from './time-left.js'
 import { TrackedWork } from './tracked.js'
 import { Traffic } from './traffic.js'
 import type { Lifecycle, LifecycleOptions, Work } from './types.js'
@@ -64,6 +65,7 @@ export function createLifecycle(options: LifecycleOptions = {}): Lifecycle {
   let endedByItself = false
 
   const timeLeft = () => stop?.timeLeft() ?? Number.POSITIVE_INFINITY
+  for (const { signal } of [stopping, aborting]) attachTimeLeft(signal, timeLeft)
   const on: Events['on'] = (name, listener) => events.on(name, listener)
   const stage = () => stop?.phase ?? (started ? 'running' : 'starting')
 

@@ -1,3 +1,6 @@
+import { setTimeout as sleep } from 'node:timers/promises'
+import { LONGEST_TIMER } from './duration.js'
+
 /** Resolves true if `work` succeeds within `ms` and false if it is still pending then. Rejects as `work` does. */
 export function within(ms: number, work: unknown, { holdProcess = true } = {}): Promise<boolean> {
   let timer: NodeJS.Timeout
@@ -14,4 +17,9 @@ export function deferred<Value>(): { promise: Promise<Value>; resolve(value: Val
     resolve = settle
   })
   return { promise, resolve }
+}
+
+/** Sleeps, but no longer than until `signal` aborts. Never rejects. */
+export function pause(ms: number, signal?: AbortSignal): Promise<void> {
+  return sleep(Math.min(ms, LONGEST_TIMER), undefined, { signal }).catch(() => {})
 }

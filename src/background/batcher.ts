@@ -1,0 +1,74 @@
+import type { ComponentContext } from '../lifecycle/component.js'
+import { pause } from '../lifecycle/wait.js'
+import { backoff } from './backoff.js'
+import { brokerPatience, callBroker } from './broker-call.js'
+import type { BatchCall } from './queue.js'
+
+/** About half a minute of tries while running, and about a second once the stop has begun. */
+const TRIES = { running: 10, stopping: 5 }
+const PAUSE = { first: 100, longest: 10_000 }
+
+interface BatcherOptions<Message> {
+  readonly call: BatchCall<Message>
+  readonly batchSize: number | undefined
+  readonly context: ComponentContext
+  confirmed(messages: Message[]): void
+  gaveUp(messages: Message[], error: unknown): void
+}
+
+/**
+ * Sends messages to one broker call in batches, and retries those that fail. No timer delays a batch: one that is not
+ * full leaves as soon as no other is under way, so a stop never waits for it to fill.
+ */
+export class Batcher<Message> {
+  readonly #options: BatcherOptions<Message>
+  readonly #waiting: Message[] = []
+  #calls = 0
+  #scheduled = false
+
+  constructor(options: BatcherOptions<Message>) {
+    this.#options = options
+  }
+
+  add(message: Message): void {
+    this.#waiting.push(message)
+    if (this.#scheduled) return
+    this.#scheduled = true
+    process.nextTick(this.#sendWaiting)
+  }
+
+  readonly #sendWaiting = () => {
+    this.#scheduled = false
+    const { batchSize } = this.#options
+    while (this.#waiting.length >= (this.#calls > 0 ? (batchSize ?? 1) : 1)) {
+      this.#send(this.#waiting.splice(0, batchSize ?? this.#waiting.length))
+    }
+  }
+
+  async #send(batch: Message[]): Promise<void> {
+    const { call, context, confirmed, gaveUp } = this.#options
+    const { stopping } = context
+    for (let messages = batch, tries = 1; ; tries++) {
+      let error: unknown
+      let rejected = messages
+      this.#calls++
+      try {
+        rejected = (await callBroker(brokerPatience(context), (signal) => call([...messages], signal))) ?? []
+        // An adapter may return its client's response by accident, which names no message of ours.
+        if (!Array.isArray(rejected)) rejected = []
+      } catch (thrown) {
+        error = thrown
+      }
+      this.#calls--
+      this.#sendWaiting()
+      const failed = new Set(rejected)
+      confirmed(messages.filter((message) => !failed.has(message)))
+      messages = messages.filter((message) => failed.has(message))
+      if (messages.length === 0) return
+      if (tries >= TRIES[stopping.aborted ? 'stopping' : 'running']) {
+        return gaveUp(messages, error ?? new Error('the broker rejected them'))
+      }
+      await pause(backoff(tries, PAUSE.first, PAUSE.longest), stopping.aborted ? undefined : stopping)
+    }
+  }
+}

@@ -1,0 +1,160 @@
+import { once } from 'node:events'
+import { setTimeout as sleep } from 'node:timers/promises'
+import fc from 'fast-check'
+import { describe, expect, test, vi } from 'vitest'
+import { createLifecycle } from '../lifecycle/lifecycle.js'
+import { deferred } from '../lifecycle/wait.js'
+import { consumer } from './consumer.js'
+
+const never = () => new Promise(() => {})
+const range = (length) => Array.from({ length }, (_, index) => index)
+const until = (check) => vi.waitFor(() => expect(check()).toBe(true), { timeout: 20_000, interval: 5 })
+
+/** A queue in memory, which records every call. */
+async function consume(messages, options, gracePeriod = '8s') {
+  const warnings = []
+  const note = (_, message) => warnings.push(message)
+  const life = createLifecycle({ signals: false, gracePeriod, logger: { info() {}, warn: note, error: note } })
+  const queue = { waiting: [...messages], acknowledged: [], released: [], polls: [], warnings }
+  const calls = {
+    async receive(poll) {
+      queue.polls.push(poll)
+      return queue.waiting.splice(0, poll.max)
+    },
+    acknowledge: async (batch) => void queue.acknowledged.push(...batch),
+    release: async (batch) => void queue.released.push(...batch),
+  }
+  life.add(consumer({ handle() {}, ...calls, ...options }))
+  await life.start()
+  return { life, queue }
+}
+
+describe.concurrent('consumer', () => {
+  test('whenever the stop comes, each fetched message is either handled once and acknowledged, or released', async () => {
+    const scenario = fc.record({
+      concurrency: fc.integer({ min: 1, max: 12 }),
+      batchSize: fc.integer({ min: 1, max: 5 }),
+      groups: fc.integer({ min: 1, max: 20 }),
+      stopAt: fc.nat(39),
+    })
+    const holds = fc.asyncProperty(scenario, async ({ concurrency, batchSize, groups, stopAt }) => {
+      const handled = []
+      const running = new Set()
+      const reached = deferred()
+      let broken = false
+      const groupOf = (message) => String(message % groups)
+      async function handle(message, { stopping }) {
+        broken ||= stopping.aborted || running.has(groupOf(message)) || running.add(groupOf(message)).size > concurrency
+        broken ||= handled.some((other) => other > message && groupOf(other) === groupOf(message))
+        if (message === stopAt) reached.resolve()
+        await sleep(message % 3)
+        running.delete(groupOf(message))
+        handled.push(message)
+      }
+      const { life, queue } = await consume(range(40), { concurrency, batchSize, groupOf, handle })
+      await reached.promise
+      const { components } = await life.shutdown()
+      expect(broken).toBe(false)
+      expect(queue.acknowledged).toEqual(handled)
+      expect([...handled, ...queue.released, ...queue.waiting].sort((a, b) => a - b)).toEqual(range(40))
+      expect(components.consumer).toMatchObject({ acknowledged: handled.length, released: queue.released.length })
+      expect(queue.polls.every(({ max }) => max <= Math.min(concurrency, batchSize))).toBe(true)
+    })
+    await fc.assert(holds, { seed: 5, numRuns: 40 })
+  })
+
+  test('a poll fits the budget, is not aborted, and what it brings after the signal is released', async () => {
+    const polled = deferred()
+    const answer = deferred()
+    const handle = vi.fn()
+    const receive = (poll) => polled.resolve(poll) ?? answer.promise
+    const { life, queue } = await consume([], { receive, handle }, '10s')
+    const stopped = life.shutdown()
+    await sleep(20)
+    answer.resolve(['late'])
+    await stopped
+    const { wait, signal } = await polled.promise
+    expect([wait < life.budget.deadlines.abort, signal.aborted, queue.released]).toEqual([true, false, ['late']])
+    expect(handle).not.toHaveBeenCalled()
+  })
+
+  test('acknowledgements are batched, and rejected entries alone are sent again', async () => {
+    const batches = []
+    const acknowledge = async (batch) => (batches.push(batch) === 1 ? [1] : [])
+    const { life } = await consume(range(3), { concurrency: 3, batchSize: 10, acknowledge })
+    await until(() => batches.length > 0)
+    expect((await life.shutdown()).components.consumer).toMatchObject({ finished: 3, acknowledged: 3 })
+    expect(batches).toEqual([[0, 1, 2], [1]])
+  })
+
+  test.for([
+    ['rejects', async (batch) => batch],
+    ['never answers', never],
+  ])('an acknowledgement that the broker %s is not counted, and fails the stop', async ([, acknowledge]) => {
+    const handle = (_, { stopping }) => once(stopping, 'abort')
+    const { life, queue } = await consume([0], { acknowledge, handle }, '3s')
+    await until(() => queue.waiting.length === 0)
+    expect(await life.shutdown()).toMatchObject({
+      exitCode: 1,
+      components: { consumer: { finished: 1, acknowledged: 0 } },
+      failed: [{ message: expect.stringMatching(/did not confirm 1 message/) }],
+    })
+  })
+
+  test('fetching stops while acknowledgements do not get through', async () => {
+    const { life, queue } = await consume(range(1000), { concurrency: 4, acknowledge: never }, '1s')
+    await until(() => queue.waiting.length <= 980)
+    await sleep(100)
+    expect(queue.waiting.length).toBeGreaterThan(970)
+    await life.shutdown()
+  })
+
+  test('a failure hands back the rest of its group, and no other', async () => {
+    const handled = []
+    const handle = (message) => (message === 'a1' ? Promise.reject(new Error('boom')) : handled.push(message))
+    const options = { concurrency: 4, groupOf: (message) => message[0], handle }
+    const { life, queue } = await consume(['a1', 'a2', 'b1', 'b2'], options)
+    await until(() => queue.released.length === 2)
+    await life.shutdown()
+    expect([handled, queue.released]).toEqual([
+      ['b1', 'b2'],
+      ['a1', 'a2'],
+    ])
+  })
+
+  test('a release waits for the renewal under way, which would hide its message again', async () => {
+    const calls = []
+    const renewing = deferred()
+    const renew = () => renewing.resolve() ?? sleep(100).then(() => void calls.push('renewed'))
+    const release = async () => void calls.push('released')
+    const handle = (_, { stopping }) => once(stopping, 'abort')
+    const lease = { duration: () => 150, renew }
+    const { life } = await consume(['first', 'behind'], { concurrency: 2, groupOf: () => 'a', lease, release, handle })
+    await renewing.promise
+    await life.shutdown()
+    expect(calls).toEqual(['renewed', 'released'])
+  })
+
+  test('an outage is logged and retried, and an error that is fatal stops the service', async () => {
+    const errors = [new Error('down'), new Error('down'), new Error('no such queue')]
+    const receive = () => Promise.reject(errors.shift())
+    const { life, queue } = await consume([], { receive, isFatal: ({ message }) => message !== 'down' })
+    await once(life.stopping, 'abort')
+    expect(await life.shutdown()).toMatchObject({ reason: 'component-failed', failed: [{ message: 'no such queue' }] })
+    expect(queue.warnings.filter((line) => /cannot receive: down; trying again/.test(line))).toHaveLength(2)
+  })
+
+  test('a broker that has gone silent does not block the exit, and an empty queue is not polled in a hot loop', async () => {
+    const [silent, empty] = await Promise.all([consume([], { receive: never }, '2s'), consume([], {})])
+    expect(await silent.life.shutdown()).toMatchObject({ exitCode: 0, aborted: [] })
+    await empty.life.shutdown()
+    expect(empty.queue.polls.length).toBeLessThan(50)
+  })
+
+  test('mistakes are refused', () => {
+    const calls = { receive: never, acknowledge: never, release: never, handle: never }
+    expect(() => consumer({ ...calls, concurrency: '4' })).toThrow(/concurrency is "4"/)
+    expect(() => consumer({ ...calls, release: undefined })).toThrow(/needs the function "release"/)
+    expect(() => consumer({ ...calls, handler: never })).toThrow(/no option "handler"/)
+  })
+})

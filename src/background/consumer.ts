@@ -1,0 +1,105 @@
+import { setImmediate as nextTurn } from 'node:timers/promises'
+import type { Component, ComponentContext } from '../lifecycle/component.js'
+import { refuseUnknownOptions } from '../lifecycle/errors.js'
+import { pause } from '../lifecycle/wait.js'
+import { brokerPatience, callBroker, Outage } from './broker-call.js'
+import { type Engine, engineComponent } from './engine.js'
+import { type Queue, requireFunctions } from './queue.js'
+
+export interface Poll {
+  /** The most messages to return. Each can start at once. */
+  max: number
+  /** The longest that a long poll may wait, in milliseconds. It is short enough to return inside the budget. */
+  wait: number
+  /** Aborts when the call is long overdue. It does not abort at the stop: a broker may fill a poll whose client has gone. */
+  signal: AbortSignal
+}
+
+export interface ConsumerOptions<Message> extends Omit<Queue<Message>, 'name'> {
+  /** Its name in logs and in the report. Default: `consumer`. */
+  name?: string | undefined
+  /** Fetches messages. If it throws, it is tried again with backoff. */
+  receive(poll: Poll): Promise<readonly Message[]>
+  /** Says that an error from `receive` will never go away. The service then stops, and exits 1. */
+  isFatal?: ((error: unknown) => boolean) | undefined
+}
+
+const OPTIONS = 'name handle concurrency batchSize receive isFatal acknowledge release lease reject groupOf idOf lag'
+const LONGEST_POLL = 20_000
+/** For a queue with no long polling. */
+const SHORTEST_EMPTY_POLL = 200
+
+/**
+ * Consumes any queue that can be polled. At the signal it fetches nothing more, finishes what has started, hands back
+ * the rest, and waits for the broker to confirm all that before anything closes.
+ *
+ * @example
+ * life.add(consumer({ concurrency: 8, handle, receive: ({ max }) => queue.take(max), acknowledge, release }))
+ */
+export function consumer<Message>(options: ConsumerOptions<Message>): Component {
+  refuseUnknownOptions('consumer', options, OPTIONS.split(' '))
+  requireFunctions('consumer', { receive: options.receive })
+  const queue = { ...options, name: options.name ?? 'consumer' }
+  const { hooks, engine } = engineComponent('consumer', queue)
+  let polling: Promise<void> | undefined
+  return {
+    ...hooks,
+    start(context) {
+      polling = pollUntilStop(queue, engine(), context)
+    },
+    finish: () => polling,
+  }
+}
+
+/** Resolves once the last poll has returned. */
+async function pollUntilStop<Message>(
+  queue: ConsumerOptions<Message> & { name: string },
+  engine: Engine<Message>,
+  context: ComponentContext,
+): Promise<void> {
+  const { stopping, budget, log } = context
+  const wait = Math.min(budget.gracePeriod / 6, LONGEST_POLL)
+  const batchSize = queue.batchSize ?? Number.POSITIVE_INFINITY
+  const outage = new Outage(queue.name, log)
+  const polls = new Set<Promise<void>>()
+  let reserved = 0
+  /** While the queue is empty or down, one poll at a time is enough. */
+  let flowing = false
+
+  async function poll(max: number): Promise<void> {
+    const began = performance.now()
+    try {
+      // Delivered from inside, so that even an answer that comes after the timeout is not left hidden.
+      await callBroker(wait + brokerPatience(context), async (signal) => {
+        const messages = await queue.receive({ max, wait, signal })
+        flowing = messages.length > 0
+        engine.deliver(messages)
+      })
+      outage.over()
+      const tooSoon = began + SHORTEST_EMPTY_POLL - performance.now()
+      if (!flowing && tooSoon > 0) await pause(tooSoon, stopping)
+    } catch (error) {
+      flowing = false
+      if (queue.isFatal?.(error)) context.fail(error)
+      else await outage.failed('receive', error, stopping)
+    }
+  }
+
+  while (!stopping.aborted) {
+    const max = Math.min(engine.room - reserved, batchSize)
+    if (max < 1 || (polls.size > 0 && !(flowing && max === batchSize))) {
+      await engine.changed()
+      // Handlers that end together should free their slots for one full poll, not for several small ones.
+      await nextTurn()
+      continue
+    }
+    reserved += max
+    const pending: Promise<void> = poll(max).then(() => {
+      reserved -= max
+      polls.delete(pending)
+      engine.notify()
+    }, context.fail)
+    polls.add(pending)
+  }
+  await Promise.all(polls)
+}

@@ -1,0 +1,47 @@
+import { Cron } from 'croner'
+import type { Component, StopSignals } from '../lifecycle/component.js'
+import { invalidOption, messageOf, refuseUnknownOptions } from '../lifecycle/errors.js'
+import { loop, requireLoopArguments } from './loop.js'
+
+export interface CronOptions {
+  /** An IANA name, such as `Europe/Berlin`. Default: the process's time zone. */
+  timezone?: string
+}
+
+export interface Tick extends StopSignals {
+  /** When this run was due. It is the same on every replica. */
+  readonly scheduledAt: Date
+}
+
+/**
+ * Runs `run` on a cron schedule of five fields, or six with seconds first. A tick that comes during a run, or while
+ * the service is down, is skipped. None starts after the signal, and the stop waits for the current one.
+ *
+ * @example
+ * life.add(cron('report', '0 6 * * 1-5', sendReport, { timezone: 'Europe/Berlin' }))
+ */
+export function cron(
+  name: string,
+  expression: string,
+  run: (tick: Tick) => unknown,
+  options: CronOptions = {},
+): Component {
+  requireLoopArguments("cron('report', '0 6 * * *', fn)", name, run)
+  refuseUnknownOptions('cron', options, ['timezone'])
+  const pattern = parse(name, expression, options.timezone)
+  // From the last tick too, or a clock that was set back would repeat it.
+  const next = (last = 0) => pattern.nextRun(new Date(Math.max(last, Date.now())))?.getTime()
+  return loop(name, { now: Date.now, next }, (signals, due) => run({ ...signals, scheduledAt: new Date(due) }))
+}
+
+function parse(name: string, expression: string, timezone: string | undefined): Cron {
+  try {
+    // Given no function, croner only computes dates.
+    const pattern = new Cron(expression, { timezone })
+    if (!pattern.nextRun()) throw new Error('it never comes due')
+    return pattern
+  } catch (error) {
+    const zone = timezone ? ` in ${timezone}` : ''
+    throw invalidOption(`The schedule of "${name}", "${expression}"${zone}, is not valid: ${messageOf(error)}`)
+  }
+}

@@ -1,0 +1,232 @@
+import type { Component, ComponentContext, StopSignals } from '../lifecycle/component.js'
+import { LameduckError, messageOf } from '../lifecycle/errors.js'
+import { deferred, pause, within } from '../lifecycle/wait.js'
+import { backoff } from './backoff.js'
+import { Batcher } from './batcher.js'
+import { Leases } from './leases.js'
+import { signalsOf } from './loop.js'
+import { type Queue, requireCount, requireFunctions, Tally } from './queue.js'
+
+const FAILURE_PAUSE = { first: 500, longest: 5000 }
+/** A broker that takes no acknowledgements would deliver everything again, so fetching stops this far ahead. */
+const MOST_UNSETTLED_PER_SLOT = 2
+const FEWEST_UNSETTLED = 20
+/** Lets the flush name its loss before the phase's own deadline does. */
+const FLUSH_MARGIN = 20
+
+/** Runs the messages that it is given, and sees each through to its acknowledgement or its return. */
+export class Engine<Message> {
+  readonly #tally = new Tally()
+  readonly #queue: Queue<Message>
+  readonly #context: ComponentContext
+  readonly #signals: StopSignals
+  readonly #concurrency: number
+  readonly #leases: Leases<Message>
+  readonly #acknowledgements: Batcher<Message>
+  readonly #releases: Batcher<Message>
+  #waiting: Message[] = []
+  readonly #running = new Set<{ message: Message }>()
+  readonly #busyGroups = new Set<string>()
+  /** Failed messages that keep their slot for a pause. */
+  #pausing = 0
+  #failuresInARow = 0
+  /** Messages on their way back to the broker, either way. */
+  #unsettled = 0
+  readonly #lostInStop = { count: 0, cause: undefined as unknown }
+  #change: ReturnType<typeof deferred<void>> | undefined
+
+  constructor(queue: Queue<Message>, context: ComponentContext) {
+    this.#queue = queue
+    this.#context = context
+    this.#signals = signalsOf(context)
+    this.#concurrency = queue.concurrency ?? 1
+    this.#leases = new Leases(queue, context)
+    this.#acknowledgements = this.#batcher('acknowledge', 'acknowledged')
+    this.#releases = this.#batcher('release', 'released')
+  }
+
+  /** How many more messages could start at once. */
+  get room(): number {
+    if (this.#unsettled >= Math.max(this.#concurrency * MOST_UNSETTLED_PER_SLOT, FEWEST_UNSETTLED)) return 0
+    return this.#concurrency - this.#running.size - this.#pausing - this.#waiting.length
+  }
+
+  /** Resolves when `room` may have grown. */
+  changed(): Promise<void> {
+    this.#change ??= deferred()
+    return this.#change.promise
+  }
+
+  notify(): void {
+    this.#change?.resolve()
+    this.#change = undefined
+  }
+
+  /** After the signal they are handed straight back. */
+  deliver(messages: readonly Message[]): void {
+    for (const message of messages) {
+      this.#leases.hold(message)
+      this.#waiting.push(message)
+    }
+    this.#startWaiting()
+  }
+
+  releaseWaiting(): void {
+    for (const message of this.#waiting.splice(0)) this.#release(message)
+    this.notify()
+  }
+
+  *inFlight(): Iterable<string> {
+    for (const { message } of this.#running) yield this.#label(message)
+  }
+
+  /** Their handlers run on until the exit, but whatever those do now counts for nothing. */
+  cut(): void {
+    this.#tally.abandoned += this.#running.size
+    for (const { message } of this.#running) this.#release(message)
+    this.#running.clear()
+  }
+
+  /** Rejects if the broker has not confirmed everything since the signal. */
+  async flush(): Promise<void> {
+    const timeLeft = () => this.#context.timeLeft() - FLUSH_MARGIN
+    while (this.#unsettled + this.#pausing > 0 && timeLeft() > 0) await within(timeLeft(), this.changed())
+    this.#leases.dropAll()
+    const { count, cause = 'no answer in time' } = this.#lostInStop
+    if (count + this.#unsettled === 0) return
+    throw new LameduckError(
+      'LAMEDUCK_UNCONFIRMED',
+      `the broker did not confirm ${count + this.#unsettled} messages, and will deliver them again: ${messageOf(cause)}`,
+      { cause },
+    )
+  }
+
+  stats(): Record<string, number> {
+    return this.#tally.withLag(this.#queue.lag?.())
+  }
+
+  #startWaiting(): void {
+    if (this.#context.stopping.aborted) this.releaseWaiting()
+    for (let index = 0; index < this.#waiting.length && this.#running.size + this.#pausing < this.#concurrency; ) {
+      const group = this.#queue.groupOf?.(this.#waiting[index] as Message)
+      if (group !== undefined && this.#busyGroups.has(group)) index++
+      else this.#run(this.#waiting.splice(index, 1)[0] as Message, group).catch(this.#context.fail)
+    }
+  }
+
+  async #run(message: Message, group: string | undefined): Promise<void> {
+    const entry = { message }
+    this.#running.add(entry)
+    if (group !== undefined) this.#busyGroups.add(group)
+    let failure: { error: unknown } | undefined
+    try {
+      // The extra turn keeps a handler that throws synchronously from re-entering the loop that started it.
+      await (async () => this.#queue.handle(message, this.#signals))()
+    } catch (error) {
+      failure = { error }
+    }
+    if (!this.#running.delete(entry)) return
+
+    if (this.#context.aborting.aborted) {
+      // It may have swallowed the abort and returned with its work half done.
+      this.#tally.abandoned++
+      this.#release(message)
+    } else if (failure) await this.#handBack(message, group, failure.error)
+    else {
+      this.#tally.finished++
+      this.#failuresInARow = 0
+      this.#unsettled++
+      this.#acknowledgements.add(message)
+    }
+    if (group !== undefined) this.#busyGroups.delete(group)
+    this.#startWaiting()
+    this.notify()
+  }
+
+  async #handBack(message: Message, group: string | undefined, err: unknown): Promise<void> {
+    const { name, reject, groupOf } = this.#queue
+    const { log, stopping } = this.#context
+    this.#tally.failed++
+    log.error(`${name} failed on ${this.#label(message)}: ${messageOf(err)}`, { component: name, err })
+    this.#pausing++
+    if (reject) {
+      this.#leases.drop(message)
+      try {
+        await reject(message, err)
+        this.#tally.released++
+      } catch (error) {
+        log.warn(`${name} cannot hand back ${this.#label(message)}: ${messageOf(error)}`, {
+          component: name,
+          err: error,
+        })
+      }
+    } else {
+      await pause(backoff(++this.#failuresInARow, FAILURE_PAUSE.first, FAILURE_PAUSE.longest), stopping)
+      this.#release(message)
+    }
+    this.#pausing--
+    if (group === undefined) return
+    for (const behind of this.#waiting.filter((other) => groupOf?.(other) === group)) this.#release(behind)
+    this.#waiting = this.#waiting.filter((other) => groupOf?.(other) !== group)
+  }
+
+  #release(message: Message): void {
+    this.#unsettled++
+    const renewing = this.#leases.drop(message)
+    if (renewing) renewing.then(() => this.#releases.add(message))
+    else this.#releases.add(message)
+  }
+
+  #batcher(action: 'acknowledge' | 'release', count: 'acknowledged' | 'released'): Batcher<Message> {
+    const queue = this.#queue
+    const context = this.#context
+    const settled = (messages: Message[]) => {
+      if (queue.lease) for (const message of messages) this.#leases.drop(message)
+      this.#unsettled -= messages.length
+      this.notify()
+    }
+    return new Batcher({
+      call: (messages, signal) => queue[action](messages, signal),
+      batchSize: queue.batchSize,
+      context,
+      confirmed: (messages) => {
+        this.#tally[count] += messages.length
+        settled(messages)
+      },
+      gaveUp: (messages, err) => {
+        const problem = `cannot ${action} ${messages.length} messages, which will be delivered again`
+        context.log.error(`${queue.name} ${problem}: ${messageOf(err)}`, { component: queue.name, err })
+        if (context.stopping.aborted) {
+          this.#lostInStop.count += messages.length
+          this.#lostInStop.cause = err
+        }
+        settled(messages)
+      },
+    })
+  }
+
+  #label(message: Message): string {
+    const id = this.#queue.idOf?.(message)
+    return id === undefined ? 'a message' : `message ${id}`
+  }
+}
+
+/** The hooks that every consumer on the engine shares. The caller adds those that feed it. */
+export function engineComponent<Message>(owner: string, queue: Queue<Message>) {
+  requireFunctions(owner, { handle: queue.handle, acknowledge: queue.acknowledge, release: queue.release })
+  requireCount('concurrency', queue.concurrency ?? 1)
+  requireCount('batchSize', queue.batchSize ?? 1)
+  let engine: Engine<Message>
+  const hooks = {
+    name: queue.name,
+    attach(context: ComponentContext) {
+      engine = new Engine(queue, context)
+    },
+    announce: () => engine.releaseWaiting(),
+    inFlight: () => engine.inFlight(),
+    cut: () => engine.cut(),
+    flush: () => engine.flush(),
+    stats: () => engine.stats(),
+  } satisfies Component
+  return { hooks, engine: () => engine }
+}

@@ -1,0 +1,81 @@
+import type { ComponentContext } from '../lifecycle/component.js'
+import { messageOf } from '../lifecycle/errors.js'
+import { brokerPatience, callBroker } from './broker-call.js'
+import type { Queue } from './queue.js'
+
+const CHECK_INTERVAL = 50
+/** Renewing at a third of the lease leaves time for several more tries. */
+const RENEW_AFTER = 1 / 3
+const RETRY_AFTER = 1 / 8
+
+interface Lease {
+  renewAt: number
+  renewing: Promise<void> | undefined
+}
+
+/** Renews the lease of each message from its receipt until it is settled, also during the stop. */
+export class Leases<Message> {
+  readonly #queue: Queue<Message>
+  readonly #context: ComponentContext
+  readonly #leases = new Map<Message, Lease>()
+  #timer: NodeJS.Timeout | undefined
+
+  constructor(queue: Queue<Message>, context: ComponentContext) {
+    this.#queue = queue
+    this.#context = context
+  }
+
+  hold(message: Message): void {
+    const { lease } = this.#queue
+    if (!lease) return
+    this.#leases.set(message, { renewAt: performance.now() + lease.duration() * RENEW_AFTER, renewing: undefined })
+    this.#timer ??= setInterval(() => this.#renewDue(lease), CHECK_INTERVAL).unref()
+  }
+
+  /** Returns any renewal under way. It could overtake a release, and hide the message again. */
+  drop(message: Message): Promise<void> | undefined {
+    const renewing = this.#leases.get(message)?.renewing
+    this.#leases.delete(message)
+    return renewing
+  }
+
+  dropAll(): void {
+    this.#leases.clear()
+  }
+
+  #renewDue(lease: NonNullable<Queue<Message>['lease']>): void {
+    if (this.#leases.size === 0) {
+      clearInterval(this.#timer)
+      this.#timer = undefined
+    }
+    const now = performance.now()
+    const due = [...this.#leases].filter(([, { renewAt, renewing }]) => !renewing && renewAt <= now)
+    while (due.length > 0) {
+      const batch = new Map(due.splice(0, this.#queue.batchSize ?? due.length))
+      const renewing = this.#renew(lease, batch)
+      for (const each of batch.values()) each.renewing = renewing
+    }
+  }
+
+  async #renew(lease: NonNullable<Queue<Message>['lease']>, batch: Map<Message, Lease>): Promise<void> {
+    const { name } = this.#queue
+    const messages = [...batch.keys()]
+    const duration = lease.duration()
+    const began = performance.now()
+    const timeout = Math.min(brokerPatience(this.#context), Math.max(duration * RENEW_AFTER, 1000))
+    let err: unknown = 'the broker rejected it'
+    const rejected = await callBroker(timeout, (signal) => lease.renew([...messages], signal)).catch((error) => {
+      err = error
+      return messages
+    })
+    // One that was acknowledged meanwhile has no lease left to renew.
+    const failed = new Set((Array.isArray(rejected) ? rejected : []).filter((message) => this.#leases.has(message)))
+    for (const [message, each] of batch) {
+      each.renewing = undefined
+      each.renewAt = began + duration * (failed.has(message) ? RETRY_AFTER : RENEW_AFTER)
+    }
+    if (failed.size === 0) return
+    const problem = `${name} cannot renew ${failed.size} leases, so their messages may run twice: ${messageOf(err)}`
+    this.#context.log.warn(problem, { component: name, err })
+  }
+}

@@ -1,0 +1,60 @@
+import type { Component, ComponentContext, StopSignals } from '../lifecycle/component.js'
+import { invalidOption, messageOf } from '../lifecycle/errors.js'
+import { pause } from '../lifecycle/wait.js'
+
+export interface Schedule {
+  /** Milliseconds, on the clock that the schedule follows. */
+  now(): number
+  /** When the next run is due, given when the last was. Undefined if there is none. */
+  next(last: number | undefined): number | undefined
+}
+
+/** A wall clock can be set while we sleep. */
+const LONGEST_SLEEP = 60_000
+
+export function signalsOf({ stopping, aborting, timeLeft }: StopSignals): StopSignals {
+  return { stopping, aborting, timeLeft }
+}
+
+/** Whether `error` is work's way of obeying `signal`. */
+export function causedBy(signal: AbortSignal, error: unknown): boolean {
+  return signal.aborted && (error === signal.reason || (error instanceof Error && error.name === 'AbortError'))
+}
+
+/** Runs never overlap, none starts after the signal, and one that throws does not end the loop. */
+export function loop(name: string, schedule: Schedule, run: (signals: StopSignals, due: number) => unknown): Component {
+  const counts = { runs: 0, failed: 0 }
+  let running = false
+
+  async function repeat(context: ComponentContext): Promise<void> {
+    const { stopping, log } = context
+    for (let due = schedule.next(undefined); due !== undefined; due = schedule.next(due)) {
+      // At least one pause, so that a run that is always late cannot starve the event loop.
+      do await pause(Math.min(Math.max(due - schedule.now(), 0), LONGEST_SLEEP), stopping)
+      while (schedule.now() < due && !stopping.aborted)
+      if (stopping.aborted) return
+      running = true
+      counts.runs++
+      try {
+        await run(signalsOf(context), due)
+      } catch (err) {
+        if (causedBy(stopping, err)) return
+        counts.failed++
+        log.error(`${name} failed: ${messageOf(err)}`, { component: name, err })
+      } finally {
+        running = false
+      }
+    }
+  }
+
+  return {
+    name,
+    start: (context) => void repeat(context).catch(context.fail),
+    inFlight: () => (running ? ['run'] : []),
+    stats: () => ({ ...counts }),
+  }
+}
+
+export function requireLoopArguments(usage: string, name: unknown, run: unknown): void {
+  if (typeof name !== 'string' || typeof run !== 'function') throw invalidOption(`Call it as ${usage}.`)
+}
