@@ -1,0 +1,248 @@
+import { once } from 'node:events'
+import { setTimeout as sleep } from 'node:timers/promises'
+import { DelayedError, Queue } from 'bullmq'
+import { Redis } from 'ioredis'
+import { createLifecycle } from 'lameduck'
+import { bullWorker } from 'lameduck/bullmq'
+import { describe, expect, test, vi } from 'vitest'
+import { installed } from '../support/programs.js'
+import { startRedis } from '../support/servers/redis.js'
+import { run } from '../support/service.js'
+import { sharedSuite, startWorker } from './shared-suite.js'
+
+const SHORT_LOCKS = { lockDuration: 4000, stalledInterval: 1000, maxStalledCount: 10 }
+const LONG_LOCKS = { lockDuration: 600_000 }
+const RETRIES = { attempts: 100, backoff: { type: 'fixed', delay: 1000 } }
+const until = (check) => vi.waitFor(check, { timeout: 30_000, interval: 20 })
+
+async function createQueue(t, { quickRetry = false, name = 'work' } = {}) {
+  const redis = await startRedis()
+  const connection = { url: redis.url, retryStrategy: () => 100 }
+  const bull = new Queue(name, { connection }).on('error', () => {})
+  t.onTestFinished(async () => {
+    await bull.getBackend().close(true)
+    await redis.stop()
+  })
+  await bull.waitUntilReady()
+  return {
+    redis,
+    connection,
+    bull,
+    adapter: new URL('fixtures/bullmq.js', import.meta.url).href,
+    env: { REDIS_URL: redis.url, WORKER_OPTIONS: JSON.stringify(quickRetry ? SHORT_LOCKS : LONG_LOCKS) },
+    send: (ids, opts = quickRetry ? RETRIES : {}) =>
+      bull.addBulk(ids.map((jobId) => ({ name: 'job', data: {}, opts: { jobId, ...opts } }))),
+    unsettled: () => bull.getJobCountByTypes('waiting', 'active', 'delayed', 'failed'),
+  }
+}
+
+/** A worker in this process, not yet started. */
+function addWorker(t, { connection }, options) {
+  const life = createLifecycle({ signals: false, logger: false, gracePeriod: '20s' })
+  const component = bullWorker({ queue: 'work', connection, handle() {}, ...options })
+  life.add(component)
+  t.onTestFinished(() => life.shutdown())
+  return { life, worker: component.worker }
+}
+
+async function expectUntouched(t, { bull }, id) {
+  const job = await bull.getJob(id)
+  t.expect([await job.getState(), job.attemptsMade, job.stalledCounter]).toEqual(['waiting', 0, 0])
+}
+
+describe.skipIf(!installed('redis-server', 'apt-get install redis-server'))('BullMQ', () => {
+  sharedSuite('as every consumer', createQueue)
+
+  describe.concurrent('on its own', { timeout: 60_000 }, () => {
+    test.for(['hangs-0', 'swallows-0'])(
+      '%s is named, and waits again with no attempt or stall spent',
+      async (id, t) => {
+        const queue = await createQueue(t)
+        await queue.send([id])
+        const worker = startWorker(t, queue, { LAMEDUCK_GRACE_PERIOD: '6s' })
+        await worker.began(id)
+        const { report, counts } = await worker.stop(6000)
+
+        t.expect(report).toMatchObject({ aborted: [{ component: 'work', work: `job ${id}` }], failed: [] })
+        t.expect(counts).toMatchObject({ abandoned: 1, released: 1, failed: 0 })
+        await expectUntouched(t, queue, id)
+      },
+    )
+
+    test('no job starts before the start', async (t) => {
+      const queue = await createQueue(t)
+      await queue.send(['early'])
+      const { life, worker } = addWorker(t, queue, { concurrency: undefined })
+      await worker.waitUntilReady()
+      await sleep(200)
+      t.expect((await life.shutdown()).exitCode).toBe(0)
+      await expectUntouched(t, queue, 'early')
+    })
+
+    test('a job that is fetched as the signal comes is handed back unstarted', async (t) => {
+      const queue = await createQueue(t)
+      await queue.send(['late'])
+      const handle = vi.fn()
+      const { life, worker } = addWorker(t, queue, { handle })
+      const stopped = new Promise((resolve) => worker.once('active', () => resolve(life.shutdown())))
+      await life.start()
+      t.expect(await stopped).toMatchObject({ exitCode: 0, components: { work: { released: 1 } } })
+      t.expect(handle).not.toHaveBeenCalled()
+      await expectUntouched(t, queue, 'late')
+    })
+
+    test('a handler that gives up at the signal keeps its attempt', async (t) => {
+      const queue = await createQueue(t)
+      await queue.send(['polite'])
+      const handle = vi.fn((_, { stopping }) => sleep(60_000, undefined, { signal: stopping }))
+      const { life } = addWorker(t, queue, { handle })
+      await life.start()
+      await until(() => t.expect(handle).toHaveBeenCalled())
+      t.expect((await life.shutdown()).components.work).toMatchObject({ released: 1, failed: 0 })
+      await expectUntouched(t, queue, 'polite')
+    })
+
+    test("a throw, even of nothing, spends the job's own attempts", async (t) => {
+      const queue = await createQueue(t)
+      await queue.send(['bad'], { attempts: 3, backoff: 20 })
+      const { life } = addWorker(t, queue, { handle: () => Promise.reject() })
+      await life.start()
+      await until(async () => t.expect(await queue.bull.getJobState('bad')).toBe('failed'))
+      t.expect((await life.shutdown()).components.work).toMatchObject({ failed: 3, released: 3, acknowledged: 0 })
+    })
+
+    test('a handler may delay its own job during the stop', async (t) => {
+      const queue = await createQueue(t)
+      await queue.send(['later'])
+      const handle = vi.fn(async (job, { stopping }) => {
+        await once(stopping, 'abort')
+        await job.moveToDelayed(Date.now() + 600_000, job.token)
+        throw new DelayedError()
+      })
+      const { life } = addWorker(t, queue, { handle })
+      await life.start()
+      await until(() => t.expect(handle).toHaveBeenCalled())
+      t.expect(await life.shutdown()).toMatchObject({ exitCode: 0, components: { work: { failed: 0 } } })
+      t.expect(await queue.bull.getJobState('later')).toBe('delayed')
+    })
+
+    test('a job whose lock was lost is not acknowledged, and fails the stop', async (t) => {
+      const queue = await createQueue(t)
+      await queue.send(['held-0'])
+      const handle = vi.fn((_, { stopping }) => once(stopping, 'abort').then(() => {}))
+      const { life } = addWorker(t, queue, { handle })
+      await life.start()
+      await until(() => t.expect(handle).toHaveBeenCalled())
+      await (await queue.bull.getBackend().client).del('bull:work:held-0:lock')
+      t.expect(await life.shutdown()).toMatchObject({
+        components: { work: { finished: 1, acknowledged: 0 } },
+        failed: [{ message: t.expect.stringContaining('job held-0') }],
+      })
+    })
+
+    test('an outage is logged, and jobs resume after it', async (t) => {
+      const queue = await createQueue(t)
+      await queue.send(['quick-0'])
+      const worker = startWorker(t, queue)
+      await until(async () => t.expect(await queue.unsettled()).toBe(0))
+      await queue.redis.restart(() => worker.line(/got an error from BullMQ.*ECONNREFUSED/))
+      await queue.send(['quick-1'])
+      await worker.done('quick-1')
+      await worker.line(/work has recovered/)
+      t.expect(await worker.stop()).toMatchObject({ code: 0, counts: { acknowledged: 2 } })
+    })
+
+    test('a job is acknowledged if Redis comes back during the stop', async (t) => {
+      const queue = await createQueue(t)
+      await queue.send(['held-0'])
+      const worker = startWorker(t, queue)
+      await worker.began('held-0')
+      let stopped
+      await queue.redis.restart(() => {
+        stopped = worker.stop()
+        return worker.phase('flush')
+      })
+      t.expect(await stopped).toMatchObject({ code: 0, counts: { acknowledged: 1 } })
+      t.expect(await queue.bull.getJobState('held-0')).toBe('completed')
+    })
+
+    test('with Redis down, a busy worker names its unconfirmed job and exits before SIGKILL', async (t) => {
+      const queue = await createQueue(t)
+      await queue.send(['held-0'])
+      const worker = startWorker(t, queue, { LAMEDUCK_GRACE_PERIOD: '6s' })
+      await worker.began('held-0')
+      await queue.redis.stop()
+      t.expect(await worker.stop(6000)).toMatchObject({
+        code: 1,
+        counts: { finished: 1, acknowledged: 0 },
+        report: { failed: [{ message: t.expect.stringContaining('did not confirm the outcome of job held-0') }] },
+      })
+    })
+
+    test.for(['before', 'after'])('with Redis down since %s the start, an idle worker exits 0', async (when, t) => {
+      const queue = await createQueue(t)
+      if (when === 'before') await queue.redis.stop()
+      else await queue.send(['quick-0'])
+      const worker = startWorker(t, queue, { LAMEDUCK_GRACE_PERIOD: '6s' })
+      if (when === 'after') await until(async () => t.expect(await queue.unsettled()).toBe(0))
+      await queue.redis.stop()
+      await worker.line(/ECONNREFUSED/)
+      t.expect(await worker.stop(6000)).toMatchObject({ code: 0, report: { failed: [] } })
+    })
+
+    test.for(['before', 'after'])('a client that gives up %s the start stops the service', async (when, t) => {
+      const queue = await createQueue(t)
+      if (when === 'before') await queue.redis.stop()
+      else await queue.send(['quick-0'])
+      const worker = startWorker(t, queue, { GIVES_UP: 'true', LAMEDUCK_GRACE_PERIOD: '6s' })
+      if (when === 'after') await until(async () => t.expect(await queue.unsettled()).toBe(0))
+      await queue.redis.stop()
+      t.expect((await worker.exited).code).toBe(1)
+      t.expect(worker.report().failed).toMatchObject([{ message: t.expect.stringContaining('can take no more jobs') }])
+    })
+
+    test('a worker that the user closes stops the service', async (t) => {
+      const { life, worker } = addWorker(t, await createQueue(t))
+      await life.start()
+      await worker.waitUntilReady()
+      await worker.close()
+      t.expect(await life.shutdown()).toMatchObject({ reason: 'component-failed', exitCode: 1 })
+    })
+
+    test("a rate limit does not hold up the close, which leaves the user's client open", async (t) => {
+      const queue = await createQueue(t)
+      await queue.send(['first', 'second'])
+      const connection = new Redis(queue.redis.url, { maxRetriesPerRequest: null })
+      t.onTestFinished(() => connection.disconnect())
+      const { life, worker } = addWorker(t, { connection }, { limiter: { max: 1, duration: 600_000 } })
+      const closed = vi.fn()
+      const completed = once(worker.on('closed', closed), 'completed')
+      await life.start()
+      await completed
+      t.expect(await life.shutdown()).toMatchObject({ exitCode: 0, components: { work: { acknowledged: 1 } } })
+      t.expect([closed.mock.calls.length, await connection.ping()]).toEqual([1, 'PONG'])
+    })
+
+    test('the example finishes its job at SIGTERM, and stores the result', async (t) => {
+      const { bull, env } = await createQueue(t, { name: 'mail' })
+      const { id } = await bull.add('welcome', { to: 'ada@example.com' })
+      const example = run(t, process.execPath, ['examples/bullmq.js'], { env })
+      await example.line('sending to ada@example.com')
+      await example.signal()
+      t.expect((await example.exited).code).toBe(0)
+      t.expect((await bull.getJob(id)).returnvalue).toEqual({ sent: true })
+    })
+  })
+})
+
+test.for([
+  [{ queue: undefined }, /Call it as bullWorker/],
+  [{ connection: undefined }, /Call it as bullWorker/],
+  [{ handle: './processor.js' }, /needs the function "handle"/],
+  [{ concurrency: 1.5 }, /concurrency is 1.5/],
+  [{ autorun: true }, /no option "autorun"/],
+  [{ skipLockRenewal: true }, /no option "skipLockRenewal"/],
+])('%o is refused', ([mistake, message]) => {
+  const connection = { path: new URL('fixtures/no-such.sock', import.meta.url).pathname }
+  expect(() => bullWorker({ queue: 'work', connection, handle() {}, ...mistake })).toThrow(message)
+})
