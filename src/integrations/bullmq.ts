@@ -94,7 +94,7 @@ export function bullWorker<Data = any, Result = any>(
     async flush(context) {
       const timeLeft = () => context.timeLeft() - FLUSH_MARGIN
       await within(timeLeft(), jobs.settled())
-      // This waits for a fetch that is under way, whose job is then handed back. With Redis down it never ends.
+      // This waits for a fetch that is under way, whose job is then handed back. With Redis down it may never end.
       const closed = await within(Math.min(timeLeft(), brokerPatience(context)), worker.close())
       if (!closed) {
         context.log.warn(`${name} got no answer from Redis, and drops its connections`, { component: name })
