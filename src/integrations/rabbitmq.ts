@@ -1,0 +1,187 @@
+import type { Channel, ConsumeMessage } from 'amqplib'
+import { brokerPatience, Outage } from '../background/broker-call.js'
+import { engineComponent } from '../background/engine.js'
+import { type Handler, requireFunctions } from '../background/queue.js'
+import type { Component, ComponentContext } from '../lifecycle/component.js'
+import { invalidOption, LameduckError, messageOf, refuseUnknownOptions } from '../lifecycle/errors.js'
+import type { Log } from '../lifecycle/log.js'
+import { within } from '../lifecycle/wait.js'
+import { type ChannelObserver, ConsumerChannel, type Delivery } from './rabbitmq-channel.js'
+
+/** What amqplib's `connect` resolves to, with or without `recovery`. */
+export interface RabbitConnection {
+  createChannel(): Promise<Channel>
+  on(event: string, listener: (error: Error) => void): unknown
+}
+
+export interface RabbitConsumerOptions {
+  /** Open it with `{ recovery: true }` to outlive a broker restart. It stays yours to close. */
+  connection: RabbitConnection
+  /** The name of a queue that exists. */
+  queue: string
+  handle: Handler<ConsumeMessage>
+  /** Handlers that run at once, and the channel's prefetch. Default: 1. */
+  concurrency?: number | undefined
+  /** With `false`, a message whose handler throws goes to the queue's dead-letter exchange, or is dropped if it has none. */
+  requeue?: boolean | undefined
+  /** Its name in logs and in the report. Default: `rabbitmq:<queue>`. */
+  name?: string | undefined
+}
+
+const OPTIONS = ['connection', 'queue', 'handle', 'concurrency', 'requeue', 'name']
+const LARGEST_PREFETCH = 65_535
+const LONGEST_QUEUE_NAME = 255
+/** A recovering connection holds `createChannel` through an outage, so only one that has ended keeps refusing. */
+const MOST_REFUSALS = 3
+/** Lets the flush name its loss before the phase's own deadline does. */
+const FLUSH_MARGIN = 10
+
+/**
+ * Consumes a RabbitMQ queue on a channel of its own. At the signal it cancels the consumer, finishes what has started,
+ * and closes the channel once the broker has every acknowledgement, so the connection may close right after.
+ *
+ * @example
+ * life.onClose('rabbitmq', () => connection.close())
+ * life.add(rabbitConsumer({ connection, queue: 'orders', concurrency: 8, handle }))
+ */
+export function rabbitConsumer(options: RabbitConsumerOptions): Component {
+  checkOptions(options)
+  const { connection, queue, handle, concurrency = 1, requeue = true, name = `rabbitmq:${queue}` } = options
+  // These calls only send. The engine's retries could not help: a tag dies with its channel, and a repeat is an error.
+  const { hooks, engine } = engineComponent<Delivery>('rabbitConsumer', {
+    name,
+    concurrency,
+    handle: ({ message }, signals) => handle(message, signals),
+    idOf: ({ message }) => message.properties.messageId,
+    acknowledge: async (deliveries) => acknowledge(deliveries),
+    async release(deliveries) {
+      for (const { channel, message } of deliveries) channel.reject(message, true)
+    },
+    reject: requeue ? undefined : ({ channel, message }) => channel.reject(message, false),
+  })
+  let channel: ConsumerChannel | undefined
+  let acknowledged = 0
+  const lostInStop = { count: 0, cause: undefined as unknown }
+
+  const observer = ({ log, stopping }: ComponentContext): ChannelObserver => ({
+    delivered: (delivery) => engine().deliver([delivery]),
+    confirmed(count) {
+      acknowledged += count
+    },
+    lost(count, err) {
+      const problem = `cannot acknowledge ${count} messages, which may be delivered again`
+      log.error(`${name} ${problem}: ${messageOf(err)}`, { component: name, err })
+      if (!stopping.aborted) return
+      lostInStop.count += count
+      lostInStop.cause = err
+    },
+  })
+
+  async function consumeUntilStop(context: ComponentContext): Promise<void> {
+    const { stopping, log } = context
+    const outage = new Outage(name, log)
+    let hasConsumed = false
+    let refusals = 0
+    while (!stopping.aborted) {
+      try {
+        // After a cancel by the broker the channel is kept, so that running handlers can still acknowledge.
+        if (!channel?.isOpen) {
+          engine().releaseWaiting()
+          refusals++
+          channel = new ConsumerChannel(await connection.createChannel(), concurrency, observer(context))
+          refusals = 0
+          if (stopping.aborted) return await channel.close()
+        }
+        await channel.subscribe(queue)
+        hasConsumed = true
+        outage.over()
+        throw await channel.interrupted
+      } catch (error) {
+        if (stopping.aborted) return
+        if (refusals >= MOST_REFUSALS) throw connectionGone(error)
+        if (!hasConsumed && isMisconfigured(error)) throw unusableQueue(queue, error)
+        await outage.failed('consume', error, stopping)
+      }
+    }
+  }
+
+  return {
+    ...hooks,
+    attach(context) {
+      hooks.attach(context)
+      logConnectionErrors(connection, name, context.log)
+    },
+    start(context) {
+      consumeUntilStop(context).catch(context.fail)
+    },
+    announce() {
+      channel?.cancel()
+      hooks.announce()
+    },
+    async flush(context) {
+      await hooks.flush()
+      const patience = Math.min(brokerPatience(context), context.timeLeft() - FLUSH_MARGIN)
+      if (!(await within(patience, channel?.close()))) channel?.abandon(new Error('no answer in time'))
+      const { count, cause } = lostInStop
+      if (count === 0) return
+      const problem = `the broker did not confirm ${count} messages, and may deliver them again`
+      throw new LameduckError('LAMEDUCK_UNCONFIRMED', `${problem}: ${messageOf(cause)}`, { cause })
+    },
+    stats: () => ({ ...hooks.stats(), acknowledged }),
+  }
+}
+
+function acknowledge(deliveries: Delivery[]): void {
+  const byChannel = new Map<ConsumerChannel, ConsumeMessage[]>()
+  for (const { channel, message } of deliveries) {
+    const messages = byChannel.get(channel)
+    if (messages) messages.push(message)
+    else byChannel.set(channel, [message])
+  }
+  for (const [channel, messages] of byChannel) channel.acknowledge(messages)
+}
+
+const watched = new WeakSet<RabbitConnection>()
+
+/** An `error` event with no listener would crash the process. One listener serves all of a connection's consumers. */
+function logConnectionErrors(connection: RabbitConnection, component: string, log: Log): void {
+  if (watched.has(connection)) return
+  watched.add(connection)
+  connection.on('error', (err) => log.warn(`the RabbitMQ connection failed: ${messageOf(err)}`, { component, err }))
+  connection.on('connect-failed', (err) => log.warn(`cannot reach RabbitMQ: ${messageOf(err)}`, { component, err }))
+}
+
+/** NOT_FOUND alone is not enough: it is also the answer while a queue's node is down. */
+function isMisconfigured(error: unknown): boolean {
+  return /NOT_FOUND - no queue|ACCESS_REFUSED/.test(messageOf(error))
+}
+
+function unusableQueue(queue: string, cause: unknown): LameduckError {
+  const fix = 'Declare it before life.start(), and let this user read it.'
+  return new LameduckError('LAMEDUCK_QUEUE_UNUSABLE', `cannot consume "${queue}": ${messageOf(cause)}. ${fix}`, {
+    cause,
+  })
+}
+
+function connectionGone(cause: unknown): LameduckError {
+  const fix = 'To outlive a broker restart, use connect(url, { recovery: true }).'
+  const problem = `the RabbitMQ connection opens no more channels: ${messageOf(cause)}`
+  return new LameduckError('LAMEDUCK_CONNECTION_GONE', `${problem}. ${fix}`, { cause })
+}
+
+function checkOptions(options: RabbitConsumerOptions): void {
+  refuseUnknownOptions('rabbitConsumer', options ?? {}, OPTIONS)
+  const { connection, queue, handle, concurrency = 1, requeue = true } = options ?? {}
+  // The callback API's connection has the same methods, but they return no promises.
+  if (typeof connection?.createChannel !== 'function' || /Callback/.test(connection.constructor.name)) {
+    throw invalidOption(`rabbitConsumer needs "connection": the result of await connect(url), from 'amqplib'.`)
+  }
+  if (typeof queue !== 'string' || queue === '' || Buffer.byteLength(queue) > LONGEST_QUEUE_NAME) {
+    throw invalidOption(`rabbitConsumer needs "queue": a queue's name, of 1 to ${LONGEST_QUEUE_NAME} bytes.`)
+  }
+  requireFunctions('rabbitConsumer', { handle })
+  if (concurrency > LARGEST_PREFETCH) {
+    throw invalidOption(`concurrency is ${concurrency}. Give at most ${LARGEST_PREFETCH}, AMQP's largest prefetch.`)
+  }
+  if (typeof requeue !== 'boolean') throw invalidOption(`requeue is ${JSON.stringify(requeue)}. Give true or false.`)
+}

@@ -1,0 +1,219 @@
+import { randomUUID } from 'node:crypto'
+import { once } from 'node:events'
+import { createServer, connect as dial } from 'node:net'
+import { connect } from 'amqplib'
+import { rabbitConsumer } from 'lameduck/rabbitmq'
+import { afterAll, beforeAll, describe, test, vi } from 'vitest'
+import { installed } from '../support/programs.js'
+import { RABBITMQ_SERVER, startRabbitmq } from '../support/servers/rabbitmq.js'
+import { run } from '../support/service.js'
+import { sharedSuite, startWorker } from './shared-suite.js'
+
+const adapter = new URL('fixtures/rabbitmq.js', import.meta.url).href
+const waitFor = (check) => vi.waitFor(check, { timeout: 30_000, interval: 50 })
+let broker
+
+async function withChannel(use) {
+  const connection = await connect(broker.url, { noDelay: true })
+  try {
+    return await use(await connection.createConfirmChannel())
+  } finally {
+    await connection.close()
+  }
+}
+
+async function createQueue(type = 'classic', extra = {}) {
+  const name = randomUUID()
+  const declare = () => withChannel((each) => each.assertQueue(name, { arguments: { 'x-queue-type': type, ...extra } }))
+  const check = () => withChannel((channel) => channel.checkQueue(name))
+  await declare()
+  return {
+    name,
+    adapter,
+    env: { AMQP_URL: broker.url, QUEUE: name },
+    declare,
+    check,
+    send: (ids) =>
+      withChannel((channel) => {
+        for (const id of ids) channel.sendToQueue(name, Buffer.from(id), { persistent: true, messageId: id })
+        return channel.waitForConfirms()
+      }),
+    // AMQP counts only ready messages. Once a worker has gone, those are all.
+    unsettled: async () => (await check()).messageCount,
+  }
+}
+
+/** Stands between one worker and the broker, so that its network can fail alone. */
+async function startLink(t) {
+  const sockets = new Set()
+  const server = createServer((client) => {
+    const upstream = dial(Number(new URL(broker.url).port), '127.0.0.1')
+    for (const socket of [client, upstream]) sockets.add(socket.on('error', () => {}))
+    client.pipe(upstream).pipe(client)
+  })
+  await once(server.listen(0, '127.0.0.1'), 'listening')
+  const drop = () => {
+    for (const socket of sockets) socket.destroy()
+  }
+  const end = () => {
+    server.close()
+    drop()
+  }
+  const freeze = () => {
+    for (const socket of sockets) socket.unpipe()
+  }
+  t.onTestFinished(end)
+  return { env: { AMQP_URL: `amqp://127.0.0.1:${server.address().port}` }, drop, end, freeze }
+}
+
+describe.skipIf(!installed(RABBITMQ_SERVER, 'apt-get install rabbitmq-server'))('rabbitConsumer', () => {
+  beforeAll(async () => {
+    broker = await startRabbitmq()
+  })
+  afterAll(() => broker?.stop())
+
+  sharedSuite('on a classic queue', () => createQueue('classic'))
+  sharedSuite('on a quorum queue', () => createQueue('quorum'))
+
+  describe.concurrent('with AMQP', () => {
+    test.for(['classic', 'quorum'])(
+      'the example closes its connection right after the last ack, and a %s queue delivers nothing again',
+      async (type, t) => {
+        const queue = await createQueue(type)
+        await queue.send(Array.from({ length: 2000 }, (_, index) => `order-${index}`))
+        const example = run(t, process.execPath, ['examples/rabbitmq.js'], { env: queue.env })
+        await example.line('handled order-50')
+        await example.signal()
+
+        t.expect(await example.exited).toMatchObject({ code: 0 })
+        const handled = example.lines.filter((line) => line.startsWith('handled ')).length
+        t.expect(example.report().components[`rabbitmq:${queue.name}`].acknowledged).toBe(handled)
+        await waitFor(async () => t.expect(await queue.unsettled()).toBe(2000 - handled))
+      },
+    )
+
+    test('the consumer is cancelled at the signal, and later acks never cover a message that is still running', async (t) => {
+      const queue = await createQueue()
+      await queue.send(['hangs-0', 'quick-1', 'quick-2', 'quick-3', 'quick-4', 'quick-5'])
+      const worker = startWorker(t, queue, { CONCURRENCY: '2', LAMEDUCK_GRACE_PERIOD: '5m' })
+      await worker.done('quick-5')
+      await worker.signal()
+      await waitFor(async () => t.expect(await queue.check()).toMatchObject({ consumerCount: 0 }))
+      worker.child.kill('SIGKILL')
+
+      await startWorker(t, queue, { CURED: 'true' }).done('hangs-0')
+    })
+
+    test('it holds no more messages than it can run', async (t) => {
+      const queue = await createQueue()
+      await queue.send(Array.from({ length: 10 }, (_, index) => `held-${index}`))
+      await startWorker(t, queue).began('held-3')
+      t.expect(await queue.unsettled()).toBe(6)
+    })
+
+    test.for(['classic', 'quorum'])('with requeue off, a %s queue dead-letters a failure', async (type, t) => {
+      const dead = await createQueue()
+      const queue = await createQueue(type, { 'x-dead-letter-exchange': '', 'x-dead-letter-routing-key': dead.name })
+      await queue.send(['throws-0', 'quick-1'])
+      const worker = startWorker(t, queue, { REQUEUE: 'false' })
+      await worker.done('quick-1')
+
+      t.expect(await worker.stop()).toMatchObject({ code: 0, counts: { failed: 1, released: 1, acknowledged: 1 } })
+      await waitFor(async () => t.expect([await queue.unsettled(), await dead.unsettled()]).toEqual([0, 1]))
+    })
+
+    test.for(['classic', 'quorum'])('it resumes when a deleted %s queue is declared again', async (type, t) => {
+      const queue = await createQueue(type)
+      await queue.send(['quick-0'])
+      const worker = startWorker(t, queue)
+      await worker.done('quick-0')
+      await withChannel((channel) => channel.deleteQueue(queue.name))
+      await worker.line(/cannot consume.*NOT_FOUND/)
+      await queue.declare()
+      await queue.send(['quick-1'])
+      await worker.done('quick-1')
+      t.expect(await worker.stop()).toMatchObject({ code: 0 })
+    })
+
+    test('a queue that does not exist at the start fails the service, with the fix', async (t) => {
+      const worker = startWorker(t, { adapter, env: { AMQP_URL: broker.url, QUEUE: 'misspelt' } })
+      t.expect(await worker.exited).toMatchObject({ code: 1 })
+      t.expect(worker.lines.join('\n')).toMatch(/misspelt.*Declare it before/)
+    })
+
+    test('a delivery from a lost channel is not acknowledged on the next, nor counted', async (t) => {
+      const [queue, link] = await Promise.all([createQueue(), startLink(t)])
+      await queue.send(['held-0'])
+      const worker = startWorker(t, queue, link.env)
+      await worker.began('held-0')
+      link.drop()
+      await worker.line('began held-0 2')
+
+      t.expect(await worker.stop()).toMatchObject({ code: 1, counts: { finished: 2, acknowledged: 1 } })
+      t.expect(worker.lines.join('\n')).toMatch('did not confirm 1 messages')
+      t.expect(await queue.unsettled()).toBe(0)
+    })
+
+    test('acks that a silent broker never confirms are not counted, and the exit comes before SIGKILL', async (t) => {
+      const [queue, link] = await Promise.all([createQueue(), startLink(t)])
+      await queue.send(['held-0'])
+      const worker = startWorker(t, queue, { ...link.env, LAMEDUCK_GRACE_PERIOD: '5s' })
+      await worker.began('held-0')
+      link.freeze()
+
+      t.expect(await worker.stop(5000)).toMatchObject({ code: 1, counts: { finished: 1, acknowledged: 0 } })
+      t.expect(worker.lines.join('\n')).toMatch('did not confirm 1 messages')
+    })
+
+    test('a stop during an outage is clean', async (t) => {
+      const [queue, link] = await Promise.all([createQueue(), startLink(t)])
+      const worker = startWorker(t, queue, link.env)
+      await waitFor(async () => t.expect(await queue.check()).toMatchObject({ consumerCount: 1 }))
+      link.end()
+      await worker.line(/cannot reach RabbitMQ/)
+      t.expect(await worker.stop()).toMatchObject({ code: 0, report: { aborted: [] } })
+    })
+
+    test.for([
+      ['a plain connection', 'false'],
+      ['a connection whose recovery gives up', '{"maxRetries":1}'],
+    ])('the loss of %s fails the service', async ([, RECOVERY], t) => {
+      const [queue, link] = await Promise.all([createQueue(), startLink(t)])
+      const worker = startWorker(t, queue, { ...link.env, RECOVERY })
+      await waitFor(async () => t.expect(await queue.check()).toMatchObject({ consumerCount: 1 }))
+      link.end()
+
+      t.expect(await worker.exited).toMatchObject({ code: 1 })
+      t.expect(worker.report().reason).toBe('component-failed')
+      t.expect(worker.lines.join('\n')).toMatch('recovery: true')
+    })
+  })
+
+  test('a broker restart is logged, and both kinds of queue resume', { timeout: 120_000 }, async (t) => {
+    const queues = await Promise.all([createQueue('classic'), createQueue('quorum')])
+    const workers = queues.map((queue) => startWorker(t, queue))
+    const roundTrip = (id) => Promise.all(queues.map((queue, at) => queue.send([id]).then(() => workers[at].done(id))))
+    await roundTrip('quick-0')
+    await broker.restart(() => Promise.all(workers.map((worker) => worker.line(/cannot reach RabbitMQ/))))
+    await roundTrip('quick-1')
+
+    for (const worker of workers) {
+      await worker.line(/has recovered/)
+      t.expect(await worker.stop()).toMatchObject({ code: 0 })
+    }
+  })
+})
+
+test.for([
+  [{ connection: Promise.resolve() }, 'await connect(url)'],
+  [{ queue: '' }, 'needs "queue"'],
+  [{ queue: 'é'.repeat(128) }, '255 bytes'],
+  [{ handle: undefined }, 'needs the function "handle"'],
+  [{ concurrency: 0 }, '1 or more'],
+  [{ concurrency: 65_536 }, 'at most 65535'],
+  [{ requeue: 'false' }, 'true or false'],
+  [{ prefetch: 5 }, 'no option "prefetch"'],
+])('rabbitConsumer refuses bad options (%#)', ([bad, message], t) => {
+  const good = { connection: { createChannel() {} }, queue: 'orders', handle() {} }
+  t.expect(() => rabbitConsumer({ ...good, ...bad })).toThrow(message)
+})
