@@ -122,6 +122,17 @@ describe.concurrent('consumer', () => {
     ])
   })
 
+  test('a handler that gives up at the signal has not failed, and its message is released', async () => {
+    const reject = vi.fn()
+    const { life, queue } = await consume([0], {
+      reject,
+      handle: (_, { stopping }) => sleep(60_000, 0, { signal: stopping }),
+    })
+    await until(() => queue.waiting.length === 0)
+    expect((await life.shutdown()).components.consumer).toMatchObject({ failed: 0, released: 1 })
+    expect([queue.released, reject.mock.calls]).toEqual([[0], []])
+  })
+
   test('a release waits for the renewal under way, which would hide its message again', async () => {
     const calls = []
     const renewing = deferred()

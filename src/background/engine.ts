@@ -4,7 +4,7 @@ import { deferred, pause, within } from '../lifecycle/wait.js'
 import { backoff } from './backoff.js'
 import { Batcher } from './batcher.js'
 import { Leases } from './leases.js'
-import { signalsOf } from './loop.js'
+import { causedBy, signalsOf } from './loop.js'
 import { type Queue, requireCount, requireFunctions, Tally } from './queue.js'
 
 const FAILURE_PAUSE = { first: 500, longest: 5000 }
@@ -131,7 +131,8 @@ export class Engine<Message> {
       // It may have swallowed the abort and returned with its work half done.
       this.#tally.abandoned++
       this.#release(message)
-    } else if (failure) await this.#handBack(message, group, failure.error)
+    } else if (failure && causedBy(this.#context.stopping, failure.error)) this.#release(message)
+    else if (failure) await this.#handBack(message, group, failure.error)
     else {
       this.#tally.finished++
       this.#failuresInARow = 0
