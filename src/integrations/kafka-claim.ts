@@ -1,0 +1,97 @@
+import { brokerPatience, Outage } from '../background/broker-call.js'
+import type { ComponentContext } from '../lifecycle/component.js'
+import { type BatchPayload, type Dialect, isRebalance } from './kafka-client.js'
+
+/** kafkajs skips those that come sooner than its `heartbeatInterval`. Confluent's client sends its own. */
+const HEARTBEAT_CHECK = 250
+const TRIES_IN_STOP = 4
+
+export function patienceLeft(context: ComponentContext): number {
+  // From `aborting` until the flush phase no time is left, yet the last commits still need an answer.
+  const { flush, finish } = context.budget.deadlines
+  return Math.min(brokerPatience(context), Math.max(context.timeLeft(), flush - finish))
+}
+
+export interface ClaimOptions {
+  readonly name: string
+  readonly dialect: Dialect
+  readonly context: ComponentContext
+  confirmed(count: number): void
+  gaveUp(count: number, error: unknown): void
+}
+
+/**
+ * This member's hold on a partition for the length of one batch: it sends the heartbeats and the commits. No commit is
+ * sent after `end`, when the partition may belong to another member, whose offset it would turn back.
+ */
+export class Claim {
+  readonly #payload: BatchPayload
+  readonly #options: ClaimOptions
+  readonly #heartbeats: NodeJS.Timeout
+  readonly #lost = new AbortController()
+  #unsent: string | undefined
+  #committing: Promise<void> | undefined
+  /** Messages that were handled, and that no confirmed commit covers yet. */
+  unconfirmed = 0
+
+  constructor(payload: BatchPayload, options: ClaimOptions) {
+    this.#payload = payload
+    this.#options = options
+    // A failed heartbeat only ends the batch. The client's next one fails as well, and it then joins again.
+    const beat = () => payload.heartbeat().catch(() => this.#lost.abort())
+    this.#heartbeats = setInterval(beat, HEARTBEAT_CHECK).unref()
+  }
+
+  /** False once the partition may be going to another member. */
+  get holds(): boolean {
+    return !this.#lost.signal.aborted && this.#payload.isRunning() && !this.#payload.isStale()
+  }
+
+  /** One commit is under way at a time, so they cannot overtake each other, and the next covers all that waited. */
+  commit(nextOffset: bigint, handled: number): void {
+    this.#unsent = String(nextOffset)
+    this.unconfirmed += handled
+    this.#committing ??= this.#sendCommits()
+  }
+
+  async end(): Promise<void> {
+    await this.#committing
+    clearInterval(this.#heartbeats)
+  }
+
+  async #sendCommits(): Promise<void> {
+    const { name, context, confirmed, gaveUp } = this.#options
+    const outage = new Outage(name, context.log, 2000)
+    let failuresInStop = 0
+    while (this.#unsent !== undefined) {
+      const offset = this.#unsent
+      const count = this.unconfirmed
+      try {
+        await this.#send(offset)
+        if (this.#unsent === offset) this.#unsent = undefined
+        this.unconfirmed -= count
+        confirmed(count)
+        outage.over()
+      } catch (error) {
+        if (isRebalance(error) || (context.stopping.aborted && ++failuresInStop >= TRIES_IN_STOP)) this.#lost.abort()
+        if (this.holds) {
+          await outage.failed('commit', error, this.#lost.signal)
+          continue
+        }
+        if (this.unconfirmed > 0) gaveUp(this.unconfirmed, error)
+        this.unconfirmed = 0
+        this.#unsent = undefined
+      }
+    }
+    this.#committing = undefined
+  }
+
+  async #send(offset: string): Promise<void> {
+    const { topic, partition } = this.#payload.batch
+    if (this.#payload.isStale()) throw new Error('the partition was revoked or moved to another offset')
+    const { dialect, context } = this.#options
+    await dialect.commit({ topic, partition, offset }, patienceLeft(context))
+    // While it is stopping, kafkajs resolves a commit that it has not made.
+    if (!this.#payload.isRunning()) throw new Error('the client has stopped')
+  }
+}

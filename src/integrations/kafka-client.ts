@@ -1,0 +1,163 @@
+import { invalidOption } from '../lifecycle/errors.js'
+
+/** A record as both clients give it. */
+export interface KafkaRecord {
+  key: Buffer | null
+  value: Buffer | null
+  offset: string
+  timestamp: string
+  headers?: Record<string, Buffer | string | (Buffer | string)[] | undefined> | undefined
+}
+
+export interface TopicPartition {
+  topic: string
+  partition: number
+}
+
+export interface Position extends TopicPartition {
+  offset: string
+}
+
+export interface BatchPayload {
+  batch: TopicPartition & { highWatermark: string; messages: KafkaRecord[] }
+  resolveOffset(offset: string): void
+  heartbeat(): Promise<void>
+  /** Returns the function that resumes the partition. */
+  pause(): () => void
+  isRunning(): boolean
+  isStale(): boolean
+}
+
+/** What `kafka.consumer()` returns, in kafkajs and in the KafkaJS API of @confluentinc/kafka-javascript. */
+export interface KafkaClient {
+  connect(): Promise<void>
+  subscribe(subscription: { topics: (string | RegExp)[] }): Promise<void>
+  run(config: {
+    eachBatchAutoResolve?: boolean
+    partitionsConsumedConcurrently?: number
+    eachBatch?: (payload: BatchPayload) => Promise<void>
+  }): Promise<void>
+  commitOffsets(offsets: Position[]): Promise<void>
+  disconnect(): Promise<void>
+}
+
+interface Kafkajs extends KafkaClient {
+  on(event: 'consumer.crash', listener: (event: { payload: { error: Error; restart: boolean } }) => void): unknown
+  on(
+    event: 'consumer.group_join',
+    listener: (event: { payload: { memberAssignment: Record<string, number[]> } }) => void,
+  ): unknown
+}
+
+interface Confluent extends KafkaClient {
+  committed(partitions: TopicPartition[], timeout: number): Promise<{ offset: string | null }[]>
+  assignment(): TopicPartition[]
+}
+
+export interface Watcher {
+  crashed(error: Error, restarts: boolean): void
+  joined(): void
+}
+
+/** Where the two clients differ. */
+export interface Dialect {
+  connect(): Promise<void>
+  /** Resolves once the broker has the offset. `timeout` bounds a native call, which would hold up even process.exit(). */
+  commit(position: Position, timeout: number): Promise<void>
+  /** Rejects if a disconnect could now block the exit. */
+  prepareToLeave(timeout: number): Promise<void>
+  readonly subscribeOptions: object
+  readonly runOptions: object
+  watch(watcher: Watcher): void
+  /** The partitions that the group last gave to this member. */
+  assignment(): TopicPartition[]
+}
+
+export function dialectOf(consumer: KafkaClient, fromBeginning: boolean | undefined): Dialect {
+  if (!('assignment' in consumer)) return kafkajs(consumer as Kafkajs, fromBeginning ?? false)
+  if (fromBeginning === undefined) return confluent(consumer as Confluent)
+  throw invalidOption(
+    "Confluent's client takes fromBeginning itself: kafka.consumer({ kafkaJS: { groupId, fromBeginning } }).",
+  )
+}
+
+function kafkajs(consumer: Kafkajs, fromBeginning: boolean): Dialect {
+  let assignment: TopicPartition[] = []
+  return {
+    connect: () => consumer.connect(),
+    commit: (position) => consumer.commitOffsets([position]),
+    async prepareToLeave() {},
+    subscribeOptions: { fromBeginning },
+    runOptions: { autoCommit: false },
+    watch({ crashed, joined }) {
+      consumer.on('consumer.crash', ({ payload }) => crashed(payload.error, payload.restart))
+      consumer.on('consumer.group_join', ({ payload }) => {
+        assignment = Object.entries(payload.memberAssignment).flatMap(([topic, partitions]) => {
+          return partitions.map((partition) => ({ topic, partition }))
+        })
+        joined()
+      })
+    },
+    assignment: () => assignment,
+  }
+}
+
+const LIBRDKAFKA_WRONG_STATE = -172
+
+class CommitRejected extends Error {}
+
+function confluent(consumer: Confluent): Dialect {
+  let assignment: TopicPartition[] = []
+  function currentAssignment() {
+    try {
+      assignment = consumer.assignment()
+    } catch {
+      // It answers only while connected, and the report comes later.
+    }
+    return assignment
+  }
+  return {
+    async connect() {
+      try {
+        await consumer.connect()
+      } catch (error) {
+        // The user has connected it already. If it is in any other state, subscribing says so.
+        if ((error as { code?: unknown }).code !== LIBRDKAFKA_WRONG_STATE) throw error
+      }
+    },
+    // Its commitOffsets resolves once the request is queued, and hides the answer, so the offset is read back.
+    async commit({ topic, partition, offset }, timeout) {
+      await consumer.commitOffsets([{ topic, partition, offset }])
+      const [stored] = await consumer.committed([{ topic, partition }], Math.ceil(timeout))
+      if (Number(stored?.offset ?? -1) < Number(offset)) throw new CommitRejected('the broker rejected the commit')
+    },
+    // Its disconnect is a native call with no timeout, so it is made only if the broker answers.
+    async prepareToLeave(timeout) {
+      const partitions = currentAssignment()
+      if (partitions.length > 0) await consumer.committed(partitions, Math.ceil(timeout))
+    },
+    subscribeOptions: {},
+    // Its auto-commit cannot be turned off from here, but sends only the offsets that were resolved.
+    runOptions: {},
+    // It has no events, and always restarts.
+    watch() {},
+    assignment: currentAssignment,
+  }
+}
+
+/** ILLEGAL_GENERATION, UNKNOWN_MEMBER_ID and REBALANCE_IN_PROGRESS. */
+const REBALANCE_CODES: unknown[] = [22, 25, 27]
+
+/** Whether the group has moved on, so that the same call cannot succeed before this member joins again. */
+export function isRebalance(error: unknown): boolean {
+  if (error instanceof CommitRejected) return true
+  return (
+    error instanceof Error && (REBALANCE_CODES.includes((error as { code?: unknown }).code) || isRebalance(error.cause))
+  )
+}
+
+/** kafkajs gives up on a broker that is down after a few tries of its own. */
+export function isOutage(error: unknown): boolean {
+  if (!(error instanceof Error)) return false
+  return error.name === 'KafkaJSNumberOfRetriesExceeded' || error.name === 'KafkaJSConnectionError'
+}

@@ -1,0 +1,136 @@
+import { Outage } from '../background/broker-call.js'
+import { type Handler, requireCount, requireFunctions } from '../background/queue.js'
+import type { Component, ComponentContext } from '../lifecycle/component.js'
+import { invalidOption, messageOf, refuseUnknownOptions } from '../lifecycle/errors.js'
+import { deferred, within } from '../lifecycle/wait.js'
+import { Batches, type KafkaMessage } from './kafka-batches.js'
+import { patienceLeft } from './kafka-claim.js'
+import { type BatchPayload, dialectOf, isOutage, type KafkaClient } from './kafka-client.js'
+
+export type { KafkaMessage } from './kafka-batches.js'
+export type { KafkaClient, KafkaRecord } from './kafka-client.js'
+
+export interface KafkaConsumerOptions {
+  /** From `kafka.consumer()`. The component connects, subscribes, runs and disconnects it. */
+  consumer: KafkaClient
+  topics: readonly (string | RegExp)[]
+  handle: Handler<KafkaMessage>
+  /** Partitions that are handled at once. Default: 1. */
+  concurrency?: number | undefined
+  /** Where a group with no committed offset starts. For kafkajs: Confluent's client has it in its own options. */
+  fromBeginning?: boolean | undefined
+  /** Its name in logs and in the report. Default: `kafka`. */
+  name?: string | undefined
+}
+
+const OPTIONS = ['consumer', 'topics', 'handle', 'concurrency', 'fromBeginning', 'name']
+const CLIENT_METHODS = ['connect', 'subscribe', 'run', 'commitOffsets', 'disconnect'] as const
+/** Lets a step say what went wrong before the phase's own deadline does. */
+const MARGIN = 20
+/** kafkajs first waits for the fetch under way, which takes up to 5 s by default. */
+const LONGEST_LEAVE = 10_000
+
+/**
+ * Consumes with kafkajs or Confluent's client: in order within a partition, committing only what was handled. At the
+ * signal it starts nothing more, lets running handlers finish, commits, and then leaves the group.
+ *
+ * @example
+ * life.add(kafkaConsumer({ consumer: kafka.consumer({ groupId }), topics: ['orders'], concurrency: 4, handle }))
+ */
+export function kafkaConsumer(options: KafkaConsumerOptions): Component {
+  checkOptions(options)
+  const { consumer, topics, handle, concurrency = 1, name = 'kafka' } = options
+  const dialect = dialectOf(consumer, options.fromBeginning)
+  const leaveBegan = deferred<void>()
+  let batches: Batches
+  let joining: Promise<void> | undefined
+  let leaving: Promise<void> | undefined
+
+  async function join({ stopping, log, fail }: ComponentContext): Promise<void> {
+    const outage = new Outage(name, log)
+    dialect.watch({
+      joined: () => outage.over(),
+      crashed(error, restarts) {
+        if (stopping.aborted) return
+        if (restarts)
+          log.warn(`${name} cannot consume: ${messageOf(error)}; restarting`, { component: name, err: error })
+        else fail(error)
+      },
+    })
+    // A batch that came straight back would be fetched again at once, so a late one is kept until the client stops.
+    const eachBatch = (payload: BatchPayload) => (stopping.aborted ? leaveBegan.promise : batches.run(payload))
+    while (!stopping.aborted) {
+      try {
+        await dialect.connect()
+        if (stopping.aborted) return
+        await consumer.subscribe({ topics: [...topics], ...dialect.subscribeOptions })
+        if (stopping.aborted) return
+        const settings = { eachBatchAutoResolve: false, partitionsConsumedConcurrently: concurrency }
+        return await consumer.run({ ...settings, ...dialect.runOptions, eachBatch })
+      } catch (error) {
+        if (isOutage(error)) await outage.failed('connect', error, stopping)
+        else return stopping.aborted ? undefined : fail(error)
+      }
+    }
+  }
+
+  /** Does not wait for the close phase: nobody else can read these partitions until this member has left. */
+  async function leave(context: ComponentContext): Promise<void> {
+    // kafkajs does not leave a group that it is still joining.
+    await joining
+    await batches.settled()
+    try {
+      await dialect.prepareToLeave(patienceLeft(context))
+      const disconnected = consumer.disconnect()
+      leaveBegan.resolve()
+      await disconnected
+    } catch (err) {
+      context.log.warn(`${name} cannot leave its group: ${messageOf(err)}`, { component: name, err })
+    }
+  }
+
+  return {
+    name,
+    attach(context) {
+      batches = new Batches(name, dialect, handle, context)
+    },
+    start(context) {
+      joining = join(context).catch(context.fail)
+    },
+    announce(context) {
+      leaving = leave(context)
+    },
+    inFlight: () => batches.inFlight(),
+    cut: () => batches.cut(),
+    async flush({ timeLeft }) {
+      await within(timeLeft() - MARGIN, batches.settled())
+      batches.throwIfUnconfirmed()
+    },
+    async close({ timeLeft, log }) {
+      if (await within(Math.min(timeLeft() - MARGIN, LONGEST_LEAVE), leaving)) return
+      log.warn(`${name} did not leave its group in time, so its partitions wait for the session timeout`, {
+        component: name,
+      })
+    },
+    stats: () => batches.stats(dialect.assignment()),
+  }
+}
+
+function checkOptions(options: KafkaConsumerOptions): void {
+  refuseUnknownOptions('kafkaConsumer', options, OPTIONS)
+  const { consumer, topics, handle, concurrency = 1, fromBeginning = false } = options
+  requireFunctions('kafkaConsumer', { handle })
+  requireCount('concurrency', concurrency)
+  if (CLIENT_METHODS.some((method) => typeof consumer?.[method] !== 'function')) {
+    throw invalidOption(
+      'kafkaConsumer needs "consumer": what kafka.consumer() returns, in kafkajs or Confluent\'s KafkaJS API.',
+    )
+  }
+  const isTopic = (topic: unknown) => topic instanceof RegExp || (typeof topic === 'string' && topic !== '')
+  if (!Array.isArray(topics) || topics.length === 0 || !topics.every(isTopic)) {
+    throw invalidOption('kafkaConsumer needs "topics": a list of names or regular expressions, such as [\'orders\'].')
+  }
+  if (typeof fromBeginning !== 'boolean') {
+    throw invalidOption(`fromBeginning is ${JSON.stringify(fromBeginning)}. Give true or false.`)
+  }
+}

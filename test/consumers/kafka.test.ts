@@ -1,0 +1,63 @@
+import { Kafka } from 'kafkajs'
+import { kafkaConsumer } from 'lameduck/kafka'
+import { describe, expect, test } from 'vitest'
+import { run } from '../support/service.js'
+import { createTopic, eventually, hasBroker, kafkaSuite, realBrokers } from './kafka-suite.js'
+import { startWorker } from './shared-suite.js'
+
+describe.skipIf(!hasBroker()).concurrent('kafkajs', () => {
+  kafkaSuite('kafkajs')
+
+  test.skipIf(realBrokers)('a consumer that crashes and will not restart stops the service', async (t) => {
+    const queue = await createTopic(t, 'kafkajs')
+    await queue.send(['quick-0'])
+    const worker = startWorker(t, queue, { NO_RESTART: 'true' })
+    await worker.done('quick-0')
+    await queue.mock.stop()
+    t.expect([(await worker.exited).code, worker.report().reason]).toEqual([1, 'component-failed'])
+  })
+
+  test.skipIf(realBrokers)(
+    'a broker that is down at start-up is tried again, and does not block the exit',
+    async (t) => {
+      const queue = await createTopic(t, 'kafkajs')
+      await queue.mock.stop()
+      const worker = startWorker(t, queue)
+      await eventually(() =>
+        t.expect(worker.lines.filter((line) => /cannot connect/.test(line)).length).toBeGreaterThan(1),
+      )
+      t.expect((await worker.stop()).code).toBe(0)
+    },
+  )
+
+  test("a group that starts from the end does not skip a first message that wasn't handled", async (t) => {
+    const queue = await createTopic(t, 'kafkajs')
+    const worker = startWorker(t, queue, { FROM_END: 'true' })
+    await eventually(async () => {
+      await queue.send(['throws-0'])
+      t.expect(worker.lines).toContain('began throws-0 1')
+    })
+    await worker.stop()
+    await startWorker(t, queue, { FROM_END: 'true', CURED: 'true' }).done('throws-0')
+  })
+
+  test('the example handles a message, commits it and exits cleanly', async (t) => {
+    const queue = await createTopic(t, 'kafkajs')
+    await queue.send(['hello'])
+    const example = run(t, process.execPath, ['examples/kafka.js'], { env: queue.env })
+    await example.line(/@0: hello$/)
+    await example.signal()
+    t.expect([(await example.exited).code, await queue.unsettled()]).toEqual([0, 0])
+  })
+})
+
+test('mistakes are refused', () => {
+  const kafka = new Kafka({ brokers: ['127.0.0.1:1'] })
+  const good = { consumer: kafka.consumer({ groupId: 'group' }), topics: ['orders'], handle() {} }
+  expect(() => kafkaConsumer({ ...good, consumer: kafka })).toThrow(/what kafka.consumer\(\) returns/)
+  for (const topics of ['orders', [], [undefined]])
+    expect(() => kafkaConsumer({ ...good, topics })).toThrow(/a list of names/)
+  expect(() => kafkaConsumer({ ...good, concurrency: 0 })).toThrow(/concurrency is 0/)
+  expect(() => kafkaConsumer({ ...good, fromBeginning: 'yes' })).toThrow(/true or false/)
+  expect(() => kafkaConsumer({ ...good, eachMessage() {} })).toThrow(/no option "eachMessage"/)
+})
