@@ -1,0 +1,156 @@
+import {
+  type BatchResultErrorEntry,
+  ChangeMessageVisibilityBatchCommand,
+  DeleteMessageBatchCommand,
+  GetQueueAttributesCommand,
+  type Message,
+  ReceiveMessageCommand,
+  type SQSClient,
+} from '@aws-sdk/client-sqs'
+import { consumer } from '../background/consumer.js'
+import { type Handler, requireFunctions } from '../background/queue.js'
+import type { Component } from '../lifecycle/component.js'
+import { type Duration, formatDuration, parseDuration } from '../lifecycle/duration.js'
+import { invalidOption, LameduckError, messageOf, refuseUnknownOptions } from '../lifecycle/errors.js'
+
+export interface SqsConsumerOptions {
+  client: SQSClient
+  queueUrl: string
+  /** Gets the SDK's message, with all its attributes. Returning deletes it; throwing leaves it to the visibility timeout. */
+  handle: Handler<Message>
+  /** Handlers that run at once. Default: 1. */
+  concurrency?: number | undefined
+  /** Whole seconds, up to 12 h. Default: the queue's own, which takes the permission `sqs:GetQueueAttributes`. */
+  visibilityTimeout?: Duration | undefined
+  /** Its name in logs and in the report. Default: the queue's name. */
+  name?: string | undefined
+}
+
+const OPTIONS = ['client', 'queueUrl', 'handle', 'concurrency', 'visibilityTimeout', 'name']
+const BATCH_SIZE = 10
+const LONGEST_VISIBILITY_SECONDS = 43_200
+const MISSING = ['QueueDoesNotExist', 'AWS.SimpleQueueService.NonExistentQueue', 'InvalidAddress']
+const DENIED = ['AccessDenied', 'AccessDeniedException', 'KmsAccessDenied']
+
+/**
+ * Consumes a standard or FIFO queue. The messages of a FIFO group run one at a time, in order.
+ *
+ * @example
+ * life.add(sqsConsumer({ client, queueUrl, concurrency: 10, handle: (message) => ship(message.Body) }))
+ */
+export function sqsConsumer(options: SqsConsumerOptions): Component {
+  refuseUnknownOptions('sqsConsumer', options, OPTIONS)
+  const { client, queueUrl: QueueUrl, handle, concurrency, visibilityTimeout } = options
+  if (typeof client?.send !== 'function') {
+    throw invalidOption('sqsConsumer needs "client", an SQSClient from @aws-sdk/client-sqs (version 3 of the SDK).')
+  }
+  requireFunctions('sqsConsumer', { handle })
+  const queueName = queueNameIn(QueueUrl)
+  /** Zero until it is known. */
+  let leaseSeconds = visibilityTimeout === undefined ? 0 : parseVisibility(visibilityTimeout)
+
+  async function lookUpVisibility(abortSignal: AbortSignal): Promise<number> {
+    const command = new GetQueueAttributesCommand({ QueueUrl, AttributeNames: ['VisibilityTimeout'] })
+    const { Attributes } = await client
+      .send(command, { abortSignal })
+      .catch(explain(QueueUrl, 'Allow sqs:GetQueueAttributes, or give the option visibilityTimeout.'))
+    const seconds = Number(Attributes?.VisibilityTimeout)
+    if (seconds >= 1) return seconds
+    throw invalidOption(
+      `${QueueUrl} has no visibility timeout, so a message would come again while it runs. ` +
+        'Set one on the queue, or give the option visibilityTimeout.',
+    )
+  }
+
+  async function hideFor(VisibilityTimeout: number, messages: Message[], abortSignal: AbortSignal): Promise<Message[]> {
+    const Entries = entriesFor(messages).map((entry) => ({ ...entry, VisibilityTimeout }))
+    const command = new ChangeMessageVisibilityBatchCommand({ QueueUrl, Entries })
+    return rejectedAmong(messages, await client.send(command, { abortSignal }))
+  }
+
+  return consumer<Message>({
+    name: options.name ?? queueName,
+    handle,
+    concurrency,
+    batchSize: BATCH_SIZE,
+    async receive({ max, wait, signal }) {
+      leaseSeconds ||= await lookUpVisibility(signal)
+      const command = new ReceiveMessageCommand({
+        QueueUrl,
+        MaxNumberOfMessages: max,
+        WaitTimeSeconds: Math.floor(wait / 1000),
+        // Stated each time, so that renewals stay in step if someone shortens the queue's timeout.
+        VisibilityTimeout: leaseSeconds,
+        MessageAttributeNames: ['All'],
+        MessageSystemAttributeNames: ['All'],
+      })
+      const { Messages = [] } = await client
+        .send(command, { abortSignal: signal })
+        .catch(explain(QueueUrl, 'Allow sqs:ReceiveMessage, and kms:Decrypt if the queue has a KMS key.'))
+      return Messages
+    },
+    isFatal: (error) => error instanceof LameduckError,
+    async acknowledge(messages, abortSignal) {
+      const command = new DeleteMessageBatchCommand({ QueueUrl, Entries: entriesFor(messages) })
+      return rejectedAmong(messages, await client.send(command, { abortSignal }))
+    },
+    release: (messages, signal) => hideFor(0, messages, signal),
+    lease: {
+      duration: () => leaseSeconds * 1000,
+      renew: (messages, signal) => hideFor(leaseSeconds, messages, signal),
+    },
+    // Making the message visible sooner would spend a redrive policy's receives in moments.
+    reject() {},
+    // On a standard queue a group id names a tenant, and promises no order.
+    groupOf: queueName.endsWith('.fifo') ? (message) => message.Attributes?.MessageGroupId : undefined,
+    idOf: (message) => message.MessageId,
+  })
+}
+
+function queueNameIn(queueUrl: string): string {
+  const name = typeof queueUrl === 'string' && /^https?:\/\/.+\/([^/]+)\/?$/.exec(queueUrl)?.[1]
+  if (name) return name
+  throw invalidOption(
+    `queueUrl is ${JSON.stringify(queueUrl)}. Give the queue's URL, not its name or ARN: ` +
+      'https://sqs.<region>.amazonaws.com/<account>/<name>.',
+  )
+}
+
+function parseVisibility(duration: Duration): number {
+  const ms = parseDuration(duration, 'visibilityTimeout')
+  const seconds = ms / 1000
+  if (Number.isInteger(seconds) && seconds >= 1 && seconds <= LONGEST_VISIBILITY_SECONDS) return seconds
+  throw invalidOption(
+    `visibilityTimeout is ${formatDuration(ms)}, but SQS takes whole seconds from 1s to 12h. ` +
+      'A number counts milliseconds; for seconds write a unit, such as 30s.',
+  )
+}
+
+/** Turns the errors that no retry can cure into our own, which are fatal. */
+function explain(queueUrl: string, howToGetAccess: string) {
+  return (cause: Error): never => {
+    if (MISSING.includes(cause.name)) {
+      const problem = `There is no queue at ${queueUrl}. Check the URL, and the client's region and account.`
+      throw new LameduckError('LAMEDUCK_NO_QUEUE', problem, { cause })
+    }
+    if (!DENIED.includes(cause.name)) throw cause
+    const problem = `Access to ${queueUrl} is denied (${messageOf(cause)}). ${howToGetAccess}`
+    throw new LameduckError('LAMEDUCK_ACCESS_DENIED', problem, { cause })
+  }
+}
+
+/** Ids are positions: one batch can hold two deliveries of a message, and SQS refuses a repeated id. */
+function entriesFor(messages: Message[]) {
+  return messages.map(({ ReceiptHandle }, index) => ({ Id: String(index), ReceiptHandle }))
+}
+
+/** Entries can fail inside HTTP 200. If all do, as on the last retry of a stubborn one, the error carries SQS's reason. */
+function rejectedAmong(
+  messages: Message[],
+  { Failed = [] }: { Failed?: BatchResultErrorEntry[] | undefined },
+): Message[] {
+  const [first] = Failed
+  if (first && Failed.length === messages.length)
+    throw new Error([first.Code, first.Message].filter(Boolean).join(': '))
+  return messages.filter((_, index) => Failed.some(({ Id }) => Id === String(index)))
+}
