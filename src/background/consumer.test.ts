@@ -58,9 +58,23 @@ describe.concurrent('consumer', () => {
       expect(queue.acknowledged).toEqual(handled)
       expect([...handled, ...queue.released, ...queue.waiting].sort((a, b) => a - b)).toEqual(range(40))
       expect(components.consumer).toMatchObject({ acknowledged: handled.length, released: queue.released.length })
-      expect(queue.polls.every(({ max }) => max <= Math.min(concurrency, batchSize))).toBe(true)
+      expect(queue.polls.every(({ max }) => max <= batchSize)).toBe(true)
     })
     await fc.assert(holds, { seed: 5, numRuns: 40 })
+  })
+
+  test.for([
+    ['quick handlers get one batch fetched ahead', 0, 7],
+    ['slow handlers get nothing fetched ahead', 1100, 2],
+  ])('%s', async ([, duration, held]) => {
+    const began = []
+    const handle = (message, { stopping }) => (began.push(message) <= 2 ? sleep(duration) : once(stopping, 'abort'))
+    const { life, queue } = await consume(range(50), { concurrency: 2, batchSize: 5, handle })
+    await until(() => began.length === 4)
+    await sleep(50)
+    await life.shutdown()
+    expect(50 - queue.waiting.length - 2).toBeLessThanOrEqual(held)
+    expect(queue.released.length > 0).toBe(held > 2)
   })
 
   test('a poll fits the budget, is not aborted, and what it brings after the signal is released', async () => {

@@ -7,7 +7,7 @@ import { type Engine, engineComponent } from './engine.js'
 import { type Queue, requireFunctions } from './queue.js'
 
 export interface Poll {
-  /** The most messages to return. Each can start at once. */
+  /** The most messages to return. Each can start at once, or soon. */
   max: number
   /** The longest that a long poll may wait, in milliseconds. It is short enough to return inside the budget. */
   wait: number
@@ -87,7 +87,7 @@ async function pollUntilStop<Message>(
 
   while (!stopping.aborted) {
     const max = Math.min(engine.room - reserved, batchSize)
-    if (max < 1 || (polls.size > 0 && !(flowing && max === batchSize))) {
+    if (max < Math.max(engine.ahead, 1) || (polls.size > 0 && !(flowing && max === batchSize))) {
       await engine.changed()
       // Handlers that end together should free their slots for one full poll, not for several small ones.
       await nextTurn()

@@ -11,6 +11,8 @@ const FAILURE_PAUSE = { first: 500, longest: 5000 }
 /** A broker that takes no acknowledgements would deliver everything again, so fetching stops this far ahead. */
 const MOST_UNSETTLED_PER_SLOT = 2
 const FEWEST_UNSETTLED = 20
+/** A message is fetched ahead only if a slot is likely to free up for it within this time. */
+const SOON = 500
 /** Lets the flush name its loss before the phase's own deadline does. */
 const FLUSH_MARGIN = 20
 
@@ -30,6 +32,7 @@ export class Engine<Message> {
   /** Failed messages that keep their slot for a pause. */
   #pausing = 0
   #failuresInARow = 0
+  #usualDuration: number | undefined
   /** Messages on their way back to the broker, either way. */
   #unsettled = 0
   readonly #lostInStop = { count: 0, cause: undefined as unknown }
@@ -45,10 +48,19 @@ export class Engine<Message> {
     this.#releases = this.#batcher('release', 'released')
   }
 
-  /** How many more messages could start at once. */
+  /** How many messages may wait for a slot, so that quick handlers get full batches and never wait for a poll. */
+  get ahead(): number {
+    if (this.#usualDuration === undefined || this.#failuresInARow > 0 || this.#concurrency === 1) return 0
+    return Math.min(
+      this.#queue.batchSize ?? 0,
+      Math.floor((this.#concurrency * SOON) / Math.max(this.#usualDuration, 1)),
+    )
+  }
+
+  /** How many more messages could start soon. */
   get room(): number {
     if (this.#unsettled >= Math.max(this.#concurrency * MOST_UNSETTLED_PER_SLOT, FEWEST_UNSETTLED)) return 0
-    return this.#concurrency - this.#running.size - this.#pausing - this.#waiting.length
+    return this.#concurrency + this.ahead - this.#running.size - this.#pausing - this.#waiting.length
   }
 
   /** Resolves when `room` may have grown. */
@@ -116,6 +128,7 @@ export class Engine<Message> {
 
   async #run(message: Message, group: string | undefined): Promise<void> {
     const entry = { message }
+    const began = this.#queue.batchSize ? performance.now() : undefined
     this.#running.add(entry)
     if (group !== undefined) this.#busyGroups.add(group)
     let failure: { error: unknown } | undefined
@@ -136,6 +149,7 @@ export class Engine<Message> {
     else {
       this.#tally.finished++
       this.#failuresInARow = 0
+      if (began !== undefined) this.#noteDuration(performance.now() - began)
       this.#unsettled++
       this.#acknowledgements.add(message)
     }
@@ -148,6 +162,7 @@ export class Engine<Message> {
     const { name, reject, groupOf } = this.#queue
     const { log, stopping } = this.#context
     this.#tally.failed++
+    this.#failuresInARow++
     log.error(`${name} failed on ${this.#label(message)}: ${messageOf(err)}`, { component: name, err })
     this.#pausing++
     if (reject) {
@@ -162,13 +177,17 @@ export class Engine<Message> {
         })
       }
     } else {
-      await pause(backoff(++this.#failuresInARow, FAILURE_PAUSE.first, FAILURE_PAUSE.longest), stopping)
+      await pause(backoff(this.#failuresInARow, FAILURE_PAUSE.first, FAILURE_PAUSE.longest), stopping)
       this.#release(message)
     }
     this.#pausing--
     if (group === undefined) return
     for (const behind of this.#waiting.filter((other) => groupOf?.(other) === group)) this.#release(behind)
     this.#waiting = this.#waiting.filter((other) => groupOf?.(other) !== group)
+  }
+
+  #noteDuration(ms: number): void {
+    this.#usualDuration = 0.8 * (this.#usualDuration ?? ms) + 0.2 * ms
   }
 
   #release(message: Message): void {
