@@ -129,7 +129,8 @@ function confluent(consumer: Confluent): Dialect {
     async commit({ topic, partition, offset }, timeout) {
       await consumer.commitOffsets([{ topic, partition, offset }])
       const [stored] = await consumer.committed([{ topic, partition }], Math.ceil(timeout))
-      if (Number(stored?.offset ?? -1) < Number(offset)) throw new CommitRejected('the broker rejected the commit')
+      // It gives offset 0 as null.
+      if (Number(stored?.offset ?? 0) < Number(offset)) throw new CommitRejected('the broker rejected the commit')
     },
     // Its disconnect is a native call with no timeout, so it is made only if the broker answers.
     async prepareToLeave(timeout) {
