@@ -10,7 +10,6 @@ life.add(
   kafkaConsumer({
     consumer: kafka.consumer({ groupId: KAFKA_GROUP, maxWaitTimeInMs: 1000 }),
     topics: [KAFKA_TOPIC],
-    fromBeginning: true,
     concurrency: 4,
     async handle({ topic, partition, message }) {
       console.log(`${topic}[${partition}]@${message.offset}: ${message.value}`)

@@ -1,7 +1,7 @@
 import type { ComponentContext } from '../lifecycle/component.js'
 import { pause } from '../lifecycle/wait.js'
 import { backoff } from './backoff.js'
-import { brokerPatience, callBroker } from './broker-call.js'
+import { brokerPatience, callWithBatch } from './broker-call.js'
 import type { BatchCall } from './queue.js'
 
 /** About half a minute of tries while running, and about a second once the stop has begun. */
@@ -53,9 +53,7 @@ export class Batcher<Message> {
       let rejected = messages
       this.#calls++
       try {
-        rejected = (await callBroker(brokerPatience(context), (signal) => call([...messages], signal))) ?? []
-        // An adapter may return its client's response by accident, which names no message of ours.
-        if (!Array.isArray(rejected)) rejected = []
+        rejected = await callWithBatch(brokerPatience(context), call, messages)
       } catch (thrown) {
         error = thrown
       }

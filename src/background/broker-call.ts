@@ -4,6 +4,7 @@ import { messageOf } from '../lifecycle/errors.js'
 import type { Log } from '../lifecycle/log.js'
 import { pause, within } from '../lifecycle/wait.js'
 import { backoff } from './backoff.js'
+import type { BatchCall } from './queue.js'
 
 /** How long a broker gets to answer. A connection that has gone silent must not use up the budget. */
 export function brokerPatience({ budget }: ComponentContext): number {
@@ -20,6 +21,19 @@ export async function callBroker<Result>(
   if (await within(timeout, answer)) return answer
   controller.abort()
   throw new Error(`no answer within ${formatDuration(timeout)}`)
+}
+
+/** Resolves to the messages that the broker rejected. */
+export async function callWithBatch<Message>(
+  timeout: number,
+  call: BatchCall<Message>,
+  messages: Message[],
+): Promise<Message[]> {
+  const rejected = await callBroker(timeout, (signal) => call([...messages], signal))
+  if (!Array.isArray(rejected)) return []
+  // Ids or copies would otherwise pass for confirmations.
+  if (rejected.every((message) => messages.includes(message))) return rejected
+  throw new Error('the call must resolve to the very message objects that the broker rejected, or to nothing')
 }
 
 /** Paces and logs the attempts to reach something that is down. */

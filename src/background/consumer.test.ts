@@ -103,6 +103,7 @@ describe.concurrent('consumer', () => {
 
   test.for([
     ['rejects', async (batch) => batch],
+    ['rejects by id', async (batch) => batch.map(String)],
     ['never answers', never],
   ])('an acknowledgement that the broker %s is not counted, and fails the stop', async ([, acknowledge]) => {
     const handle = (_, { stopping }) => once(stopping, 'abort')
@@ -145,6 +146,28 @@ describe.concurrent('consumer', () => {
     await until(() => queue.waiting.length === 0)
     expect((await life.shutdown()).components.consumer).toMatchObject({ failed: 0, released: 1 })
     expect([queue.released, reject.mock.calls]).toEqual([[0], []])
+  })
+
+  test('when every handler fails, the backlog does not run through its retry policy', async () => {
+    const { life, queue } = await consume(range(1000), {
+      concurrency: 4,
+      reject() {},
+      handle: () => Promise.reject(new Error('db')),
+    })
+    await until(() => queue.waiting.length < 996)
+    await sleep(200)
+    await life.shutdown()
+    expect(queue.waiting.length).toBeGreaterThan(950)
+  })
+
+  test('the followers of a slow group do not keep other groups waiting', async () => {
+    const began = []
+    const handle = (message, { stopping }) => began.push(message) && once(stopping, 'abort')
+    const options = { concurrency: 3, batchSize: 3, groupOf: (message) => message[0], handle }
+    const { life } = await consume(['a1', 'a2', 'a3', 'b1', 'c1'], options)
+    await until(() => began.length === 3)
+    await life.shutdown()
+    expect(began).toEqual(['a1', 'b1', 'c1'])
   })
 
   test('a release waits for the renewal under way, which would hide its message again', async () => {

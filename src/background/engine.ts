@@ -3,11 +3,13 @@ import { LameduckError, messageOf } from '../lifecycle/errors.js'
 import { deferred, pause, within } from '../lifecycle/wait.js'
 import { backoff } from './backoff.js'
 import { Batcher } from './batcher.js'
+import { brokerPatience, callBroker } from './broker-call.js'
 import { Leases } from './leases.js'
 import { causedBy, signalsOf } from './loop.js'
 import { type Queue, requireCount, requireFunctions, Tally } from './queue.js'
 
 const FAILURE_PAUSE = { first: 500, longest: 5000 }
+const FAILURES_WITHOUT_BRAKE = 3
 /** A broker that takes no acknowledgements would deliver everything again, so fetching stops this far ahead. */
 const MOST_UNSETTLED_PER_SLOT = 2
 const FEWEST_UNSETTLED = 20
@@ -60,7 +62,14 @@ export class Engine<Message> {
   /** How many more messages could start soon. */
   get room(): number {
     if (this.#unsettled >= Math.max(this.#concurrency * MOST_UNSETTLED_PER_SLOT, FEWEST_UNSETTLED)) return 0
-    return this.#concurrency + this.ahead - this.#running.size - this.#pausing - this.#waiting.length
+    return (
+      this.#concurrency +
+      this.ahead -
+      this.#running.size -
+      this.#pausing -
+      this.#waiting.length +
+      this.#waitingBehindGroups()
+    )
   }
 
   /** Resolves when `room` may have grown. */
@@ -165,19 +174,19 @@ export class Engine<Message> {
     this.#failuresInARow++
     log.error(`${name} failed on ${this.#label(message)}: ${messageOf(err)}`, { component: name, err })
     this.#pausing++
+    const brake = () => pause(backoff(this.#failuresInARow, FAILURE_PAUSE.first, FAILURE_PAUSE.longest), stopping)
     if (reject) {
       this.#leases.drop(message)
       try {
-        await reject(message, err)
+        await callBroker(brokerPatience(this.#context), async () => reject(message, err))
         this.#tally.released++
       } catch (error) {
-        log.warn(`${name} cannot hand back ${this.#label(message)}: ${messageOf(error)}`, {
-          component: name,
-          err: error,
-        })
+        this.#gaveUp('hand back', 1, error)
       }
+      // When every handler fails, as in a database outage, the whole backlog must not spend its tries.
+      if (this.#failuresInARow > FAILURES_WITHOUT_BRAKE) await brake()
     } else {
-      await pause(backoff(this.#failuresInARow, FAILURE_PAUSE.first, FAILURE_PAUSE.longest), stopping)
+      await brake()
       this.#release(message)
     }
     this.#pausing--
@@ -214,15 +223,27 @@ export class Engine<Message> {
         settled(messages)
       },
       gaveUp: (messages, err) => {
-        const problem = `cannot ${action} ${messages.length} messages, which will be delivered again`
-        context.log.error(`${queue.name} ${problem}: ${messageOf(err)}`, { component: queue.name, err })
-        if (context.stopping.aborted) {
-          this.#lostInStop.count += messages.length
-          this.#lostInStop.cause = err
-        }
+        this.#gaveUp(action, messages.length, err)
         settled(messages)
       },
     })
+  }
+
+  #gaveUp(action: string, count: number, err: unknown): void {
+    const { name } = this.#queue
+    const problem = `cannot ${action} ${count} messages, which will be delivered again`
+    this.#context.log.error(`${name} ${problem}: ${messageOf(err)}`, { component: name, err })
+    if (!this.#context.stopping.aborted) return
+    this.#lostInStop.count += count
+    this.#lostInStop.cause = err
+  }
+
+  /** One slow group must not keep the other slots idle, so its followers take no room, up to a batch for each of those. */
+  #waitingBehindGroups(): number {
+    const { groupOf, batchSize = 1 } = this.#queue
+    if (!groupOf || this.#busyGroups.size === 0) return 0
+    const behind = this.#waiting.filter((message) => this.#busyGroups.has(groupOf(message) as string)).length
+    return Math.min(behind, (this.#concurrency - this.#running.size - this.#pausing) * batchSize)
   }
 
   #label(message: Message): string {

@@ -1,6 +1,6 @@
 import type { ComponentContext } from '../lifecycle/component.js'
 import { messageOf } from '../lifecycle/errors.js'
-import { brokerPatience, callBroker } from './broker-call.js'
+import { brokerPatience, callWithBatch } from './broker-call.js'
 import type { Queue } from './queue.js'
 
 const CHECK_INTERVAL = 50
@@ -64,12 +64,14 @@ export class Leases<Message> {
     const began = performance.now()
     const timeout = Math.min(brokerPatience(this.#context), Math.max(duration * RENEW_AFTER, 1000))
     let err: unknown = 'the broker rejected it'
-    const rejected = await callBroker(timeout, (signal) => lease.renew([...messages], signal)).catch((error) => {
-      err = error
-      return messages
-    })
+    const rejected = await callWithBatch(timeout, (due, signal) => lease.renew(due, signal), messages).catch(
+      (error) => {
+        err = error
+        return messages
+      },
+    )
     // One that was acknowledged meanwhile has no lease left to renew.
-    const failed = new Set((Array.isArray(rejected) ? rejected : []).filter((message) => this.#leases.has(message)))
+    const failed = new Set(rejected.filter((message) => this.#leases.has(message)))
     for (const [message, each] of batch) {
       each.renewing = undefined
       each.renewAt = began + duration * (failed.has(message) ? RETRY_AFTER : RENEW_AFTER)

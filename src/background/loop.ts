@@ -18,7 +18,8 @@ export function signalsOf({ stopping, aborting, timeLeft }: StopSignals): StopSi
 
 /** Whether `error` is work's way of obeying `signal`. */
 export function causedBy(signal: AbortSignal, error: unknown): boolean {
-  return signal.aborted && (error === signal.reason || (error instanceof Error && error.name === 'AbortError'))
+  const { name, code } = (error ?? {}) as NodeJS.ErrnoException
+  return signal.aborted && (error === signal.reason || name === 'AbortError' || code === 'LAMEDUCK_NO_TIME_LEFT')
 }
 
 /** Runs never overlap, none starts after the signal, and one that throws does not end the loop. */

@@ -29,7 +29,8 @@ export interface Attempt {
 }
 
 /**
- * Calls `run` until it succeeds, with backoff and jitter. Rejects with the last error, or with the signal's reason.
+ * Calls `run` until it succeeds, with backoff and jitter. Rejects with the last error, with the signal's reason,
+ * or with `LAMEDUCK_NO_TIME_LEFT`.
  * With no `timeout`, an attempt is expected to take as long as the slowest so far.
  *
  * @example
@@ -47,12 +48,7 @@ export async function retry<Result>(
   const timeout = options.timeout === undefined ? undefined : parseDuration(options.timeout, 'timeout')
 
   signal?.throwIfAborted()
-  if (timeout !== undefined && timeout > timeLeftOn(signal)) {
-    throw new LameduckError(
-      'LAMEDUCK_NO_TIME_LEFT',
-      `The service is stopping, and an attempt of up to ${formatDuration(timeout)} no longer fits.`,
-    )
-  }
+  if (timeout !== undefined && timeout > timeLeftOn(signal)) throw noTimeLeft(timeout)
   let slowest = 0
   for (let attempt = 1; ; attempt++) {
     const began = performance.now()
@@ -63,13 +59,19 @@ export async function retry<Result>(
       slowest = Math.max(slowest, performance.now() - began)
       const fitsAfter = (wait: number) => wait + (timeout ?? slowest) <= timeLeftOn(signal)
       const wait = backoff(attempt, delay, maxDelay)
-      if (attempt >= attempts || !retryIf(error) || !fitsAfter(wait)) throw error
+      if (attempt >= attempts || !retryIf(error)) throw error
+      if (!fitsAfter(wait)) throw noTimeLeft(timeout ?? slowest, error)
       await pause(wait, signal)
       signal?.throwIfAborted()
       // The stop may have begun during the pause.
-      if (!fitsAfter(0)) throw error
+      if (!fitsAfter(0)) throw noTimeLeft(timeout ?? slowest, error)
     }
   }
+}
+
+function noTimeLeft(needed: number, cause?: unknown): LameduckError {
+  const message = `The service is stopping, and an attempt of up to ${formatDuration(needed)} no longer fits.`
+  return new LameduckError('LAMEDUCK_NO_TIME_LEFT', message, { cause })
 }
 
 /** Not AbortSignal.any: on Node 20 it leaks a little on a long-lived signal at every call. */

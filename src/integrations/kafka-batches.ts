@@ -1,5 +1,5 @@
 import { backoff } from '../background/backoff.js'
-import { signalsOf } from '../background/loop.js'
+import { causedBy, signalsOf } from '../background/loop.js'
 import { type Handler, Tally } from '../background/queue.js'
 import type { ComponentContext, StopSignals } from '../lifecycle/component.js'
 import { LameduckError, messageOf } from '../lifecycle/errors.js'
@@ -117,7 +117,9 @@ export class Batches {
       const outcome = await this.#attempt(entry)
       if (outcome !== 'finished') {
         if (outcome === 'abandoned') this.#tally.abandoned++
-        else await this.#holdBack(payload, claim, entry, ++progress.failuresInARow, outcome.error)
+        else if (!causedBy(this.#context.stopping, outcome.error)) {
+          await this.#holdBack(payload, claim, entry, ++progress.failuresInARow, outcome.error)
+        }
         break
       }
       const next = BigInt(message.offset) + 1n

@@ -74,7 +74,7 @@ export interface Dialect {
 }
 
 export function dialectOf(consumer: KafkaClient, fromBeginning: boolean | undefined): Dialect {
-  if (!('assignment' in consumer)) return kafkajs(consumer as Kafkajs, fromBeginning ?? false)
+  if (!('assignment' in consumer)) return kafkajs(consumer as Kafkajs, fromBeginning ?? true)
   if (fromBeginning === undefined) return confluent(consumer as Confluent)
   throw invalidOption(
     "Confluent's client takes fromBeginning itself: kafka.consumer({ kafkaJS: { groupId, fromBeginning } }).",

@@ -17,7 +17,10 @@ export interface KafkaConsumerOptions {
   handle: Handler<KafkaMessage>
   /** Partitions that are handled at once. Default: 1. */
   concurrency?: number | undefined
-  /** Where a group with no committed offset starts. For kafkajs: Confluent's client has it in its own options. */
+  /**
+   * Where a partition with no committed offset starts. Default: true, since starting from the end skips what arrives
+   * during a deploy. For kafkajs: Confluent's client has it in its own options.
+   */
   fromBeginning?: boolean | undefined
   /** Its name in logs and in the report. Default: `kafka`. */
   name?: string | undefined

@@ -119,9 +119,10 @@ export function rabbitConsumer(options: RabbitConsumerOptions): Component {
       hooks.announce()
     },
     async flush(context) {
-      await hooks.flush()
-      const patience = Math.min(brokerPatience(context), context.timeLeft() - FLUSH_MARGIN)
-      if (!(await within(patience, channel?.close()))) channel?.abandon(new Error('no answer in time'))
+      await hooks.flush().finally(async () => {
+        const patience = Math.min(brokerPatience(context), context.timeLeft() - FLUSH_MARGIN)
+        if (!(await within(patience, channel?.close()))) channel?.abandon(new Error('no answer in time'))
+      })
       const { count, cause } = lostInStop
       if (count === 0) return
       const problem = `the broker did not confirm ${count} messages, and may deliver them again`
