@@ -6,6 +6,8 @@ import { loop, requireLoopArguments } from './loop.js'
 export interface CronOptions {
   /** An IANA name, such as `Europe/Berlin`. Default: the process's time zone. */
   timezone?: string
+  /** Claims each tick there first, so that it runs on one replica. */
+  store?: { claimTick(name: string, due: Date): Promise<boolean> }
 }
 
 export interface Tick extends StopSignals {
@@ -27,11 +29,15 @@ export function cron(
   options: CronOptions = {},
 ): Component {
   requireLoopArguments("cron('report', '0 6 * * *', fn)", name, run)
-  refuseUnknownOptions('cron', options, ['timezone'])
+  refuseUnknownOptions('cron', options, ['timezone', 'store'])
   const pattern = parse(name, expression, options.timezone)
   // From the last tick too, or a clock that was set back would repeat it.
   const next = (last = 0) => pattern.nextRun(new Date(Math.max(last, Date.now())))?.getTime()
-  return loop(name, { now: Date.now, next }, (signals, due) => run({ ...signals, scheduledAt: new Date(due) }))
+  return loop(name, { now: Date.now, next }, async (signals, due) => {
+    const scheduledAt = new Date(due)
+    // A tick that was claimed is run even if the signal came meanwhile, since no other replica will.
+    if (!options.store || (await options.store.claimTick(name, scheduledAt))) await run({ ...signals, scheduledAt })
+  })
 }
 
 function parse(name: string, expression: string, timezone: string | undefined): Cron {

@@ -1,0 +1,41 @@
+import { pause } from '../lifecycle/wait.js'
+
+/** Other processes' work is found by polling, since LISTEN does not survive a transaction pooler. */
+const POLL = 150
+
+/** Wakes this process's own pollers as soon as there is work for them. */
+export class Doorbell {
+  readonly #listeners = new Map<string, Set<() => void>>()
+
+  ring(channel: string): void {
+    for (const wake of this.#listeners.get(channel) ?? []) wake()
+  }
+
+  /** Runs `look`. If that finds nothing, waits for a ring since it began, the next poll, or `signal`. */
+  async lookThenWait<Found>(
+    channel: string,
+    signal: AbortSignal,
+    look: () => Promise<Found | undefined>,
+  ): Promise<Found | undefined> {
+    const listeners = this.#listeners.get(channel) ?? new Set()
+    this.#listeners.set(channel, listeners)
+    let rung = signal.aborted
+    let waiting: AbortController | undefined
+    const wake = () => {
+      rung = true
+      waiting?.abort()
+    }
+    listeners.add(wake)
+    signal.addEventListener('abort', wake)
+    try {
+      const found = await look()
+      if (found !== undefined || rung) return found
+      waiting = new AbortController()
+      await pause(POLL, waiting.signal)
+      return undefined
+    } finally {
+      listeners.delete(wake)
+      signal.removeEventListener('abort', wake)
+    }
+  }
+}

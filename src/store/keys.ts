@@ -1,0 +1,97 @@
+import { LameduckError } from '../lifecycle/errors.js'
+import { type Database, type Row, rowsOf, type Steps } from './database.js'
+import { Pruner } from './pruner.js'
+import { type Sql, sql } from './sql.js'
+import { decode, encode, fingerprintOf, requireName } from './values.js'
+
+export interface IdempotencyKey {
+  /** Whose key it is, such as an account's id, so that one caller cannot replay another's result. */
+  scope: string
+  key: string
+  /** What is asked for: JSON data, or the raw body. The same key with another request is an error. */
+  request?: unknown
+}
+
+export interface MessageId {
+  /** Each consumer handles a message once. */
+  consumer: string
+  id: string
+}
+
+interface Claim {
+  kind: 'request' | 'message'
+  scope: string
+  key: string
+  fingerprint: string
+  ttl: number
+}
+
+/** Idempotency keys and the inbox. A key's row commits with the user's writes, so it needs no lease. */
+export class Keys<Tx> {
+  readonly #db: Database<Tx>
+  readonly #table: Sql
+  readonly #ttl: Record<Claim['kind'], number>
+  readonly #pruner: Pruner<Tx>
+
+  constructor(db: Database<Tx>, table: Sql, ttl: Record<Claim['kind'], number>) {
+    this.#db = db
+    this.#table = table
+    this.#ttl = ttl
+    this.#pruner = new Pruner(db, table)
+  }
+
+  async idempotent({ scope, key, request }: IdempotencyKey, work: (tx: Tx) => unknown) {
+    const names = { scope: requireName('scope', scope), key: requireName('key', key) }
+    const claim = { kind: 'request', ...names, fingerprint: fingerprintOf(request), ttl: this.#ttl.request } as const
+    const { text, replayed } = await this.#db.transaction(() => this.#runOrReplay(claim, work))
+    await this.#pruner.afterWriting(1)
+    // Decoded on the first call too, so that a replay cannot differ from it.
+    return { result: decode(text), replayed }
+  }
+
+  async once({ consumer, id }: MessageId, work: (tx: Tx) => unknown) {
+    const names = { scope: requireName('consumer', consumer), key: requireName('id', id) }
+    const claiming = this.#claim({ kind: 'message', ...names, fingerprint: '', ttl: this.#ttl.message })
+    const replayed = await this.#db.transaction(function* () {
+      if (!(yield* claiming)) return true
+      yield work
+      return false
+    })
+    await this.#pruner.afterWriting(1)
+    return { replayed }
+  }
+
+  *#runOrReplay(claim: Claim, work: (tx: Tx) => unknown): Steps<Tx, { text: unknown; replayed: boolean }> {
+    const { kind, scope, key, fingerprint } = claim
+    const thisKey = sql`kind = ${kind} AND scope = ${scope} AND key = ${key}`
+    if (yield* this.#claim(claim)) {
+      const text = encode('result', yield work)
+      if (text !== null) yield sql`UPDATE ${this.#table} SET result = ${text} WHERE ${thisKey}`
+      return { text, replayed: false }
+    }
+    // The failed claim has locked the row, so it cannot be pruned in between.
+    const [stored] = (yield* rowsOf(sql`SELECT fingerprint, result FROM ${this.#table} WHERE ${thisKey}`)) as [Row]
+    if (stored.fingerprint === fingerprint) return { text: stored.result, replayed: true }
+    throw new LameduckError('LAMEDUCK_KEY_REUSED', 'This idempotency key was used for another request. Use a new key.')
+  }
+
+  /** True if the key is new or has expired. A concurrent duplicate waits here for the first to commit or roll back. */
+  *#claim({ kind, scope, key, fingerprint, ttl }: Claim): Steps<Tx, boolean> {
+    const { now } = this.#db.dialect
+    try {
+      const claimed = yield* rowsOf(sql`
+        INSERT INTO ${this.#table} AS old (kind, scope, key, fingerprint, expires_at)
+        VALUES (${kind}, ${scope}, ${key}, ${fingerprint}, ${now} + ${ttl})
+        ON CONFLICT (kind, scope, key) DO UPDATE
+        SET fingerprint = excluded.fingerprint, result = NULL, expires_at = excluded.expires_at
+        WHERE old.expires_at < ${now}
+        RETURNING 1 AS claimed`)
+      return claimed.length > 0
+    } catch (cause) {
+      if (!this.#db.isContention(cause)) throw cause
+      throw new LameduckError('LAMEDUCK_KEY_IN_USE', `A ${kind} with this key is still being handled. Try again.`, {
+        cause,
+      })
+    }
+  }
+}

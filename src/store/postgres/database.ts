@@ -1,0 +1,107 @@
+import { LameduckError } from '../../lifecycle/errors.js'
+import type { Database, Row, Steps } from '../database.js'
+import { raw, Sql } from '../sql.js'
+import { POSTGRES } from './dialect.js'
+
+/** Joins the store to a PostgreSQL library, whose transactions have the type `Tx`. */
+export interface PostgresAdapter<Tx> {
+  /** Runs `setUp`, then `work`, then commits. A throw rolls back. */
+  transaction<Result>(setUp: Sql, work: (tx: Tx) => Promise<Result>): Promise<Result>
+  /** With no `tx`, on any connection. */
+  query(statement: Sql, tx?: Tx): Promise<Row[]>
+  isTransaction(candidate: unknown): boolean
+  /** Whether `transaction` notices a COMMIT that PostgreSQL answers with ROLLBACK. */
+  readonly checksCommit?: true
+}
+
+/** lock_not_available and serialization_failure. */
+const CONTENTION = ['55P03', '40001']
+const STILL_SOUND = raw('SELECT 1')
+/** The commit of a transaction that is not ours cannot be seen, but usually follows within this time. */
+const FOREIGN_COMMIT = 5
+
+export function rolledBack(cause?: unknown): LameduckError {
+  const message =
+    'A statement failed inside the transaction, so it was rolled back. Let database errors pass, or use a savepoint.'
+  return new LameduckError('LAMEDUCK_ROLLED_BACK', message, { cause })
+}
+
+export class PostgresDatabase<Tx> implements Database<Tx> {
+  readonly dialect = POSTGRES
+  readonly #adapter: PostgresAdapter<Tx>
+  readonly #setUp: Sql
+  readonly #listeners = new Map<Tx, (() => void)[]>()
+
+  constructor(adapter: PostgresAdapter<Tx>, lockTimeout: number, idleTimeout: number) {
+    this.#adapter = adapter
+    // Local to the transaction, as a transaction pooler needs. The second frees the locks of a node that has vanished.
+    this.#setUp = raw(
+      `SET LOCAL lock_timeout = ${lockTimeout}; SET LOCAL idle_in_transaction_session_timeout = ${idleTimeout}`,
+    )
+  }
+
+  query(statement: Sql): Promise<Row[]> {
+    return this.#adapter.query(statement)
+  }
+
+  async transaction<Result>(steps: (tx: Tx) => Steps<Tx, Result>): Promise<Result> {
+    const listeners: (() => void)[] = []
+    const result = await this.#adapter.transaction(this.#setUp, (tx) => {
+      this.#listeners.set(tx, listeners)
+      return this.#drive(tx, steps(tx)).finally(() => this.#listeners.delete(tx))
+    })
+    for (const listener of listeners) listener()
+    return result
+  }
+
+  write<Result>(tx: Tx, statement: Sql, then: () => Result): Promise<Result> {
+    if (!this.#listeners.has(tx) && !this.#adapter.isTransaction(tx)) {
+      throw new LameduckError(
+        'LAMEDUCK_NOT_A_TRANSACTION',
+        'This needs an open transaction, not a pool or an idle connection. Call it in store.transaction((tx) => …).',
+      )
+    }
+    return this.#adapter.query(statement, tx).then(then)
+  }
+
+  afterCommit(tx: Tx, listener: () => void): void {
+    const listeners = this.#listeners.get(tx)
+    if (listeners) listeners.push(listener)
+    else setTimeout(listener, FOREIGN_COMMIT).unref()
+  }
+
+  isContention(error: unknown): boolean {
+    return CONTENTION.includes(codeOf(error) ?? '')
+  }
+
+  async #drive<Result>(tx: Tx, steps: Steps<Tx, Result>): Promise<Result> {
+    let endedWithCallback = false
+    let step = steps.next()
+    while (!step.done) {
+      const { value } = step
+      endedWithCallback = !(value instanceof Sql)
+      const running = value instanceof Sql ? this.#run(value, tx) : (async () => value(tx))()
+      step = await running.then(
+        (result) => steps.next(result),
+        (error) => steps.throw(error),
+      )
+    }
+    // If the callback caught a failed statement, COMMIT would roll back and still resolve.
+    if (endedWithCallback && !this.#adapter.checksCommit) await this.#run(STILL_SOUND, tx)
+    return step.value
+  }
+
+  async #run(statement: Sql, tx: Tx): Promise<Row[]> {
+    try {
+      return await this.#adapter.query(statement, tx)
+    } catch (error) {
+      throw codeOf(error) === '25P02' ? rolledBack(error) : error
+    }
+  }
+}
+
+/** Drizzle wraps the driver's error. */
+function codeOf(error: unknown): string | undefined {
+  const { code, cause } = (error ?? {}) as { code?: string; cause?: { code?: string } }
+  return code ?? cause?.code
+}

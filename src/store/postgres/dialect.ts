@@ -1,0 +1,24 @@
+import type { Dialect } from '../database.js'
+import { raw, sql } from '../sql.js'
+
+export const POSTGRES: Dialect = {
+  // Unlike clock_timestamp(), this can bound an index scan.
+  now: raw("CAST(date_part('epoch', statement_timestamp()) * 1000 AS bigint)"),
+  random: raw('random()'),
+  skipLocked: raw('FOR UPDATE SKIP LOCKED'),
+  lockSchema: (prefix) => sql`SELECT CAST(pg_advisory_xact_lock(hashtext(${`${prefix}schema`})) AS text)`,
+  rowAddress: 'ctid',
+  types: { id: 'text COLLATE "C"', sequence: 'bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY' },
+  findTable: (name) => sql`SELECT 1 AS found WHERE to_regclass(${name}) IS NOT NULL`,
+  // A queue's statistics are always stale. With the count hidden, the planner reads the index in order instead of
+  // sorting a backlog that it believes to be small.
+  limit: (count) => sql`LIMIT (SELECT CAST(${count} AS bigint))`,
+  // As a JSON string, because adapters disagree on how to pass an array.
+  isIn: (column, values) => {
+    const type = raw(typeof values[0] === 'number' ? 'bigint' : 'text')
+    return sql`${column} = ANY (ARRAY(SELECT CAST(json_array_elements_text(CAST(CAST(${JSON.stringify(values)} AS text) AS json)) AS ${type})))`
+  },
+  // An array is computed once. A join might run the locking query again, and take more rows than asked for.
+  isInQuery: (column, query) => sql`${column} = ANY (ARRAY(${query}))`,
+  lookUp: (map, key) => sql`((SELECT CAST(CAST(${JSON.stringify(map)} AS text) AS jsonb)) ->> ${key})`,
+}

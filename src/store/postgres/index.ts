@@ -1,0 +1,47 @@
+import type { Pool, PoolClient } from 'pg'
+import type { Duration } from '../../lifecycle/duration.js'
+import { invalidOption } from '../../lifecycle/errors.js'
+import { DEFAULT_PREFIX, migrationScript } from '../schema.js'
+import { openStore, settingsOf, wholeMilliseconds } from '../store.js'
+import type { Store, StoreOptions } from '../types.js'
+import { type PostgresAdapter, PostgresDatabase } from './database.js'
+import { POSTGRES } from './dialect.js'
+import { fromPool } from './pg.js'
+
+export type * from '../public-types.js'
+export type { PostgresAdapter }
+export type PostgresStore<Tx = PoolClient> = Store<Tx, 'async'>
+
+export interface PostgresOptions extends StoreOptions {
+  /** One of the store's transactions that is silent for this long is ended, which frees its keys. Default: 10 s. */
+  idleTimeout?: Duration
+}
+
+/**
+ * Opens the store on a `pg` pool, or through an adapter for another library. Any number of replicas may share it.
+ *
+ * @example
+ * const store = await postgresStore(new Pool())
+ */
+export async function postgresStore<Tx = PoolClient>(
+  source: Pool | PostgresAdapter<Tx>,
+  options: PostgresOptions = {},
+): Promise<PostgresStore<Tx>> {
+  const settings = settingsOf('postgresStore', options, ['idleTimeout'])
+  const idleTimeout = wholeMilliseconds(options.idleTimeout ?? 10_000, 'idleTimeout')
+  return openStore(new PostgresDatabase(adapterOf(source), settings.lockTimeout, idleTimeout), settings)
+}
+
+function adapterOf<Tx>(source: Pool | PostgresAdapter<Tx>): PostgresAdapter<Tx> {
+  const given = Object(source)
+  if (typeof given.isTransaction === 'function') return given
+  if ('totalCount' in given) return fromPool(given) as unknown as PostgresAdapter<Tx>
+  throw invalidOption(
+    'postgresStore takes a pg Pool (not a Client), or fromKnex(knex), fromKysely(db) or fromDrizzle(db).',
+  )
+}
+
+/** The SQL that brings a database up to this release, for teams that run their own migrations. */
+export function postgresSchema({ prefix = DEFAULT_PREFIX }: Pick<StoreOptions, 'prefix'> = {}): string {
+  return migrationScript(POSTGRES, prefix)
+}

@@ -1,0 +1,7 @@
+export type { JobStatus } from './jobs.js'
+export type { IdempotencyKey, MessageId } from './keys.js'
+export type { NewMessage, OutboxMessage, ParkedMessage } from './outbox.js'
+export type { RelayOptions } from './relay.js'
+export type { Job, Store, StoreOptions } from './types.js'
+export type { Stored } from './values.js'
+export type { WorkerOptions } from './worker.js'

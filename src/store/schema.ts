@@ -1,0 +1,130 @@
+import { invalidOption, LameduckError } from '../lifecycle/errors.js'
+import { type Database, type Dialect, type Row, rowsOf } from './database.js'
+import { raw, type Sql, sql } from './sql.js'
+
+export const DEFAULT_PREFIX = 'lameduck_'
+
+export type Tables = Record<'schema' | 'keys' | 'outbox' | 'relay' | 'jobs' | 'ticks', Sql>
+
+interface Migration {
+  /**
+   * The oldest version whose code still works on this schema. During a rollout the previous release runs on it, so
+   * a migration may only add, unless the release before it had already stopped using what it removes.
+   */
+  readonly oldestCode: number
+  statements(prefix: string, types: Dialect['types']): string[]
+}
+
+/** A released migration never changes. Times are milliseconds since 1970, and payloads are JSON text. */
+const MIGRATIONS: readonly Migration[] = [
+  {
+    oldestCode: 1,
+    statements: (p, { id, sequence }) => [
+      `CREATE TABLE IF NOT EXISTS ${p}schema (version integer PRIMARY KEY, oldest_code integer NOT NULL)`,
+
+      `CREATE TABLE IF NOT EXISTS ${p}keys (
+  kind ${id} NOT NULL,
+  scope ${id} NOT NULL,
+  key ${id} NOT NULL,
+  fingerprint text NOT NULL,
+  result text,
+  expires_at bigint NOT NULL,
+  PRIMARY KEY (kind, scope, key)
+)`,
+      `CREATE INDEX IF NOT EXISTS ${p}keys_expiry ON ${p}keys (expires_at)`,
+
+      `CREATE TABLE IF NOT EXISTS ${p}outbox (
+  seq ${sequence},
+  id text NOT NULL,
+  topic text NOT NULL,
+  key ${id},
+  payload text,
+  state text NOT NULL DEFAULT 'ready',
+  attempts integer NOT NULL DEFAULT 0,
+  retry_at bigint,
+  error text
+)`,
+      `CREATE INDEX IF NOT EXISTS ${p}outbox_ready ON ${p}outbox (seq) WHERE state = 'ready'`,
+      `CREATE INDEX IF NOT EXISTS ${p}outbox_blocked ON ${p}outbox (key) WHERE state <> 'ready'`,
+      `CREATE INDEX IF NOT EXISTS ${p}outbox_retry ON ${p}outbox (retry_at) WHERE retry_at IS NOT NULL`,
+      `CREATE TABLE IF NOT EXISTS ${p}relay (id integer PRIMARY KEY, owner text NOT NULL, until bigint NOT NULL)`,
+      `INSERT INTO ${p}relay VALUES (1, '', 0) ON CONFLICT DO NOTHING`,
+
+      `CREATE TABLE IF NOT EXISTS ${p}jobs (
+  id ${id} PRIMARY KEY,
+  name ${id} NOT NULL,
+  input text,
+  state text NOT NULL DEFAULT 'waiting',
+  due_at bigint,
+  token integer NOT NULL DEFAULT 0,
+  attempts integer NOT NULL DEFAULT 0,
+  cursor text,
+  result text,
+  error text,
+  expires_at bigint
+)`,
+      `CREATE INDEX IF NOT EXISTS ${p}jobs_due ON ${p}jobs (name, due_at) WHERE due_at IS NOT NULL`,
+      `CREATE INDEX IF NOT EXISTS ${p}jobs_dead ON ${p}jobs (id) WHERE state = 'dead'`,
+      `CREATE INDEX IF NOT EXISTS ${p}jobs_expiry ON ${p}jobs (expires_at) WHERE expires_at IS NOT NULL`,
+
+      `CREATE TABLE IF NOT EXISTS ${p}ticks (name ${id} PRIMARY KEY, due_at bigint NOT NULL)`,
+    ],
+  },
+]
+
+export function requirePrefix(prefix: string): string {
+  if (typeof prefix === 'string' && /^[a-z_][a-z0-9_]{0,39}$/.test(prefix)) return prefix
+  throw invalidOption(`prefix is ${JSON.stringify(prefix)}. Give up to 40 lower-case letters, digits and underscores.`)
+}
+
+export function tablesOf(prefix: string): Tables {
+  const names = ['schema', 'keys', 'outbox', 'relay', 'jobs', 'ticks']
+  return Object.fromEntries(names.map((name) => [name, raw(prefix + name)])) as Tables
+}
+
+/** Everything after version `from`, with the rows that record it. */
+export function migrationStatements({ types }: Dialect, prefix: string, from = 0): string[] {
+  requirePrefix(prefix)
+  return MIGRATIONS.flatMap(({ oldestCode, statements }, index) => {
+    const record = `INSERT INTO ${prefix}schema VALUES (${index + 1}, ${oldestCode}) ON CONFLICT DO NOTHING`
+    return index < from ? [] : [...statements(prefix, types), record]
+  })
+}
+
+export function migrationScript(dialect: Dialect, prefix: string): string {
+  return `${migrationStatements(dialect, prefix).join(';\n\n')};\n`
+}
+
+/** All in one transaction, so a process that is killed halfway leaves nothing. A current schema needs no DDL rights. */
+export async function ensureSchema<Tx>(db: Database<Tx>, prefix: string, migrate: boolean): Promise<void> {
+  const { dialect } = db
+  const findTable = dialect.findTable(`${prefix}schema`)
+  const readVersion = sql`SELECT version, oldest_code FROM ${tablesOf(prefix).schema} ORDER BY version DESC LIMIT 1`
+
+  const found = (await db.query(findTable)).length > 0 ? versionIn(await db.query(readVersion)) : 0
+  if (found >= MIGRATIONS.length) return
+  if (!migrate) {
+    throw new LameduckError(
+      'LAMEDUCK_SCHEMA_OUTDATED',
+      `The store's tables are at version ${found}, and this release needs ${MIGRATIONS.length}. ` +
+        'Run the SQL that "lameduck schema" prints, or drop migrate: false.',
+    )
+  }
+  await db.transaction(function* () {
+    const lock = dialect.lockSchema(prefix)
+    if (lock) yield lock
+    // Another replica may have migrated while we waited for the lock.
+    const from = (yield* rowsOf(findTable)).length > 0 ? versionIn(yield* rowsOf(readVersion)) : 0
+    for (const statement of migrationStatements(dialect, prefix, from)) yield raw(statement)
+  })
+}
+
+function versionIn([row]: Row[]): number {
+  if (Number(row?.oldest_code) > MIGRATIONS.length) {
+    throw new LameduckError(
+      'LAMEDUCK_SCHEMA_TOO_NEW',
+      `The store's tables are at version ${row?.version}, which this release of lameduck cannot use. Upgrade it.`,
+    )
+  }
+  return Number(row?.version ?? 0)
+}

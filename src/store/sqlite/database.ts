@@ -1,0 +1,162 @@
+import { setTimeout as sleep } from 'node:timers/promises'
+import { formatDuration } from '../../lifecycle/duration.js'
+import { LameduckError, messageOf } from '../../lifecycle/errors.js'
+import type { Database, Row, Steps } from '../database.js'
+import { rowsOf } from '../database.js'
+import { Sql } from '../sql.js'
+import { SQLITE } from './dialect.js'
+
+/** What node:sqlite, better-sqlite3 and libsql have in common. */
+export interface SqliteHandle {
+  exec(sql: string): unknown
+  prepare(sql: string): object
+}
+
+interface Statement {
+  all(...values: unknown[]): Row[]
+  run(...values: unknown[]): unknown
+}
+
+const LOCKED = /database (table )?is locked|within a transaction/
+const READS = /^\s*SELECT\b/
+const GIVES_ROWS = /^\s*(SELECT|PRAGMA)\b|\bRETURNING\b/
+
+export class SqliteDatabase<Handle extends SqliteHandle> implements Database<Handle> {
+  readonly dialect = SQLITE
+  readonly #handle: Handle
+  readonly #lockTimeout: number
+  readonly #statements = new Map<string, Statement>()
+  #inCallback = false
+
+  constructor(handle: Handle, lockTimeout: number) {
+    this.#handle = handle
+    this.#lockTimeout = lockTimeout
+  }
+
+  async configure(): Promise<void> {
+    // Changing the journal mode can fail at once, with no wait, while another process opens the file.
+    await this.#whenUnlocked('PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL', () => {})
+  }
+
+  query(statement: Sql): Promise<Row[]> {
+    // A read takes no lock, but must not run inside a transaction that the user has left open, and see its writes.
+    return this.#transact(READS.test(statement.texts[0] ?? '') ? 'BEGIN' : 'BEGIN IMMEDIATE', () => rowsOf(statement))
+  }
+
+  transaction<Result>(steps: (tx: Handle) => Steps<Handle, Result>): Promise<Result> {
+    return this.#transact('BEGIN IMMEDIATE', steps)
+  }
+
+  write<Result>(tx: Handle, statement: Sql, then: () => Result): Result {
+    if (tx !== this.#handle || !this.#inTransaction(this.#inCallback)) {
+      throw new LameduckError(
+        'LAMEDUCK_NOT_A_TRANSACTION',
+        "This needs the store's own handle, inside a transaction. Call it in store.transaction((tx) => …).",
+      )
+    }
+    this.#run(statement)
+    return then()
+  }
+
+  /** A transaction here is synchronous, so it is over by the next turn. */
+  afterCommit(_tx: Handle, listener: () => void): void {
+    queueMicrotask(listener)
+  }
+
+  /** Writers take turns at BEGIN, so no statement meets another's lock. */
+  isContention(): boolean {
+    return false
+  }
+
+  #transact<Result>(begin: string, steps: (tx: Handle) => Steps<Handle, Result>): Promise<Result> {
+    if (this.#inCallback) {
+      throw new LameduckError(
+        'LAMEDUCK_NESTED_TRANSACTION',
+        "Inside a transaction's callback only publish and enqueue may be called, with its tx. Make other calls outside.",
+      )
+    }
+    return this.#whenUnlocked(begin, () => {
+      try {
+        const result = this.#drive(steps(this.#handle))
+        this.#handle.exec('COMMIT')
+        return result
+      } catch (error) {
+        this.#rollBack()
+        throw error
+      }
+    })
+  }
+
+  /** SQLite's own wait for a lock would block the event loop, and with it every deadline. */
+  async #whenUnlocked<Result>(locking: string, then: () => Result): Promise<Result> {
+    const handle = this.#handle
+    for (const giveUpAt = performance.now() + this.#lockTimeout; ; await sleep(1 + Math.random() * 4)) {
+      try {
+        handle.exec(`PRAGMA busy_timeout = 0; ${locking}`)
+      } catch (cause) {
+        if (!LOCKED.test(messageOf(cause))) throw cause
+        if (performance.now() < giveUpAt) continue
+        const message = `The database stayed locked for ${formatDuration(this.#lockTimeout)}. Look for a long transaction.`
+        throw new LameduckError('LAMEDUCK_STORE_BUSY', message, { cause })
+      } finally {
+        // The user's own statements on this handle wait, rather than fail, while another process writes.
+        handle.exec(`PRAGMA busy_timeout = ${this.#lockTimeout}`)
+      }
+      return then()
+    }
+  }
+
+  #drive<Result>(steps: Steps<Handle, Result>): Result {
+    let step = steps.next()
+    while (!step.done) step = steps.next(step.value instanceof Sql ? this.#run(step.value) : this.#call(step.value))
+    return step.value
+  }
+
+  #call(work: (tx: Handle) => unknown): unknown {
+    const asynchronous = () =>
+      new LameduckError(
+        'LAMEDUCK_ASYNC_CALLBACK',
+        "On SQLite a transaction's callback must be synchronous: an await would let other writes join it. Await outside.",
+      )
+    if (work?.constructor?.name === 'AsyncFunction') throw asynchronous()
+    this.#inCallback = true
+    try {
+      const result = work(this.#handle)
+      if (typeof (result as PromiseLike<unknown> | undefined)?.then === 'function') {
+        Promise.resolve(result).catch(() => {})
+        throw asynchronous()
+      }
+      // A full disk rolls back by itself. If the callback caught that error, our next statement would commit alone.
+      if (this.#inTransaction(true)) return result
+      throw new LameduckError(
+        'LAMEDUCK_ROLLED_BACK',
+        'The transaction ended inside its callback. Let database errors pass, and do not commit.',
+      )
+    } finally {
+      this.#inCallback = false
+    }
+  }
+
+  #run(statement: Sql): Row[] {
+    const text = statement.text(() => '?')
+    const prepared = this.#statements.get(text) ?? (this.#handle.prepare(text) as Statement)
+    this.#statements.set(text, prepared)
+    if (GIVES_ROWS.test(text)) return prepared.all(...statement.values)
+    prepared.run(...statement.values)
+    return []
+  }
+
+  /** node:sqlite can tell only from Node 22.16 on. */
+  #inTransaction(otherwise: boolean): boolean {
+    const handle = this.#handle as { inTransaction?: boolean; isTransaction?: boolean }
+    return handle.inTransaction ?? handle.isTransaction ?? otherwise
+  }
+
+  #rollBack(): void {
+    try {
+      this.#handle.exec('ROLLBACK')
+    } catch {
+      // SQLite has rolled back already, and the error that made it do so is the one to report.
+    }
+  }
+}

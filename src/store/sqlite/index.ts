@@ -1,0 +1,35 @@
+import { invalidOption } from '../../lifecycle/errors.js'
+import { DEFAULT_PREFIX, migrationScript } from '../schema.js'
+import { openStore, settingsOf } from '../store.js'
+import type { Store, StoreOptions } from '../types.js'
+import { SqliteDatabase, type SqliteHandle } from './database.js'
+import { SQLITE } from './dialect.js'
+
+export type * from '../public-types.js'
+export type { SqliteHandle }
+export type SqliteStore<Handle> = Store<Handle, 'sync'>
+
+/**
+ * Opens the store on a handle of node:sqlite, better-sqlite3 or libsql, which it sets to WAL and `synchronous=FULL`.
+ * Several processes on one host may share the file. `tx` is this handle, and callbacks are synchronous.
+ *
+ * @example
+ * const store = await sqliteStore(new DatabaseSync('shop.db'))
+ */
+export async function sqliteStore<Handle extends SqliteHandle>(
+  db: Handle,
+  options: StoreOptions = {},
+): Promise<SqliteStore<Handle>> {
+  if (typeof db?.prepare !== 'function' || typeof db.exec !== 'function') {
+    throw invalidOption('sqliteStore takes an open database of node:sqlite, better-sqlite3 or libsql.')
+  }
+  const settings = settingsOf('sqliteStore', options)
+  const database = new SqliteDatabase(db, settings.lockTimeout)
+  await database.configure()
+  return openStore(database, settings)
+}
+
+/** The SQL that brings a database up to this release, for teams that run their own migrations. */
+export function sqliteSchema({ prefix = DEFAULT_PREFIX }: Pick<StoreOptions, 'prefix'> = {}): string {
+  return migrationScript(SQLITE, prefix)
+}

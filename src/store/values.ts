@@ -1,0 +1,98 @@
+import { createHash, randomUUID } from 'node:crypto'
+import { LameduckError, messageOf } from '../lifecycle/errors.js'
+
+const LARGEST_PAYLOAD = 1024 * 1024
+const LONGEST_NAME = 255
+/** PostgreSQL cannot store NUL, and half a surrogate pair would be stored as another character. */
+const UNSTORABLE = /\0|\p{Surrogate}/u
+
+/** What a value is after a trip through JSON: a `Date`, for one, is a string. */
+export type Stored<Value> = Value extends { toJSON(): infer Json }
+  ? Json
+  : Value extends object
+    ? { [Key in keyof Value]: Stored<Value[Key]> }
+    : Value
+
+/** A scope, key, id, topic or name. */
+export function requireName(what: string, value: unknown): string {
+  if (typeof value === 'string' && value !== '' && value.length <= LONGEST_NAME && !UNSTORABLE.test(value)) return value
+  const got = typeof value === 'string' ? `${value.length} characters` : value === null ? 'null' : typeof value
+  throw new LameduckError(
+    'LAMEDUCK_INVALID_NAME',
+    `The ${what} must be a string of 1 to ${LONGEST_NAME} characters, with no NUL or broken Unicode. Got ${got}.`,
+  )
+}
+
+/** Null stands for `undefined`. */
+export function encode(what: string, value: unknown): string | null {
+  const text = stringify(what, value, (member) => member)
+  if (text === undefined || text.length * 3 <= LARGEST_PAYLOAD || Buffer.byteLength(text) <= LARGEST_PAYLOAD) {
+    return text ?? null
+  }
+  throw new LameduckError(
+    'LAMEDUCK_PAYLOAD_TOO_LARGE',
+    `The ${what} is ${Buffer.byteLength(text)} bytes of JSON, and the limit is 1 MiB. Store it elsewhere and pass a reference.`,
+  )
+}
+
+export function decode<Value>(text: unknown): Value {
+  return (text === null ? undefined : JSON.parse(text as string)) as Value
+}
+
+/** Equal for requests that differ only in the order of their properties. */
+export function fingerprintOf(request: unknown): string {
+  const sorted = (member: unknown) => {
+    if (typeof member !== 'object' || member === null || Array.isArray(member)) return member
+    return Object.fromEntries(Object.entries(member).sort(([a], [b]) => (a < b ? -1 : 1)))
+  }
+  const content = request instanceof Uint8Array ? request : (stringify('request', request, sorted) ?? '')
+  return createHash('sha256').update(content).digest('base64url')
+}
+
+/** A version 7 UUID: it starts with the time, so that new rows land together in an index. */
+export function newId(): string {
+  const time = Date.now().toString(16).padStart(12, '0')
+  return `${time.slice(0, 8)}-${time.slice(8)}-7${randomUUID().slice(15)}`
+}
+
+/** Error text as it can be stored. */
+export function storableMessage(error: unknown): string {
+  return messageOf(error).slice(0, 2000).replace(new RegExp(UNSTORABLE, 'gu'), '\uFFFD')
+}
+
+/** JSON.stringify, but it refuses what that would silently drop or change. */
+function stringify(what: string, value: unknown, arrange: (member: unknown) => unknown): string | undefined {
+  function check(this: Record<string, unknown>, key: string, member: unknown): unknown {
+    const problem = unfit(this[key], member, Array.isArray(this))
+    if (problem) throw new TypeError(key === '' ? `it is ${problem}` : `"${key}" is ${problem}`)
+    return arrange(member)
+  }
+  try {
+    return JSON.stringify(value, check)
+  } catch (cause) {
+    const message = `JSON cannot hold the ${what}: ${messageOf(cause)}. Convert it to plain data.`
+    throw new LameduckError('LAMEDUCK_NOT_JSON', message, { cause })
+  }
+}
+
+/** `member` is `original` after its own toJSON. */
+function unfit(original: unknown, member: unknown, inArray: boolean): string | undefined {
+  switch (typeof member) {
+    case 'number':
+      return Number.isFinite(member) ? undefined : String(member)
+    case 'undefined':
+      return inArray ? 'undefined' : undefined
+    case 'bigint':
+    case 'function':
+    case 'symbol':
+      return `a ${typeof member}`
+    case 'object': {
+      if (member === null) return original instanceof Date ? 'an invalid Date' : undefined
+      if (ArrayBuffer.isView(original)) return 'binary data'
+      const kind = Object.prototype.toString.call(member).slice(8, -1)
+      return kind === 'Object' || kind === 'Array' ? undefined : `of type ${kind}`
+    }
+    default:
+      return undefined
+  }
+}

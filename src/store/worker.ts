@@ -1,0 +1,116 @@
+import { backoff } from '../background/backoff.js'
+import { consumer } from '../background/consumer.js'
+import { requireCount, requireFunctions } from '../background/queue.js'
+import type { Component, ComponentContext, StopSignals } from '../lifecycle/component.js'
+import { type Duration, formatDuration, parseDuration } from '../lifecycle/duration.js'
+import { invalidOption, refuseUnknownOptions } from '../lifecycle/errors.js'
+import type { Doorbell } from './doorbell.js'
+import { type Claim, type Jobs, LONGEST_BACKOFF } from './jobs.js'
+import { Run } from './run.js'
+import { encode, requireName, storableMessage } from './values.js'
+
+export interface WorkerOptions {
+  /** Jobs that run at once in this process. Default: 10. */
+  concurrency?: number
+  /** Failures and crashes in a row, with no checkpoint between, after which a job is dead. Default: 10. */
+  attempts?: number
+  /** A killed worker's job waits this long. Keep it above your longest blocked event loop. Default: 10 s. */
+  lease?: Duration
+  /** The longest pause after the first failure, which then doubles up to 5 minutes. Default: 1 s. */
+  retryDelay?: Duration
+}
+
+const SHORTEST_LEASE = 500
+
+export function worker<Tx>(
+  jobs: Jobs<Tx>,
+  doorbell: Doorbell,
+  name: string,
+  handle: (job: Run<Tx>) => unknown,
+  options: WorkerOptions,
+): Component {
+  refuseUnknownOptions('worker', options, ['concurrency', 'attempts', 'lease', 'retryDelay'])
+  requireName('job name', name)
+  requireFunctions('worker', { handle })
+  const attempts = requireCount('attempts', options.attempts ?? 10)
+  const retryDelay = parseDuration(options.retryDelay ?? 1000, 'retryDelay')
+  const lease = Math.round(parseDuration(options.lease ?? 10_000, 'lease'))
+  if (lease < SHORTEST_LEASE)
+    throw invalidOption(`lease is ${formatDuration(lease)}. Give at least ${SHORTEST_LEASE}ms.`)
+  const running = new Map<Claim, Run<Tx>>()
+  let context: ComponentContext
+
+  async function claim(max: number): Promise<Claim[] | undefined> {
+    const claims = await jobs.claim(name, max, lease)
+    // Every try that ends in an error is judged at once, so these have crashed.
+    for (const spent of claims.filter((each) => each.attempts > attempts)) {
+      await bury(spent, `its process died or stalled, and all ${attempts} attempts are spent`)
+    }
+    return claims.length > 0 ? claims.filter((each) => each.attempts <= attempts) : undefined
+  }
+
+  async function bury(dead: Claim, error: string): Promise<void> {
+    await jobs.fail(dead, error, undefined)
+    context.log.error(`${name} job ${dead.id} is dead: ${error}`, { component: name, job: dead.id })
+  }
+
+  async function run(job: Claim, signals: StopSignals): Promise<void> {
+    const current = new Run(job, jobs, lease, signals)
+    running.set(job, current)
+    try {
+      const result = await handle(current)
+      if (current.interruption) throw current.interruption.error
+      job.result = encode('result', result)
+    } catch (error) {
+      throw current.interruption?.error ?? error
+    } finally {
+      running.delete(job)
+    }
+  }
+
+  const component = consumer<Claim>({
+    name,
+    concurrency: options.concurrency ?? 10,
+    async receive({ max, wait }) {
+      const { stopping } = context
+      for (const until = performance.now() + wait; !stopping.aborted && performance.now() < until; ) {
+        const claims = await doorbell.lookThenWait(name, stopping, () => claim(max))
+        if (claims?.length) return claims
+      }
+      return []
+    },
+    handle: run,
+    async acknowledge(claims) {
+      for (const { id } of await jobs.complete(claims)) {
+        context.log.warn(`${name} job ${id} was not completed here: its lease had run out`, {
+          component: name,
+          job: id,
+        })
+      }
+    },
+    release: (claims) => jobs.release(claims),
+    reject(job, error) {
+      if (job.attempts >= attempts) return bury(job, storableMessage(error))
+      return jobs.fail(job, storableMessage(error), Math.round(backoff(job.attempts, retryDelay, LONGEST_BACKOFF)))
+    },
+    lease: {
+      duration: () => lease,
+      async renew(claims) {
+        for (const lost of await jobs.renew(claims, lease)) running.get(lost)?.lose()
+      },
+    },
+    idOf: ({ id }) => id,
+  })
+
+  return {
+    ...component,
+    attach(given) {
+      context = given
+      const { aborting } = context
+      aborting.addEventListener('abort', () => {
+        for (const each of running.values()) each.interrupt(aborting.reason)
+      })
+      component.attach?.(context)
+    },
+  }
+}
