@@ -64,7 +64,9 @@ describe.skipIf(!installed('redis-server', 'apt-get install redis-server'))('Bul
         const { report, counts } = await worker.stop(6000)
 
         t.expect(report).toMatchObject({ aborted: [{ component: 'work', work: `job ${id}` }], failed: [] })
-        t.expect(counts).toMatchObject({ abandoned: 1, released: 1, failed: 0 })
+        t.expect(counts).toMatchObject({ abandoned: 1, failed: 0 })
+        // A fetch that was under way may take the job once more, and hand it back again.
+        t.expect([1, 2]).toContain(counts.released)
         await expectUntouched(t, queue, id)
       },
     )
