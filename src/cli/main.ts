@@ -2,12 +2,14 @@
 import { readFileSync } from 'node:fs'
 import { LameduckError } from '../lifecycle/errors.js'
 import { drillCommand } from './drill.js'
+import { schemaCommand } from './schema.js'
 import { COULD_NOT_RUN, parseFlags, usageError } from './usage.js'
 
 const HELP = `Usage: lameduck <command>
 
 Commands:
-  drill  Rehearse a rollout or a crash under load, and name the cause of every loss
+  drill   Rehearse a rollout or a crash under load, and name the cause of every loss
+  schema  Print the SQL of the store's tables, for your own migrations
 
 Options:
   -h, --help     Show this help, or after a command, that command's
@@ -16,6 +18,7 @@ Options:
 async function main(args: string[]): Promise<number> {
   const [command, ...rest] = args
   if (command === 'drill') return drillCommand(rest)
+  if (command === 'schema') return schemaCommand(rest)
   if (command && !command.startsWith('-')) throw usageError(`Unknown command "${command}". See "lameduck --help".`)
 
   const { values } = parseFlags('lameduck', {

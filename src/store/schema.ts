@@ -99,7 +99,7 @@ export function migrationScript(dialect: Dialect, prefix: string): string {
 export async function ensureSchema<Tx>(db: Database<Tx>, prefix: string, migrate: boolean): Promise<void> {
   const { dialect } = db
   const findTable = dialect.findTable(`${prefix}schema`)
-  const readVersion = sql`SELECT version, oldest_code FROM ${tablesOf(prefix).schema} ORDER BY version DESC LIMIT 1`
+  const readVersion = sql`SELECT version, oldest_code AS oldest FROM ${tablesOf(prefix).schema} ORDER BY version DESC LIMIT 1`
 
   const found = (await db.query(findTable)).length > 0 ? versionIn(await db.query(readVersion)) : 0
   if (found >= MIGRATIONS.length) return
@@ -120,7 +120,7 @@ export async function ensureSchema<Tx>(db: Database<Tx>, prefix: string, migrate
 }
 
 function versionIn([row]: Row[]): number {
-  if (Number(row?.oldest_code) > MIGRATIONS.length) {
+  if (Number(row?.oldest) > MIGRATIONS.length) {
     throw new LameduckError(
       'LAMEDUCK_SCHEMA_TOO_NEW',
       `The store's tables are at version ${row?.version}, which this release of lameduck cannot use. Upgrade it.`,

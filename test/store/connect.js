@@ -3,26 +3,105 @@
 //   run(tx, sql)     runs plain SQL in a callback's transaction, and gives the rows; synchronous on SQLite
 //   query(sql)       resolves to the rows, outside any transaction
 //   notTransaction   the pool or handle
+//   own(work)        runs work(tx) in a transaction of the library's own, as a user would
 //   close()
 import { createRequire } from 'node:module'
 
 async function sqlite(db, options) {
   const { sqliteStore } = await import('lameduck/sqlite')
   function run(tx, text) {
-    if (/^\s*(select|pragma)\b|returning/i.test(text)) return tx.prepare(text).all()
+    if (/^\s*(select\b|pragma [^=]*$)|returning/i.test(text)) return tx.prepare(text).all()
     tx.exec(text)
     return []
   }
-  const store = await sqliteStore(db, options)
-  return { store, run, query: async (text) => run(db, text), notTransaction: db, close: async () => db.close() }
+  async function own(work) {
+    db.exec('begin immediate')
+    try {
+      const result = work(db)
+      db.exec('commit')
+      return result
+    } catch (error) {
+      db.exec('rollback')
+      throw error
+    }
+  }
+  return opened(sqliteStore(db, options), { run, own, notTransaction: db, close: async () => db.close() })
 }
 
+async function opened(opening, connection) {
+  const query = async (text) => connection.run(connection.notTransaction, text)
+  try {
+    return { store: await opening, query, ...connection }
+  } catch (error) {
+    await connection.close()
+    throw error
+  }
+}
+
+async function postgres(source, options, connection) {
+  const { postgresStore } = await import('lameduck/postgres')
+  return opened(postgresStore(source, options), connection)
+}
+
+const newPool = async (connectionString) => new (await import('pg')).default.Pool({ connectionString })
+
 async function pg(connectionString, options) {
-  const [{ default: pg }, { postgresStore }] = await Promise.all([import('pg'), import('lameduck/postgres')])
-  const pool = new pg.Pool({ connectionString })
+  const pool = await newPool(connectionString)
   const run = async (tx, text) => (await tx.query(text)).rows
-  const store = await postgresStore(pool, options)
-  return { store, run, query: (text) => run(pool, text), notTransaction: pool, close: () => pool.end() }
+  async function own(work) {
+    const client = await pool.connect()
+    try {
+      await client.query('begin')
+      const result = await work(client)
+      await client.query('commit')
+      return result
+    } catch (error) {
+      await client.query('rollback')
+      throw error
+    } finally {
+      client.release()
+    }
+  }
+  return postgres(pool, options, { run, own, notTransaction: pool, close: () => pool.end() })
+}
+
+async function knex(connection, options) {
+  const [{ default: knex }, { fromKnex }] = await Promise.all([import('knex'), import('lameduck/knex')])
+  const db = knex({ client: 'pg', connection, pool: { min: 0, max: 10 }, log: { warn() {} } })
+  return postgres(fromKnex(db), options, {
+    run: async (tx, text) => (await tx.raw(text)).rows,
+    own: (work) => db.transaction(async (tx) => work(tx)),
+    notTransaction: db,
+    close: () => db.destroy(),
+  })
+}
+
+async function kysely(url, options) {
+  const [library, { fromKysely }] = await Promise.all([import('kysely'), import('lameduck/kysely')])
+  const pool = await newPool(url)
+  // These plugins rewrite rows, which must not reach the store's own.
+  const plugins = [new library.CamelCasePlugin(), new library.ParseJSONResultsPlugin()]
+  const db = new library.Kysely({ dialect: new library.PostgresDialect({ pool }), plugins })
+  return postgres(fromKysely(db, pool), options, {
+    run: async (tx, text) => (await library.sql.raw(text).execute(tx.withoutPlugins())).rows,
+    own: (work) => db.transaction().execute(async (tx) => work(tx)),
+    notTransaction: db,
+    close: () => db.destroy(),
+  })
+}
+
+async function drizzle(url, options) {
+  const [{ drizzle }, { fromDrizzle }] = await Promise.all([
+    import('drizzle-orm/node-postgres'),
+    import('lameduck/drizzle'),
+  ])
+  const db = drizzle(await newPool(url))
+  return postgres(fromDrizzle(db), options, {
+    run: async (tx, text) => (await tx.execute(text)).rows,
+    own: (work) => db.transaction(async (tx) => work(tx)),
+    notTransaction: db,
+    close: () => db.$client.end(),
+  })
 }
 
 const CONNECTORS = {
@@ -33,6 +112,9 @@ const CONNECTORS = {
     return sqlite(new Database(file), options)
   },
   pg,
+  knex,
+  kysely,
+  drizzle,
 }
 
 /** `location` is a file or a URL. A child process finds both in its environment. */

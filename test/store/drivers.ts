@@ -1,19 +1,40 @@
 import { mkdtempSync, rmSync } from 'node:fs'
+import { createRequire } from 'node:module'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import pg from 'pg'
 import { afterAll } from 'vitest'
-import { installed } from '../support/programs.js'
+import { findProgram, installed } from '../support/programs.js'
+import { startPgBouncer } from '../support/servers/pgbouncer.js'
 import { INITDB, startPostgres } from '../support/servers/postgres.js'
+import { ROOT } from '../support/service.js'
 import { connect } from './connect.js'
 
 const hasPostgres = installed(INITDB, 'apt-get install postgresql')
+const hasPgBouncer = hasPostgres && installed('pgbouncer', 'apt-get install pgbouncer')
 /** CI runs this folder on Node 22 and 24 as well, which have it. */
 const hasNodeSqlite = process.getBuiltinModule('node:sqlite') !== undefined
 
+/** It is built for one version of Node. */
+function hasBetterSqlite() {
+  const folder = join(ROOT, '.tools/better-sqlite3/')
+  if (!installed(folder, '.ci/install-better-sqlite3')) return false
+  try {
+    createRequire(folder)('better-sqlite3')().close()
+    return true
+  } catch (error) {
+    if (error.message.includes('NODE_MODULE_VERSION') || error.message.includes('did not self-register')) return false
+    throw error
+  }
+}
+
 let server
+let bouncer
 let databases = 0
-afterAll(async () => (await server)?.stop())
+afterAll(async () => {
+  await (await bouncer)?.stop()
+  await (await server)?.stop()
+})
 
 async function newPostgresDatabase() {
   server ??= startPostgres()
@@ -25,6 +46,13 @@ async function newPostgresDatabase() {
   return url.replace(/postgres$/, name)
 }
 
+async function newPooledDatabase() {
+  const url = new URL(await newPostgresDatabase())
+  bouncer ??= startPgBouncer(findProgram('pgbouncer'), url.href)
+  url.port = (await bouncer).port
+  return url.href
+}
+
 function newSqliteFile(t) {
   const folder = mkdtempSync(join(tmpdir(), 'lameduck-store-'))
   t.onTestFinished(() => rmSync(folder, { recursive: true, force: true }))
@@ -32,7 +60,11 @@ function newSqliteFile(t) {
 }
 
 /** `newDatabase(t)` resolves to an empty database: `open(options)` connects to it, and `env` lets a child do so. */
-function driver(name, database, { connector = name, locate = database === 'sqlite' ? newSqliteFile : newPostgresDatabase } = {}) {
+function driver(
+  name,
+  database,
+  { connector = name, locate = database === 'sqlite' ? newSqliteFile : newPostgresDatabase } = {},
+) {
   async function newDatabase(t) {
     const location = await locate(t)
     async function open(options) {
@@ -42,7 +74,7 @@ function driver(name, database, { connector = name, locate = database === 'sqlit
     }
     return { location, open, env: { STORE_DRIVER: connector, STORE_LOCATION: location } }
   }
-  return { name, database, newDatabase, open: async (t, options) => (await newDatabase(t)).open(options) }
+  return { name, database, connector, newDatabase, open: async (t, options) => (await newDatabase(t)).open(options) }
 }
 
 const sqlite = driver(hasNodeSqlite ? 'node:sqlite' : 'libsql', 'sqlite')
@@ -51,4 +83,10 @@ const sqlite = driver(hasNodeSqlite ? 'node:sqlite' : 'libsql', 'sqlite')
 export const DATABASES = [sqlite, ...(hasPostgres ? [driver('pg', 'postgres')] : [])]
 
 /** Every driver. */
-export const DRIVERS = [...DATABASES]
+export const DRIVERS = [
+  ...DATABASES,
+  ...(hasNodeSqlite ? [driver('libsql', 'sqlite')] : []),
+  ...(hasBetterSqlite() ? [driver('better-sqlite3', 'sqlite')] : []),
+  ...(hasPgBouncer ? [driver('pgbouncer', 'postgres', { connector: 'pg', locate: newPooledDatabase })] : []),
+  ...(hasPostgres ? ['knex', 'kysely', 'drizzle'].map((name) => driver(name, 'postgres')) : []),
+]

@@ -10,19 +10,22 @@ export interface PostgresAdapter<Tx> {
   /** With no `tx`, on any connection. */
   query(statement: Sql, tx?: Tx): Promise<Row[]>
   isTransaction(candidate: unknown): boolean
-  /** Whether `transaction` notices a COMMIT that PostgreSQL answers with ROLLBACK. */
+  /** Whether `transaction` notices a COMMIT that is answered with ROLLBACK, and `isTransaction` one that has ended. */
   readonly checksCommit?: true
 }
 
 /** lock_not_available and serialization_failure. */
 const CONTENTION = ['55P03', '40001']
-const STILL_SOUND = raw('SELECT 1')
+/** in_failed_sql_transaction and no_active_sql_transaction. */
+const ENDED = ['25P02', '25P01']
+/** Fails in a transaction that has failed, and outside one. */
+const STILL_SOUND = raw('SAVEPOINT lameduck_check')
 /** The commit of a transaction that is not ours cannot be seen, but usually follows within this time. */
 const FOREIGN_COMMIT = 5
 
 export function rolledBack(cause?: unknown): LameduckError {
   const message =
-    'A statement failed inside the transaction, so it was rolled back. Let database errors pass, or use a savepoint.'
+    'The transaction failed or ended inside its callback. Let database errors pass, or use a savepoint, and do not commit.'
   return new LameduckError('LAMEDUCK_ROLLED_BACK', message, { cause })
 }
 
@@ -61,7 +64,7 @@ export class PostgresDatabase<Tx> implements Database<Tx> {
         'This needs an open transaction, not a pool or an idle connection. Call it in store.transaction((tx) => …).',
       )
     }
-    return this.#adapter.query(statement, tx).then(then)
+    return this.#run(statement, tx).then(then)
   }
 
   afterCommit(tx: Tx, listener: () => void): void {
@@ -71,37 +74,41 @@ export class PostgresDatabase<Tx> implements Database<Tx> {
   }
 
   isContention(error: unknown): boolean {
-    return CONTENTION.includes(codeOf(error) ?? '')
+    return CONTENTION.includes(codeOf(error))
   }
 
   async #drive<Result>(tx: Tx, steps: Steps<Tx, Result>): Promise<Result> {
-    let endedWithCallback = false
     let step = steps.next()
     while (!step.done) {
       const { value } = step
-      endedWithCallback = !(value instanceof Sql)
-      const running = value instanceof Sql ? this.#run(value, tx) : (async () => value(tx))()
+      const running = value instanceof Sql ? this.#run(value, tx) : this.#call(value, tx)
       step = await running.then(
         (result) => steps.next(result),
         (error) => steps.throw(error),
       )
     }
-    // If the callback caught a failed statement, COMMIT would roll back and still resolve.
-    if (endedWithCallback && !this.#adapter.checksCommit) await this.#run(STILL_SOUND, tx)
     return step.value
+  }
+
+  /** COMMIT resolves even if the callback caught a failed statement, or rolled back. */
+  async #call(work: (tx: Tx) => unknown, tx: Tx): Promise<unknown> {
+    const result = await work(tx)
+    if (!this.#adapter.checksCommit) await this.#run(STILL_SOUND, tx)
+    else if (!this.#adapter.isTransaction(tx)) throw rolledBack()
+    return result
   }
 
   async #run(statement: Sql, tx: Tx): Promise<Row[]> {
     try {
       return await this.#adapter.query(statement, tx)
     } catch (error) {
-      throw codeOf(error) === '25P02' ? rolledBack(error) : error
+      throw ENDED.includes(codeOf(error)) ? rolledBack(error) : error
     }
   }
 }
 
 /** Drizzle wraps the driver's error. */
-function codeOf(error: unknown): string | undefined {
+function codeOf(error: unknown): string {
   const { code, cause } = (error ?? {}) as { code?: string; cause?: { code?: string } }
-  return code ?? cause?.code
+  return code ?? cause?.code ?? ''
 }

@@ -6,7 +6,7 @@ import { openStore, settingsOf, wholeMilliseconds } from '../store.js'
 import type { Store, StoreOptions } from '../types.js'
 import { type PostgresAdapter, PostgresDatabase } from './database.js'
 import { POSTGRES } from './dialect.js'
-import { fromPool } from './pg.js'
+import { fromPool, isPool } from './pg.js'
 
 export type * from '../public-types.js'
 export type { PostgresAdapter }
@@ -35,9 +35,9 @@ export async function postgresStore<Tx = PoolClient>(
 function adapterOf<Tx>(source: Pool | PostgresAdapter<Tx>): PostgresAdapter<Tx> {
   const given = Object(source)
   if (typeof given.isTransaction === 'function') return given
-  if ('totalCount' in given) return fromPool(given) as unknown as PostgresAdapter<Tx>
+  if (isPool(given)) return fromPool(given) as unknown as PostgresAdapter<Tx>
   throw invalidOption(
-    'postgresStore takes a pg Pool (not a Client), or fromKnex(knex), fromKysely(db) or fromDrizzle(db).',
+    'postgresStore takes a pg Pool (not a Client), or fromKnex(knex), fromKysely(db, pool) or fromDrizzle(db).',
   )
 }
 

@@ -1,19 +1,36 @@
+import type { EventEmitter } from 'node:events'
 import type { Pool, PoolClient } from 'pg'
 import type { Sql } from '../sql.js'
 import { type PostgresAdapter, rolledBack } from './database.js'
 
-const textOf = (statement: Sql) => statement.text((position) => `$${position}`)
+export const textOf = (statement: Sql) => statement.text((position) => `$${position}`)
+
+export const isPool = (candidate: unknown): candidate is Pool => 'totalCount' in Object(candidate)
+
+const ignore = () => {}
+
+function hearErrors(emitter: EventEmitter): void {
+  if (!emitter.listeners('error').includes(ignore)) emitter.on('error', ignore)
+}
+
+/**
+ * A lost connection emits an error, on the pool if it is idle and on itself if not. Unheard, either would crash the
+ * process. Its statements fail too, and the pool replaces it, so there is nothing more to do.
+ */
+export function surviveLostConnections(pool: Pool): void {
+  hearErrors(pool)
+  if (!pool.listeners('acquire').includes(hearErrors)) pool.on('acquire', hearErrors)
+}
 
 /** Statements are unnamed, so that none outlives its transaction behind PgBouncer. */
 export function fromPool(pool: Pool): PostgresAdapter<PoolClient> {
-  // When the database restarts, each idle connection emits an error. The pool replaces them; unheard, they would crash.
-  pool.on('error', () => {})
+  surviveLostConnections(pool)
   return {
     checksCommit: true,
     query: async (statement, tx) => (await (tx ?? pool).query(textOf(statement), [...statement.values])).rows,
     isTransaction(candidate) {
       const client = candidate as Partial<PoolClient> & { getTransactionStatus?(): string | null }
-      return typeof client?.query === 'function' && !('totalCount' in client) && client.getTransactionStatus?.() !== 'I'
+      return typeof client?.query === 'function' && !isPool(client) && client.getTransactionStatus?.() !== 'I'
     },
     async transaction(setUp, work) {
       const client = await pool.connect()
@@ -33,8 +50,7 @@ export function fromPool(pool: Pool): PostgresAdapter<PoolClient> {
         await client.query('ROLLBACK').catch(onError)
         throw cause
       } finally {
-        // A broken client may emit again after its release.
-        if (!broken) client.off('error', onError)
+        client.off('error', onError)
         client.release(broken)
       }
     },

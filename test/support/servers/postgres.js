@@ -21,7 +21,7 @@ export function unprivileged() {
   return process.getuid() === 0 ? { uid: idOf('-u'), gid: idOf('-g') } : {}
 }
 
-async function freePort() {
+export async function freePort() {
   const server = createServer().listen(0, '127.0.0.1')
   await once(server, 'listening')
   const { port } = server.address()
