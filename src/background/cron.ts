@@ -30,6 +30,9 @@ export function cron(
 ): Component {
   requireLoopArguments("cron('report', '0 6 * * *', fn)", name, run)
   refuseUnknownOptions('cron', options, ['timezone', 'store'])
+  if (options.store !== undefined && typeof options.store?.claimTick !== 'function') {
+    throw invalidOption(`The store of "${name}" is not a store. Give what sqliteStore or postgresStore resolves to.`)
+  }
   const pattern = parse(name, expression, options.timezone)
   // From the last tick too, or a clock that was set back would repeat it.
   const next = (last = 0) => pattern.nextRun(new Date(Math.max(last, Date.now())))?.getTime()

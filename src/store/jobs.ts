@@ -25,11 +25,14 @@ export interface Claim {
   attempts: number
   readonly input: unknown
   readonly cursor: unknown
+  /** Whether its last failure was a lease that ran out. */
+  readonly crashed: boolean
   /** As JSON, once the handler has returned. */
   result: string | null
 }
 
 export const LONGEST_BACKOFF = 300_000
+export const CRASHED = 'its process died, stalled or lost the database'
 
 /** The jobs' SQL. `due_at` is when a job can next be claimed: for one that is running, the end of its lease. */
 export class Jobs<Tx> {
@@ -58,9 +61,10 @@ export class Jobs<Tx> {
       ORDER BY due_at ${limit(count)} ${skipLocked}`
     const rows = await this.#db.query(sql`
       UPDATE ${this.#table}
-      SET state = 'running', token = token + 1, attempts = attempts + 1, due_at = ${this.#leaseEnd(lease, raw('attempts'))}
+      SET state = 'running', token = token + 1, attempts = attempts + 1, due_at = ${this.#leaseEnd(lease, raw('attempts'))},
+        error = CASE WHEN state = 'running' THEN ${CRASHED} ELSE error END
       WHERE ${isInQuery(raw('id'), due)}
-      RETURNING id, token, attempts, input, cursor`)
+      RETURNING id, token, attempts, input, cursor, error`)
     return rows.map(claimOf).sort((a, b) => (a.id < b.id ? -1 : 1))
   }
 
@@ -83,18 +87,22 @@ export class Jobs<Tx> {
     return lost
   }
 
-  /** Free at once, with the attempt given back. */
-  async release(claims: Claim[]): Promise<void> {
-    await this.#updateOwn(claims, sql`state = 'waiting', attempts = attempts - 1, due_at = ${this.#db.dialect.now}`)
+  /** With the attempt given back. */
+  async release(claims: Claim[], delay = 0): Promise<void> {
+    await this.#updateOwn(
+      claims,
+      sql`state = 'waiting', attempts = attempts - 1, due_at = ${this.#db.dialect.now} + ${delay}`,
+    )
   }
 
-  /** With no `retryIn` the job is dead. */
-  async fail(claim: Claim, error: string, retryIn: number | undefined): Promise<void> {
+  /** With no `retryIn` the job is dead. Resolves to false if it is no longer ours. */
+  async fail(claim: Claim, error: string, retryIn: number | undefined): Promise<boolean> {
     const next =
       retryIn === undefined
         ? sql`state = 'dead', due_at = NULL`
         : sql`state = 'waiting', due_at = ${this.#db.dialect.now} + ${retryIn}`
-    await this.#updateOwn([claim], sql`${next}, error = ${error}`)
+    const lost = await this.#updateOwn([claim], sql`${next}, attempts = ${claim.attempts}, error = ${error}`)
+    return lost.length === 0
   }
 
   /** Commits `work` with the cursor. If the job has moved on, it rolls back and throws what `lost` gives. */
@@ -116,7 +124,7 @@ export class Jobs<Tx> {
 
   async status(id: string): Promise<JobStatus | undefined> {
     // An id comes straight from a URL.
-    if (!/^[0-9a-f-]{36}$/.test(id)) return undefined
+    if (typeof id !== 'string' || !/^[0-9a-f-]{36}$/.test(id)) return undefined
     const [row] = await this.#db.query(sql`SELECT * FROM ${this.#table} WHERE id = ${id}`)
     return row && statusOf(row)
   }
@@ -168,8 +176,16 @@ function newestOfEach(claims: Claim[]): Claim[] {
   return [...new Map(claims.toSorted((a, b) => a.token - b.token).map((claim) => [claim.id, claim])).values()]
 }
 
-function claimOf({ id, token, attempts, input, cursor }: Row): Claim {
-  return { id: id as string, token: Number(token), attempts: Number(attempts), input, cursor, result: null }
+function claimOf({ id, token, attempts, input, cursor, error }: Row): Claim {
+  return {
+    id: id as string,
+    token: Number(token),
+    attempts: Number(attempts),
+    input,
+    cursor,
+    crashed: error === CRASHED,
+    result: null,
+  }
 }
 
 function statusOf(row: Row): JobStatus {

@@ -42,9 +42,14 @@ export class Run<Tx> {
 
   readonly checkpoint = async (cursor: unknown, work?: (tx: Tx) => unknown): Promise<void> => {
     if (this.interruption) throw this.interruption.error
-    const text = encode('cursor', cursor)
-    await this.#jobs.checkpoint(this.#claim, text, this.#lease, work, () => this.lose())
-    this.cursor = decode(text)
+    try {
+      const text = encode('cursor', cursor)
+      await this.#jobs.checkpoint(this.#claim, text, this.#lease, work, () => this.lose())
+      this.cursor = decode(text)
+    } catch (error) {
+      // A commit whose answer was lost may have happened, so only the next claim knows which step comes next.
+      throw this.interrupt(error)
+    }
     this.#claim.attempts = 1
     // With a synchronous driver, a loop of checkpoints would otherwise never let a signal in.
     await nextTurn()

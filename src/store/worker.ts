@@ -3,9 +3,9 @@ import { consumer } from '../background/consumer.js'
 import { requireCount, requireFunctions } from '../background/queue.js'
 import type { Component, ComponentContext, StopSignals } from '../lifecycle/component.js'
 import { type Duration, formatDuration, parseDuration } from '../lifecycle/duration.js'
-import { invalidOption, refuseUnknownOptions } from '../lifecycle/errors.js'
+import { invalidOption, messageOf, refuseUnknownOptions } from '../lifecycle/errors.js'
 import type { Doorbell } from './doorbell.js'
-import { type Claim, type Jobs, LONGEST_BACKOFF } from './jobs.js'
+import { type Claim, CRASHED, type Jobs, LONGEST_BACKOFF } from './jobs.js'
 import { Run } from './run.js'
 import { encode, requireName, storableMessage } from './values.js'
 
@@ -21,6 +21,8 @@ export interface WorkerOptions {
 }
 
 const SHORTEST_LEASE = 500
+/** How long a suspect waits while another one runs. */
+const SUSPECT_DELAY = 500
 
 export function worker<Tx>(
   jobs: Jobs<Tx>,
@@ -40,17 +42,28 @@ export function worker<Tx>(
   const running = new Map<Claim, Run<Tx>>()
   let context: ComponentContext
 
+  /** Jobs that crashed together take their last attempts in turn, so that only the one that kills its process dies. */
+  const isSuspect = (job: Claim) => job.crashed && job.attempts === attempts && attempts > 1
+
   async function claim(max: number): Promise<Claim[] | undefined> {
     const claims = await jobs.claim(name, max, lease)
+    if (claims.length === 0) return undefined
     // Every try that ends in an error is judged at once, so these have crashed.
-    for (const spent of claims.filter((each) => each.attempts > attempts)) {
-      await bury(spent, `its process died or stalled, and all ${attempts} attempts are spent`)
+    const spent = claims.filter((each) => each.attempts > attempts)
+    const suspects = claims.filter(isSuspect)
+    const deferred = suspects.slice(suspects.length > 0 && [...running.keys()].some(isSuspect) ? 0 : 1)
+    try {
+      if (deferred.length > 0) await jobs.release(deferred, SUSPECT_DELAY)
+      for (const each of spent) await bury({ ...each, attempts: each.attempts - 1 }, CRASHED)
+    } catch (err) {
+      // Those come back when their leases end. The others must still run, since their attempts are counted.
+      context.log.warn(`${name} cannot set crashed jobs aside: ${messageOf(err)}`, { component: name, err })
     }
-    return claims.length > 0 ? claims.filter((each) => each.attempts <= attempts) : undefined
+    return claims.filter((each) => each.attempts <= attempts && !deferred.includes(each))
   }
 
   async function bury(dead: Claim, error: string): Promise<void> {
-    await jobs.fail(dead, error, undefined)
+    if (!(await jobs.fail(dead, error, undefined))) return
     context.log.error(`${name} job ${dead.id} is dead: ${error}`, { component: name, job: dead.id })
   }
 
