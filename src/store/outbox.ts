@@ -1,7 +1,8 @@
+import { refuseUnknownOptions } from '../lifecycle/errors.js'
 import { type Database, type Row, rowsOf } from './database.js'
 import type { Tables } from './schema.js'
 import { raw, type Sql, sql } from './sql.js'
-import { decode, encode, newId, requireName } from './values.js'
+import { decode, encode, newId, requireName, storableMessage } from './values.js'
 
 export interface NewMessage {
   topic: string
@@ -25,6 +26,7 @@ export interface ParkedMessage extends OutboxMessage {
 /**
  * A row is `ready` until it is sent and deleted. One that could not be sent is `failing`, `parked` or, at the user's
  * word, `discarded`, and blocks its key. Rows behind it are `held`, so that no poll has to read past them.
+ * A test for one of those states repeats `state <> 'ready'`, without which SQLite would not use the partial index.
  */
 export interface Entry {
   readonly seq: number
@@ -38,9 +40,16 @@ export interface Entry {
 
 export interface Failed {
   entry: Entry
-  error: string
+  cause: unknown
   /** Undefined parks it. */
   retryIn: number | undefined
+}
+
+/** What became of a batch. An entry that is in no list stays as it was. */
+export interface Pass {
+  done: Entry[]
+  failed: Failed[]
+  held: Entry[]
 }
 
 const COLUMNS = raw('seq, id, topic, key, payload, state, attempts')
@@ -60,26 +69,29 @@ export class Outbox<Tx> {
     this.#relay = relay
   }
 
-  insert({ topic, key, payload }: NewMessage): { id: string; statement: Sql } {
+  insert(message: NewMessage): { id: string; statement: Sql } {
+    refuseUnknownOptions('publish', message, ['topic', 'key', 'payload'])
+    const { topic, key, payload } = message
     const id = newId()
     const storedKey = key === undefined ? null : requireName('key', key)
     const values = sql`${id}, ${requireName('topic', topic)}, ${storedKey}, ${encode('payload', payload)}`
     return { id, statement: sql`INSERT INTO ${this.#outbox} (id, topic, key, payload) VALUES (${values})` }
   }
 
-  /** Takes or renews the lead. */
-  async lead(owner: string, lease: number): Promise<boolean> {
-    const { now } = this.#db.dialect
-    const rows = await this.#db.query(sql`UPDATE ${this.#relay} SET owner = ${owner}, until = ${now} + ${lease}
-      WHERE owner = ${owner} OR until < ${now} RETURNING id`)
-    return rows.length > 0
+  /** Begins `term`, if the lead is free or is this relay's already. A term's name starts with its relay's id. */
+  takeLead(relayId: string, term: string, lease: number): Promise<boolean> {
+    return this.#lease(term, lease, sql`owner LIKE ${`${relayId}%`} OR until < ${this.#db.dialect.now}`)
   }
 
-  async resign(owner: string): Promise<void> {
-    await this.#db.query(sql`UPDATE ${this.#relay} SET until = 0 WHERE owner = ${owner}`)
+  renewLead(term: string, lease: number): Promise<boolean> {
+    return this.#lease(term, lease, sql`owner = ${term}`)
   }
 
-  /** Retries that are due, then the oldest ready rows. One statement, so that both parts see the same moment. */
+  async resign(term: string): Promise<void> {
+    await this.#db.query(sql`UPDATE ${this.#relay} SET until = 0 WHERE owner = ${term}`)
+  }
+
+  /** Retries that are due, and the oldest ready rows. One statement, so that both parts see the same moment. */
   async next(count: number): Promise<Entry[]> {
     const { now, limit } = this.#db.dialect
     const outbox = this.#outbox
@@ -95,8 +107,8 @@ export class Outbox<Tx> {
     return rows.map(entryOf).sort((a, b) => a.seq - b.seq)
   }
 
-  /** Records a pass, unless another relay has taken the lead, which then repeats it. Resolves to whether it did. */
-  record(owner: string, done: Entry[], failed: Failed[], held: Entry[]): Promise<boolean> {
+  /** Records a pass, unless its term is over, in which case the next leader repeats it. Resolves to whether it did. */
+  record(term: string, { done, failed, held }: Pass): Promise<boolean> {
     const { now, isIn } = this.#db.dialect
     const [outbox, relay] = [this.#outbox, this.#relay]
     const among = (entries: Entry[]) =>
@@ -107,15 +119,16 @@ export class Outbox<Tx> {
     const unblocked = done.flatMap(({ state, key }) => (state !== 'ready' && key !== undefined ? [key] : []))
     return this.#db.transaction(function* () {
       // Locks the lead until the commit.
-      const leads = yield* rowsOf(sql`UPDATE ${relay} SET until = until WHERE owner = ${owner} RETURNING id`)
+      const leads = yield* rowsOf(sql`UPDATE ${relay} SET until = until WHERE owner = ${term} RETURNING id`)
       if (leads.length === 0) return false
       if (done.length > 0) yield sql`DELETE FROM ${outbox} WHERE ${among(done)}`
-      for (const { entry, error, retryIn } of failed) {
+      for (const { entry, cause, retryIn } of failed) {
         const next =
           retryIn === undefined
             ? sql`state = 'parked', retry_at = NULL`
             : sql`state = 'failing', retry_at = ${now} + ${retryIn}`
-        yield sql`UPDATE ${outbox} SET ${next}, attempts = attempts + 1, error = ${error} WHERE seq = ${entry.seq}`
+        yield sql`UPDATE ${outbox} SET ${next}, attempts = attempts + 1, error = ${storableMessage(cause)}
+          WHERE seq = ${entry.seq}`
       }
       // In this order: a row may have been read as blocked by one that has just been sent.
       if (held.length > 0) yield sql`UPDATE ${outbox} SET state = 'held' WHERE ${among(held)}`
@@ -136,6 +149,13 @@ export class Outbox<Tx> {
   async unpark(id: string, state: 'failing' | 'discarded'): Promise<boolean> {
     const rows = await this.#db.query(sql`UPDATE ${this.#outbox} SET state = ${state}, attempts = 0, retry_at = 0
       WHERE state <> 'ready' AND state = 'parked' AND id = ${requireName('id', id)} RETURNING seq`)
+    return rows.length > 0
+  }
+
+  async #lease(term: string, lease: number, condition: Sql): Promise<boolean> {
+    const rows = await this.#db.query(sql`
+      UPDATE ${this.#relay} SET owner = ${term}, until = ${this.#db.dialect.now} + ${lease}
+      WHERE ${condition} RETURNING id`)
     return rows.length > 0
   }
 }

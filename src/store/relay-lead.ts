@@ -1,4 +1,5 @@
 import { randomUUID } from 'node:crypto'
+import { callBroker } from '../background/broker-call.js'
 import type { Outbox } from './outbox.js'
 
 /** A killed relay's messages wait this long. */
@@ -7,10 +8,18 @@ const RENEW_AFTER = 2000
 /** A standby asks less often than a leader polls. */
 const ASK_EVERY = 500
 
-/** One relay's claim to be the one that sends. */
+/** An answer that takes longer than a lease is of no use. */
+export const askDatabase = <Result>(call: () => Promise<Result>) => callBroker(LEASE, call)
+
+/**
+ * One relay's claim to be the one that sends. Each unbroken spell in the lead is a term with a name of its own, so a
+ * batch that was read before another relay led is never recorded, even if this one has won the lead back.
+ */
 export class Lead<Tx> {
-  readonly owner = randomUUID()
+  readonly #id = randomUUID()
   readonly #outbox: Outbox<Tx>
+  #term: string | undefined
+  #terms = 0
   /** Counted from before the request, so it runs out here no later than in the database. */
   #heldUntil = 0
   #askAt = 0
@@ -20,8 +29,9 @@ export class Lead<Tx> {
     this.#outbox = outbox
   }
 
-  get held(): boolean {
-    return performance.now() < this.#heldUntil
+  /** Undefined unless this relay leads now. */
+  get term(): string | undefined {
+    return performance.now() < this.#heldUntil ? this.#term : undefined
   }
 
   /** Takes or renews the lead, if that is due. */
@@ -33,22 +43,30 @@ export class Lead<Tx> {
     await this.#asking
   }
 
-  lose(): void {
-    this.#heldUntil = 0
+  /** The next refresh begins a new term, if it can. */
+  endTerm(): void {
+    this.#term = undefined
     this.#askAt = 0
   }
 
   async resign(): Promise<void> {
     await this.#asking?.catch(() => {})
-    if (!this.held) return
-    this.lose()
-    await this.#outbox.resign(this.owner)
+    const term = this.#term
+    this.endTerm()
+    if (term) await askDatabase(() => this.#outbox.resign(term))
   }
 
   async #ask(): Promise<void> {
     const asked = performance.now()
-    const leads = await this.#outbox.lead(this.owner, LEASE)
-    this.#heldUntil = leads ? asked + LEASE : 0
+    const current = this.#term
+    const term = current ?? `${this.#id}:${++this.#terms}`
+    const leads = await askDatabase(() =>
+      current ? this.#outbox.renewLead(term, LEASE) : this.#outbox.takeLead(this.#id, term, LEASE),
+    )
+    // A renewal must not revive a term that was ended meanwhile.
+    if (this.#term !== current) return
+    this.#term = leads ? term : undefined
+    this.#heldUntil = asked + LEASE
     this.#askAt = asked + (leads ? RENEW_AFTER : ASK_EVERY)
   }
 }

@@ -1,14 +1,15 @@
 import { setImmediate as nextTurn } from 'node:timers/promises'
-import { callBroker, Outage } from '../background/broker-call.js'
+import { Outage } from '../background/broker-call.js'
 import { requireCount, requireFunctions } from '../background/queue.js'
 import type { Component, ComponentContext } from '../lifecycle/component.js'
 import { type Duration, parseDuration } from '../lifecycle/duration.js'
 import { messageOf, refuseUnknownOptions } from '../lifecycle/errors.js'
-import { deferred, pause, within } from '../lifecycle/wait.js'
+import type { Log } from '../lifecycle/log.js'
+import { pause, within } from '../lifecycle/wait.js'
 import type { Doorbell } from './doorbell.js'
-import type { Entry, Outbox } from './outbox.js'
-import { Lead } from './relay-lead.js'
-import { type Pass, type Send, sendBatch } from './relay-pass.js'
+import type { Entry, Outbox, Pass } from './outbox.js'
+import { askDatabase, Lead } from './relay-lead.js'
+import { isStuck, type PassOptions, type Send, sendBatch } from './relay-pass.js'
 
 export interface RelayOptions {
   /** Its name in logs and in the report. Default: `relay`. */
@@ -17,110 +18,136 @@ export interface RelayOptions {
   concurrency?: number
   /** For one send, which then counts as failed. Default: 10 s. */
   timeout?: Duration
-  /** Says that the broker will never take this message. It is then parked. Default: every error is retried. */
+  /** True if the broker will never take this message. It is then parked. Default: every error is retried. */
   isPermanent?(error: unknown): boolean
 }
 
 export const OUTBOX_CHANNEL = ''
 const BATCH = { first: 50, largest: 1000, bytes: 16 * 1024 * 1024 }
-const DATABASE_PATIENCE = 10_000
 const LEAD_CHECK = 1000
+/** Long enough for every standby to ask for the lead once. */
 const STANDBY_CHANCE = 700
+const LONGEST_DATABASE_PAUSE = 2000
 /** The last pass is a courtesy, and must not keep the process for long. */
 const LONGEST_LAST_PASS = 2000
 
 export function relay<Tx>(outbox: Outbox<Tx>, doorbell: Doorbell, send: Send, options: RelayOptions): Component {
   refuseUnknownOptions('relay', options, ['name', 'concurrency', 'timeout', 'isPermanent'])
-  requireFunctions('relay', { send })
   const { name = 'relay', isPermanent = () => false } = options
+  requireFunctions('relay', { send, isPermanent })
   const concurrency = requireCount('concurrency', options.concurrency ?? 50)
   const timeout = parseDuration(options.timeout ?? 10_000, 'timeout')
-  const lead = new Lead(outbox)
-  const counts = { sent: 0, failed: 0, parked: 0 }
-  const flushing = new AbortController()
-  let sendUntil = Number.POSITIVE_INFINITY
-  let endPass = () => {}
-  let batchSize = BATCH.first
-  let running: Promise<void> | undefined
-  const ask = <Result>(call: () => Promise<Result>) => callBroker(DATABASE_PATIENCE, call)
+  return new Relay(name, outbox, doorbell, { send, concurrency, timeout, isPermanent })
+}
 
-  /** Resolves to undefined if there was nothing to do. */
-  async function runPass(context: ComponentContext, last: boolean): Promise<Pass | undefined> {
-    await ask(() => lead.refresh({ now: last && !lead.held }))
-    const entries = lead.held ? await ask(() => outbox.next(batchSize)) : []
-    if (entries.length === 0) return undefined
-    batchSize = fittingBatch(entries, batchSize)
+type Sending = Omit<PassOptions, 'cut' | 'mayContinue'>
 
-    const mayContinue = () => lead.held && performance.now() < sendUntil
-    const sending = sendBatch(entries, { send, concurrency, timeout, isPermanent, mayContinue })
-    // A failed renewal shows itself: the lead runs out, and the next pass reports the database's error.
-    const renewal = setInterval(() => lead.refresh().catch(() => {}), LEAD_CHECK)
-    const cutShort = deferred<void>()
-    endPass = cutShort.resolve
-    await Promise.race([sending.finished, cutShort.promise]).finally(() => clearInterval(renewal))
-    const pass = sending.end()
-    if (!(await ask(() => outbox.record(lead.owner, pass.done, pass.failed, pass.held)))) lead.lose()
-    report(pass, context)
-    return pass
+class Relay<Tx> implements Component {
+  readonly name: string
+  readonly #outbox: Outbox<Tx>
+  readonly #doorbell: Doorbell
+  readonly #sending: Sending
+  readonly #lead: Lead<Tx>
+  readonly #counts = { sent: 0, failed: 0, parked: 0 }
+  readonly #flushing = new AbortController()
+  readonly #cut = new AbortController()
+  #sendUntil = Number.POSITIVE_INFINITY
+  #batchSize = BATCH.first
+  #running: Promise<void> | undefined
+
+  constructor(name: string, outbox: Outbox<Tx>, doorbell: Doorbell, sending: Sending) {
+    this.name = name
+    this.#outbox = outbox
+    this.#doorbell = doorbell
+    this.#sending = sending
+    this.#lead = new Lead(outbox)
   }
 
-  function report({ done, failed }: Pass, { log }: ComponentContext): void {
-    const parked = failed.filter(({ retryIn }) => retryIn === undefined)
-    const retried = failed.find(({ retryIn }) => retryIn !== undefined)
-    counts.sent += done.filter(({ state }) => state !== 'discarded').length
-    counts.failed += failed.length - parked.length
-    counts.parked += parked.length
-    for (const { entry, error, cause } of parked) {
-      const { id, topic } = entry.message()
-      log.error(`${name} parked message ${id} (${topic}), which blocks its key: ${error}`, {
-        component: name,
-        err: cause,
-      })
-    }
-    if (!retried) return
-    const problem = `cannot send ${failed.length - parked.length} messages, and will try again: ${retried.error}`
-    log.warn(`${name} ${problem}`, { component: name, err: retried.cause })
+  start({ log }: ComponentContext): void {
+    this.#running = this.#relayUntilFlushed(log)
+      .then(() => this.#lead.resign())
+      .catch((err) =>
+        log.warn(`${this.name} cannot give up its lead: ${messageOf(err)}`, { component: this.name, err }),
+      )
   }
 
-  async function relayUntilFlushed(context: ComponentContext): Promise<void> {
-    const outage = new Outage(name, context.log, 2000)
-    const { signal } = flushing
-    while (performance.now() < sendUntil) {
+  /** Never fails the stop: what is left stays in the outbox for the next relay. */
+  async flush({ timeLeft }: ComponentContext): Promise<void> {
+    const share = () => Math.min(timeLeft() / 2, LONGEST_LAST_PASS)
+    this.#sendUntil = performance.now() + share()
+    this.#flushing.abort()
+    await within(share(), this.#running)
+    // A send that is cut may be repeated, so the open ones get time to end.
+    await within(share(), this.#running)
+    this.#cut.abort()
+    await within(share(), this.#running)
+  }
+
+  stats(): Record<string, number> {
+    return { ...this.#counts }
+  }
+
+  async #relayUntilFlushed(log: Log): Promise<void> {
+    const outage = new Outage(this.name, log, LONGEST_DATABASE_PAUSE)
+    const { signal } = this.#flushing
+    while (performance.now() < this.#sendUntil) {
+      // Only a pass that begins in the flush phase is sure to see what the last request published.
       const last = signal.aborted
       try {
-        const pass = await doorbell.lookThenWait(OUTBOX_CHANNEL, signal, () => runPass(context, last))
+        const pass = await this.#doorbell.lookThenWait(OUTBOX_CHANNEL, signal, () => this.#runPass(log, last))
         outage.over()
-        const stuck = pass?.done.length === 0 && pass.failed.some(({ retryIn }) => retryIn !== undefined)
-        if (last && (!pass || stuck)) break
-        // It may be only this replica that cannot reach the broker, so the others get a chance to lead.
-        if (stuck) await ask(() => lead.resign()).then(() => pause(STANDBY_CHANCE, signal))
+        if (last && (!pass || isStuck(pass))) return
+        if (pass && isStuck(pass)) {
+          // It may be only this replica that cannot reach the broker, so the others get a chance to lead.
+          await this.#lead.resign()
+          await pause(STANDBY_CHANCE, signal)
+        }
         // A synchronous driver and sender would otherwise never let a signal in.
         await nextTurn()
       } catch (error) {
-        await outage.failed('read the outbox', error, signal)
+        await outage.failed('use the outbox', error, signal)
         if (last) return
+        // A write that got no answer may still arrive, and must then be refused.
+        this.#lead.endTerm()
       }
     }
-    await ask(() => lead.resign())
   }
 
-  return {
-    name,
-    start(context) {
-      running = relayUntilFlushed(context).catch((err) => {
-        context.log.warn(`${name} cannot give up its lead: ${messageOf(err)}`, { component: name, err })
-      })
-    },
-    /** Never fails the stop: what is left stays in the outbox for the next relay. */
-    async flush({ timeLeft }) {
-      const sendFor = Math.min(timeLeft() / 2, LONGEST_LAST_PASS)
-      sendUntil = performance.now() + sendFor
-      flushing.abort()
-      if (await within(sendFor * 1.25, running)) return
-      endPass()
-      await within(Math.min(timeLeft() / 2, LONGEST_LAST_PASS), running)
-    },
-    stats: () => ({ ...counts }),
+  /** Resolves to undefined if there was nothing to do. */
+  async #runPass(log: Log, last: boolean): Promise<Pass | undefined> {
+    const lead = this.#lead
+    await lead.refresh({ now: last && !lead.term })
+    const { term } = lead
+    if (!term) return undefined
+    const entries = await askDatabase(() => this.#outbox.next(this.#batchSize))
+    if (entries.length === 0) return undefined
+    this.#batchSize = fittingBatch(entries, this.#batchSize)
+
+    // A failed renewal shows itself: the term runs out, and the next statement reports the database's error.
+    const renewal = setInterval(() => lead.refresh().catch(() => {}), LEAD_CHECK)
+    const mayContinue = () => lead.term === term && performance.now() < this.#sendUntil
+    const pass = await sendBatch(entries, { ...this.#sending, cut: this.#cut.signal, mayContinue })
+    clearInterval(renewal)
+    if (await askDatabase(() => this.#outbox.record(term, pass))) this.#report(pass, log)
+    else lead.endTerm()
+    return pass
+  }
+
+  #report({ done, failed }: Pass, log: Log): void {
+    const { name } = this
+    const parked = failed.filter(({ retryIn }) => retryIn === undefined)
+    const retried = failed.filter(({ retryIn }) => retryIn !== undefined)
+    this.#counts.sent += done.filter(({ state }) => state !== 'discarded').length
+    this.#counts.failed += retried.length
+    this.#counts.parked += parked.length
+    for (const { entry, cause } of parked) {
+      const { id, topic } = entry.message()
+      log.error(`${name} parked message ${id} (${topic}): ${messageOf(cause)}`, { component: name, err: cause })
+    }
+    if (retried.length === 0) return
+    const err = retried[0]?.cause
+    const messages = retried.length === 1 ? 'a message' : `${retried.length} messages`
+    log.warn(`${name} cannot send ${messages}, and will try again: ${messageOf(err)}`, { component: name, err })
   }
 }
 
