@@ -12,6 +12,8 @@ export type * from '../public-types.js'
 export type { PostgresAdapter }
 export type PostgresStore<Tx = PoolClient> = Store<Tx, 'async'>
 
+const LONGEST_TIMEOUT = 2 ** 31 - 1
+
 export interface PostgresOptions extends StoreOptions {
   /** One of the store's transactions that is silent for this long is ended, which frees its keys. Default: 10 s. */
   idleTimeout?: Duration
@@ -29,6 +31,9 @@ export async function postgresStore<Tx = PoolClient>(
 ): Promise<PostgresStore<Tx>> {
   const settings = settingsOf('postgresStore', options, ['idleTimeout'])
   const idleTimeout = wholeMilliseconds(options.idleTimeout ?? 10_000, 'idleTimeout')
+  if (Math.max(idleTimeout, settings.lockTimeout) > LONGEST_TIMEOUT) {
+    throw invalidOption('lockTimeout or idleTimeout is longer than PostgreSQL allows. Give at most 24 days.')
+  }
   return openStore(new PostgresDatabase(adapterOf(source), settings.lockTimeout, idleTimeout), settings)
 }
 

@@ -1,0 +1,8 @@
+import { expect, test } from 'vitest'
+import { run } from '../support/service.js'
+
+test("tx has each library's own type, and an async SQLite callback does not compile", async (t) => {
+  const tsc = run(t, 'node_modules/.bin/tsc', ['--project', 'test/store/fixtures/types'])
+  const { code } = await tsc.exited
+  expect({ code, errors: tsc.lines }).toEqual({ code: 0, errors: [] })
+})
