@@ -162,12 +162,15 @@ export class Jobs<Tx> {
 
   async #updateOwn(claims: Claim[], changes: Sql): Promise<Claim[]> {
     const { isIn, lookUp } = this.#db.dialect
-    const tokens = Object.fromEntries(newestOfEach(claims).map(({ id, token }) => [id, String(token)]))
+    const tokens = new Map(newestOfEach(claims).map(({ id, token }) => [id, token]))
+    // Most jobs are on their first claim, and a large map is slow to build and to search.
+    const later = Object.fromEntries([...tokens].flatMap(([id, token]) => (token === 1 ? [] : [[id, String(token)]])))
     const rows = await this.#db.query(sql`UPDATE ${this.#table} SET ${changes}
-      WHERE ${isIn(raw('id'), Object.keys(tokens))} AND state = 'running' AND token = CAST(${lookUp(tokens, raw('id'))} AS integer)
+      WHERE ${isIn(raw('id'), [...tokens.keys()])} AND state = 'running'
+        AND token = COALESCE(CAST(${lookUp(later, raw('id'))} AS integer), 1)
       RETURNING id`)
     const updated = new Set(rows.map(({ id }) => id))
-    return claims.filter(({ id, token }) => !updated.has(id) || tokens[id] !== String(token))
+    return claims.filter(({ id, token }) => !updated.has(id) || tokens.get(id) !== token)
   }
 }
 
