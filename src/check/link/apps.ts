@@ -1,0 +1,46 @@
+import { posix } from 'node:path'
+import type { Item } from '../files/item.js'
+import type { Repository } from '../files/repository.js'
+import { configMapFiles } from '../readers/kubernetes/index.js'
+import { nodeApp, runsNode } from '../readers/node-app.js'
+import { springApp } from '../readers/spring/app.js'
+import { springSettings } from '../readers/spring/layers.js'
+import type { App, ConfigFile, Container, Workload } from '../workload.js'
+import { NearestByName } from './nearest.js'
+import { SpringSources, showsSpring } from './spring-sources.js'
+
+/** Sets each container's `app`, where its source or its settings show one. */
+export function linkApps(workloads: readonly Workload[], documents: readonly Item[], repository: Repository): void {
+  const sources = new SpringSources(repository)
+  const configMaps = indexConfigMaps(documents)
+
+  function springAppOf(workload: Workload, container: Container): App | undefined {
+    const source = sources.of(workload, container)
+    if (!source && !showsSpring(container)) return undefined
+    const folder = posix.dirname(workload.at.file)
+    const configMap = (name: string) => (workload.platform === 'kubernetes' && configMaps.nearest(name, folder)) || []
+    const settings = springSettings(container, source?.project, configMap, repository)
+    return springApp(settings, source?.project, source?.certain ?? true)
+  }
+
+  for (const workload of workloads) {
+    for (const container of workload.containers) {
+      const node = nodeApp(workload, container, repository)
+      const app = node || runsNode(container) ? node : springAppOf(workload, container)
+      if (app) container.app = app
+    }
+  }
+}
+
+function indexConfigMaps(documents: readonly Item[]): NearestByName<ConfigFile[]> {
+  const index = new NearestByName<ConfigFile[]>()
+  const maps = new Map<string, ConfigFile[]>()
+  for (const file of configMapFiles([...documents])) {
+    const identity = `${file.at.file}\0${file.configMap}`
+    const files = maps.get(identity) ?? []
+    files.push(file)
+    maps.set(identity, files)
+    index.add(file.configMap, posix.dirname(file.at.file), files)
+  }
+  return index
+}

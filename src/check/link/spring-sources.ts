@@ -1,0 +1,80 @@
+import { posix } from 'node:path'
+import type { Repository } from '../files/repository.js'
+import { type SpringProject, springProjects } from '../readers/spring/projects.js'
+import type { Container, Workload } from '../workload.js'
+import { NearestByName } from './nearest.js'
+
+const ANY = '*'
+const JAVA_PROGRAM = /^(java|mvnw?|gradlew?)$|\.[jw]ar$/
+/** Sample projects are often named after the server that they use. */
+const PUBLIC_IMAGE =
+  /^(postgres(ql)?|postgis|mysql(-server)?|mariadb|mongo(db|-express)?|redis|valkey|memcached|rabbitmq|(cp-)?(kafka|zookeeper)|activemq|nats|cassandra|neo4j|influxdb|elasticsearch|opensearch|kibana|logstash|nginx|httpd|caddy|traefik|haproxy|envoy|keycloak|vault|consul|minio|localstack|prometheus|grafana|loki|tempo|zipkin|adminer|busybox|alpine|node|python)$/
+/** Too common to tell one service from another as part of a longer name. */
+const GENERIC = /^(app|application|api|backend|server|service|web|worker)$/
+
+export interface SpringSource {
+  readonly project: SpringProject
+  readonly certain: boolean
+}
+
+export function showsSpring(container: Container): boolean {
+  return (
+    [...container.env.keys()].some((name) => /^spring[_.]|^SERVER_SHUTDOWN$/i.test(name)) ||
+    [container.readiness, container.liveness].some((probe) => probe?.path?.includes('/actuator/')) ||
+    [container.entrypoint, container.args].some((words) => words?.value?.some((word) => /-[-D]spring\./.test(word))) ||
+    (container.configFiles ?? []).some(({ name }) => /^application(-.+)?\.(ya?ml|properties)$/.test(name))
+  )
+}
+
+/** Finds the Spring project that a container runs. */
+export class SpringSources {
+  readonly #byFolder = new Map<string, SpringProject>()
+  readonly #byName = new NearestByName<SpringProject>()
+
+  constructor(repository: Repository) {
+    for (const project of springProjects(repository)) {
+      this.#byFolder.set(project.folder, project)
+      for (const name of [ANY, ...project.names]) this.#byName.add(normal(name), project.folder, project)
+    }
+  }
+
+  of(workload: Workload, container: Container): SpringSource | undefined {
+    const built = container.project
+    const last = container.signalPath?.at(-1)
+    const runsJava = container.signalPath?.some((hop) => JAVA_PROGRAM.test(hop.program)) ?? false
+    const path = normal(container.image ?? '').split('/')
+    const image = (path.pop() as string).replace(/[:@].*/, '')
+    const evident = runsJava || showsSpring(container)
+    if (!evident && !container.build && PUBLIC_IMAGE.test(image)) return undefined
+    const own = built && this.#byFolder.get(built.folder)
+    if (own) return { project: own, certain: built.certain }
+    if (!evident && (container.role === 'sidecar' || last?.kind === 'app')) return undefined
+
+    // A build's context may be the root of many modules.
+    const find = (name: string) =>
+      built ? this.#byName.onlyUnder(name, built.folder) : this.#byName.nearest(name, posix.dirname(workload.at.file))
+    const isMain = container === workload.containers[0]
+    const given = container.env.get('SPRING_APPLICATION_NAME')?.value
+    const names = [image, container.name, isMain ? workload.name : '', given ?? ''].filter(Boolean).map(normal)
+    for (const name of names) {
+      const project = find(name)
+      if (!project) continue
+      const imageAgrees = image === '' || image.includes(name)
+      return { project, certain: imageAgrees && this.#byName.count(name, built?.folder) === 1 }
+    }
+    if (!evident) return undefined
+    // As in registry/shop/server, where the repository's one application is called shop.
+    const owner = this.#byName.count(ANY) === 1 ? path.slice(-1) : []
+    const loose = [...shortened(image), ...owner, ...(built ? [ANY] : [])]
+    const project = loose.map(find).find(Boolean)
+    return project && { project, certain: false }
+  }
+}
+
+const normal = (name: string) => name.toLowerCase().replaceAll('_', '-')
+
+/** The name without one or more of its first words, longest first. */
+function shortened(name: string): string[] {
+  const words = name.split('-').slice(-8)
+  return words.map((_, start) => words.slice(start).join('-')).filter((each) => !GENERIC.test(each))
+}

@@ -1,0 +1,107 @@
+import { byDefault, type Fact, stated, unknown } from '../../fact.js'
+import type { App, Misplaced } from '../../workload.js'
+import { parseSpringDuration } from './duration.js'
+import type { SpringProject } from './projects.js'
+import type { Settings } from './settings.js'
+
+const SHUTDOWN = 'server.shutdown'
+const PHASE_TIMEOUT = 'spring.lifecycle.timeout-per-shutdown-phase'
+const KEEP_ALIVE = 'server.tomcat.keep-alive-timeout'
+/** Near misses, matched without separators so that variables are found too. */
+const MISPLACED: [RegExp, string][] = [
+  [
+    /^(spring|server|management|springserver|serverspring|springapplication)?(lifecycle)?timeoutpershutdown(phase)?$/,
+    PHASE_TIMEOUT,
+  ],
+  [/^(spring)?servershutdown(graceperiod|timeout)$|^springlifecycle(shutdown)?timeout$/, PHASE_TIMEOUT],
+  [/^(spring(server|lifecycle|application)?|server(tomcat|servlet)|managementserver)shutdown$/, SHUTDOWN],
+  [/^(spring(server)?tomcat|server)keepalivetimeout$/, KEEP_ALIVE],
+]
+
+/** The SQS containers stop first, in a call that blocks, so the timeout for a phase does not cut them short. */
+const SQS_WAITS = ['SQS listeners', 'SQS acknowledgements'].map((label) => ({
+  label,
+  time: byDefault(20_000, 'Spring Cloud AWS default'),
+}))
+
+export function springApp(settings: Settings, project: SpringProject | undefined, certain: boolean): App {
+  let invalid: App['invalid']
+
+  function duration(key: string): Fact<number> | undefined {
+    const text = settings.get(key)
+    if (text?.how !== 'stated') return text && unknown(text.why, text.at)
+    const { value, at } = text
+    const time = parseSpringDuration(value)
+    if (time === undefined) {
+      invalid ??= {
+        at,
+        problem: `${key} is not a duration that Spring reads. Write one number and one unit, as in 90s.`,
+      }
+      return unknown('not a duration', at)
+    }
+    if (/^[1-9]\d{0,2}$/.test(value)) {
+      invalid ??= {
+        at,
+        problem: `${key} has no unit, so Spring reads it as ${time} milliseconds. Write ${time}s for seconds.`,
+      }
+    }
+    return stated(time, at)
+  }
+
+  function isGraceful(): Fact<boolean> {
+    const mode = settings.get(SHUTDOWN)
+    if (!mode) return gracefulByDefault(project)
+    if (mode.how !== 'stated') return unknown(mode.why, mode.at)
+    if (/^(graceful|immediate)$/i.test(mode.value)) return stated(/^g/i.test(mode.value), mode.at)
+    invalid ??= { at: mode.at, problem: `${SHUTDOWN} is neither graceful nor immediate. Write graceful.` }
+    return unknown('not a shutdown mode', mode.at)
+  }
+
+  const hasServer = settings.get('spring.main.web-application-type')?.value?.toLowerCase() !== 'none'
+  const graceful = hasServer ? isGraceful() : undefined
+  const shutdown = duration(PHASE_TIMEOUT) ?? (graceful?.value ? byDefault(30_000, 'Spring Boot default') : undefined)
+  // Executors wait as they are destroyed, which is after every phase.
+  const executors = ['execution', 'scheduling'].flatMap((pool) => {
+    const key = `spring.task.${pool}.shutdown.await-termination`
+    const time = settings.get(key)?.value?.toLowerCase() === 'true' && duration(`${key}-period`)
+    return time ? [{ label: `Spring's task ${pool}`, time }] : []
+  })
+  const keepAlive = duration(KEEP_ALIVE) ?? duration('server.tomcat.connection-timeout')
+  return {
+    kind: 'spring',
+    certain,
+    shutdown,
+    waits: [
+      ...(project?.build.usesSqs ? SQS_WAITS : []),
+      ...(shutdown ? [{ label: "Spring's shutdown phase", time: shutdown }] : []),
+      ...executors,
+    ],
+    graceful,
+    drainDelay: byDefault(0, 'Spring Boot stops accepting at once'),
+    keepAlive:
+      keepAlive?.how === 'stated' && keepAlive.value < 0 ? stated(Number.POSITIVE_INFINITY, keepAlive.at) : keepAlive,
+    misplaced: misplacedIn(settings),
+    invalid,
+  }
+}
+
+function gracefulByDefault(project: SpringProject | undefined): Fact<boolean> {
+  const version = project?.build.bootVersion
+  if (!version) return unknown("the default depends on Spring Boot's version, which was not found")
+  const { major, minor } = version
+  return byDefault(major > 3 || (major === 3 && minor >= 4), `Spring Boot ${major}.${minor} default`)
+}
+
+/** Call it last: a key that a placeholder has read is in use. */
+function misplacedIn({ layers, used }: Settings): Misplaced[] {
+  const properties = layers.flatMap((layer) => [...layer.properties.values()]).filter((each) => !used.has(each))
+  const found = properties.flatMap(({ key, text: { at } }) => {
+    const letters = key.toLowerCase().replace(/[-_.]/g, '')
+    // The right key is unused too, where a later source overrides it.
+    if (!at || letters === PHASE_TIMEOUT.replace(/[-.]/g, '')) return []
+    const belongs = MISPLACED.find(([pattern]) => pattern.test(letters))?.[1]
+    return belongs ? [{ key, at, belongs }] : []
+  })
+  // A ConfigMap may be both mounted and fetched.
+  return [...new Map(found.map((each) => [`${each.at.file}:${each.at.line} ${each.key}`, each])).values()]
+}

@@ -1,0 +1,66 @@
+import { type Comment, type Pair, parseLines } from 'dot-properties'
+import { type Fact, stated } from '../../fact.js'
+import { parseDocuments } from '../../files/documents.js'
+import type { Item } from '../../files/item.js'
+import type { Skipped } from '../../result.js'
+import type { ConfigFile } from '../../workload.js'
+
+export interface Property {
+  /** As it was written. */
+  readonly key: string
+  readonly text: Fact<string>
+}
+
+/** One of Spring's property sources. */
+export interface Layer {
+  /** By `canonical` key. A list of scalars is one property, with commas. */
+  readonly properties: ReadonlyMap<string, Property>
+  readonly isEnvironment?: boolean
+  /** It could not be parsed, so it may set anything. */
+  readonly unreadable?: Skipped
+}
+
+/** Kebab, camel and underscore spellings are one name to Spring. */
+export function canonical(key: string): string {
+  return key.toLowerCase().replace(/[-_]/g, '')
+}
+
+/** The file's documents, of which later ones win. */
+export function layersIn({ name, text, at }: ConfigFile): Layer[] {
+  // Maven fills in @name@, which is not valid YAML until it has.
+  const file = { name, at, text: text.replace(/(?<![\w@])@([\w.-]+)@/g, (_, key) => `\${maven.${key}}`) }
+  if (name.endsWith('.properties')) return propertiesLayers(file)
+  const { items, skipped } = parseDocuments(file.text, at)
+  return [
+    ...items.map((item) => ({ properties: flatten(item, '', new Map()) })),
+    ...skipped.map((unreadable) => ({ properties: new Map(), unreadable })),
+  ]
+}
+
+function flatten(item: Item, key: string, into: Map<string, Property>): Map<string, Property> {
+  const list = item.items()
+  const scalars = list.flatMap((each) => each.text ?? [])
+  const text = scalars.length > 0 ? scalars.join(',') : item.text
+  if (text !== undefined) into.set(canonical(key), { key, text: stated(text, item.at) })
+  for (const [index, each] of list.entries()) if (each.isMap) flatten(each, `${key}[${index}]`, into)
+  for (const [name, each] of item.entries()) flatten(each, key ? `${key}.${name}` : name, into)
+  return into
+}
+
+function propertiesLayers({ text, at }: ConfigFile): Layer[] {
+  let properties = new Map<string, Property>()
+  const layers = [{ properties }]
+  let line = at.line
+  let counted = 0
+  for (const node of parseLines(text, true)) {
+    for (; counted < node.range[0]; counted++) if (text[counted] === '\n') line++
+    if (node.type === 'PAIR') {
+      const { key, value } = node as Pair
+      properties.set(canonical(key), { key, text: stated(value, { file: at.file, line }) })
+    } else if (node.type === 'COMMENT' && /^[#!]---\s*$/.test((node as Comment).comment)) {
+      properties = new Map()
+      layers.push({ properties })
+    }
+  }
+  return layers
+}

@@ -1,0 +1,82 @@
+import { posix } from 'node:path'
+import type { Repository } from '../../files/repository.js'
+import type { ConfigFile, Container } from '../../workload.js'
+import { type Layer, layersIn } from './documents.js'
+import { overridesOf } from './overrides.js'
+import { activeProfiles, gateOf, matchesProfiles } from './profiles.js'
+import { type SpringFile, type SpringProject, springFile } from './projects.js'
+import { type ActiveLayer, Settings } from './settings.js'
+
+const CLOUD_CONFIG = 'spring.cloud.kubernetes.config'
+const LOCATIONS = ['spring.config.location', 'spring.config.additional-location', 'spring.config.import']
+
+/** Stacks a container's property sources: its project's files, then ConfigMaps, then its own overrides. */
+export function springSettings(
+  container: Container,
+  project: SpringProject | undefined,
+  configMap: (name: string) => readonly ConfigFile[],
+  repository: Repository,
+): Settings {
+  const overrides = overridesOf(container)
+  const mounted = container.configFiles ?? []
+  const locations = [...(project?.locations ?? []), mounted.flatMap((file) => springFile(file) ?? [])]
+  // These files name the others, so the stack is built twice.
+  const first = stack(locations, overrides, container)
+  const named = LOCATIONS.flatMap((key) => first.list(key)).map((path) => path.replace(/^(optional:)?(\w+:)?/, ''))
+  const imported = named.flatMap((path) => {
+    const file = project && posix.join(project.folder, 'src/main/resources', path)
+    const text = file && /\.(ya?ml|properties)$/.test(file) ? repository.read(file) : undefined
+    if (file && text !== undefined) return { name: posix.basename(file), text, at: { file, line: 1 } }
+    return mounted.filter(({ name }) => name === posix.basename(path))
+  })
+  const fetched = cloudConfigMaps(first, project).flatMap((name) => {
+    const files = configMap(name)
+    return files.flatMap((file) => springFile(file, name) ?? (files.length === 1 ? wholeFile(file) : []))
+  })
+  const extra = imported.filter((file) => !springFile(file)).map(wholeFile)
+  const settings = stack([...locations, extra, fetched], overrides, container)
+  for (const { unreadable } of settings.layers) if (unreadable?.reason) repository.skip(unreadable)
+  return settings
+}
+
+const wholeFile = (file: ConfigFile): SpringFile => ({ name: file.name, profile: undefined, layers: layersIn(file) })
+
+/** The ConfigMaps that Spring Cloud Kubernetes fetches by itself. */
+function cloudConfigMaps(settings: Settings, project: SpringProject | undefined): string[] {
+  const enabled = settings.get(`${CLOUD_CONFIG}.enabled`)?.value
+  const keys = ['name', ...[0, 1, 2, 3].map((index) => `sources[${index}].name`)]
+  const names = keys.flatMap((key) => settings.get(`${CLOUD_CONFIG}.${key}`)?.value ?? [])
+  if (enabled === 'false') return []
+  if (names.length > 0) return names
+  const imports = settings.list('spring.config.import').some((each) => each.endsWith('kubernetes:'))
+  return enabled || imports || project?.build.fetchesConfigMaps ? settings.list('spring.application.name') : []
+}
+
+function stack(locations: readonly (readonly SpringFile[])[], overrides: Layer[], { moreEnv }: Container): Settings {
+  const ungated = locations
+    .flatMap((files) => inOrder(files, []))
+    .flatMap((file) => file.layers.filter((layer) => !gateOf(layer)))
+  const mayHide = moreEnv && !new Settings(overrides).get('spring.profiles.active')
+  const profiles = mayHide ? undefined : activeProfiles(new Settings([...ungated, ...overrides], moreEnv))
+  const layers = locations
+    .flatMap((files) => inOrder(files, profiles))
+    .flatMap((file) =>
+      file.layers.flatMap((layer): ActiveLayer[] => {
+        const gate = gateOf(layer)
+        const applies = gate ? profiles && matchesProfiles(gate, profiles) : true
+        const platform = layer.properties.has('spring.config.activate.oncloudplatform')
+        const doubtful = applies === undefined || platform || (!profiles && file.profile !== undefined)
+        return applies === false ? [] : [{ ...layer, doubtful }]
+      }),
+    )
+  return new Settings([...layers, ...overrides], moreEnv)
+}
+
+/** Within one location a profile's file beats the plain one, and properties beat YAML. */
+function inOrder(files: readonly SpringFile[], profiles: readonly string[] | undefined): SpringFile[] {
+  const rank = ({ profile }: SpringFile) => (profile === undefined ? 0 : profiles ? profiles.indexOf(profile) + 1 : 1)
+  const format = ({ name }: SpringFile) => Number(name.endsWith('.properties'))
+  return files
+    .filter((file) => file.profile === undefined || rank(file) > 0)
+    .sort((a, b) => rank(a) - rank(b) || format(a) - format(b))
+}

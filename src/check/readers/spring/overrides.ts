@@ -1,0 +1,40 @@
+import { type Fact, stated } from '../../fact.js'
+import type { Container } from '../../workload.js'
+import { canonical, type Layer, layersIn, type Property } from './documents.js'
+import { variableKey } from './settings.js'
+
+const JVM_OPTIONS = ['JAVA_TOOL_OPTIONS', 'JDK_JAVA_OPTIONS', 'JAVA_OPTS', 'JAVA_OPTIONS', 'JVM_OPTS', '_JAVA_OPTIONS']
+
+/** What the container sets over every file: variables, then inline JSON, system properties and arguments. */
+export function overridesOf({ env, entrypoint, args }: Container): Layer[] {
+  const variables = new Map([...env].map(([key, text]) => [variableKey(key), { key, text }]))
+  const json = env.get('SPRING_APPLICATION_JSON')
+  const command = [entrypoint, args].map((words) =>
+    words?.at ? stated(words.value?.join(' ') ?? '', words.at) : undefined,
+  )
+  return [
+    { properties: variables, isEnvironment: true },
+    ...(json?.how === 'stated' ? layersIn({ name: 'inline.json', text: json.value, at: json.at }) : []),
+    flagsIn([...JVM_OPTIONS.map((name) => env.get(name)), ...command], '-D'),
+    flagsIn(command, '--'),
+  ]
+}
+
+function flagsIn(lines: (Fact<string> | undefined)[], prefix: string): Layer {
+  const properties = new Map<string, Property>()
+  for (const line of lines) {
+    if (line?.how !== 'stated') continue
+    for (const word of line.value.replace(/["']/g, '').split(/\s+/)) {
+      const equals = word.indexOf('=')
+      if (!word.startsWith(prefix) || equals === -1) continue
+      const key = word.slice(prefix.length, equals)
+      // A shell would expand $NAME, from the same variables.
+      const value = word
+        .slice(equals + 1)
+        .replace(/\$(\w+)/g, (_, name) => `\${${name}}`)
+        .replaceAll(':-', ':')
+      properties.set(canonical(key), { key, text: stated(value, line.at) })
+    }
+  }
+  return { properties }
+}

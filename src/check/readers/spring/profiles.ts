@@ -1,0 +1,52 @@
+import type { Layer } from './documents.js'
+import type { Settings } from './settings.js'
+
+const LONGEST_EXPRESSION = 200
+
+/** In order, so that later ones win. Undefined if they cannot be told. */
+export function activeProfiles(settings: Settings): string[] | undefined {
+  if (['active', 'include'].some((key) => settings.get(`spring.profiles.${key}`)?.how === 'unknown')) return undefined
+  const named = [...settings.list('spring.profiles.include'), ...settings.list('spring.profiles.active')]
+  const fallback = settings.list('spring.profiles.default')
+  const pending = (named.length > 0 ? named : fallback.length > 0 ? fallback : ['default']).toReversed()
+  const profiles = new Set<string>()
+  for (let profile = pending.pop(); profile !== undefined; profile = pending.pop()) {
+    if (profiles.has(profile)) continue
+    profiles.add(profile)
+    for (const member of settings.list(`spring.profiles.group.${profile}`).toReversed()) pending.push(member)
+  }
+  return [...profiles]
+}
+
+/** The expression that gates a document. `spring.profiles` is its name before Boot 2.4. */
+export function gateOf({ properties }: Layer): string | undefined {
+  return (properties.get('spring.config.activate.onprofile') ?? properties.get('spring.profiles'))?.text.value
+}
+
+/** Evaluates `a, b`, `a | b`, `a & b`, `!a` and brackets. Undefined if it cannot. */
+export function matchesProfiles(expression: string, profiles: readonly string[]): boolean | undefined {
+  const tokens = expression.match(/[!&|,()]|[^\s!&|,()]+/g) ?? []
+  if (tokens.length > LONGEST_EXPRESSION || expression.includes('${')) return undefined
+  function any(): boolean {
+    let result = all()
+    while (take('|') || take(',')) result = all() || result
+    return result
+  }
+  function all(): boolean {
+    let result = one()
+    while (take('&')) result = one() && result
+    return result
+  }
+  function one(): boolean {
+    if (take('!')) return !one()
+    if (!take('(')) return profiles.includes(tokens.shift() ?? '')
+    const result = any()
+    take(')')
+    return result
+  }
+  function take(token: string): boolean {
+    return tokens[0] === token && tokens.shift() !== undefined
+  }
+  const result = any()
+  return tokens.length === 0 ? result : undefined
+}

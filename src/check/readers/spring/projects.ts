@@ -1,0 +1,79 @@
+import { posix } from 'node:path'
+import type { Repository } from '../../files/repository.js'
+import type { ConfigFile } from '../../workload.js'
+import { BUILD_FILES, type Build, Builds } from './build.js'
+import { type Layer, layersIn } from './documents.js'
+import { gateOf } from './profiles.js'
+import { Settings } from './settings.js'
+
+const FILE_NAME = /^(application|bootstrap)(-.+)?\.(ya?ml|properties)$/
+const PACKAGED = /^(?:(.*)\/)?src\/main\/resources(?:\/config)?$/
+const EXTERNAL = /^(?:(.*)\/)?config$/
+const NOT_SHIPPED = /(^|\/)src\/(test|it|\w+Test)\//
+
+export interface SpringFile {
+  readonly name: string
+  readonly profile: string | undefined
+  readonly layers: readonly Layer[]
+}
+
+export interface SpringProject {
+  readonly folder: string
+  /** What a workload or an image may be called after. */
+  readonly names: readonly string[]
+  readonly build: Build
+  /** Bootstrap files, the jar's files, and `config/`. Later ones win. */
+  readonly locations: readonly (readonly SpringFile[])[]
+}
+
+/** Undefined unless Spring would load a file of this name. `application` is a further name that it looks for. */
+export function springFile(file: ConfigFile, application = 'application'): SpringFile | undefined {
+  const name = file.name.startsWith(application) ? `application${file.name.slice(application.length)}` : file.name
+  const match = FILE_NAME.exec(name)
+  return match ? { name, profile: match[2]?.slice(1), layers: layersIn(file) } : undefined
+}
+
+export function springProjects(repository: Repository): SpringProject[] {
+  const builds = new Builds(repository)
+  const found = new Map<string, string[]>()
+  const withSource = new Set<string>()
+  for (const path of repository.paths) {
+    if (NOT_SHIPPED.test(path)) continue
+    const source = /^(?:(.*?)\/)?src\/main\//.exec(path)
+    if (source) withSource.add(source[1] ?? '.')
+    const name = posix.basename(path)
+    const parent = posix.dirname(path)
+    const match = FILE_NAME.test(name) && (PACKAGED.exec(parent) ?? EXTERNAL.exec(parent))
+    if (!match && !BUILD_FILES.includes(name)) continue
+    const folder = match ? (match[1] ?? '.') : parent
+    if (!found.has(folder)) found.set(folder, [])
+    if (match) found.get(folder)?.push(path)
+  }
+  return [...found].flatMap(([folder, paths]) => {
+    // Rails has a config/application.yml too, and a parent of modules has no source.
+    if (!withSource.has(folder) && (paths.length === 0 || !builds.of(folder).usesBoot)) return []
+    const build = builds.of(folder)
+    const locations = locationsOf(paths, repository)
+    const layers = locations.flat().flatMap((file) => (file.profile ? [] : file.layers))
+    const hasSpringKey = layers.some(({ properties }) =>
+      [...properties.keys()].some((key) => /^(spring\.|server\.shutdown$)/.test(key)),
+    )
+    if (!build.usesBoot && !hasSpringKey && (paths.length === 0 || build.exists)) return []
+    const name = new Settings(layers.filter((layer) => !gateOf(layer) && !layer.unreadable)).get(
+      'spring.application.name',
+    )
+    const names = [name?.value, build.artifact, posix.basename(folder)].filter((each) => each !== undefined)
+    return { folder, names, build, locations }
+  })
+}
+
+function locationsOf(paths: string[], repository: Repository): SpringFile[][] {
+  const locations: SpringFile[][] = [[], [], []]
+  const depth = (path: string) => path.split('/').length
+  for (const file of paths.toSorted((a, b) => depth(a) - depth(b))) {
+    const name = posix.basename(file)
+    const read = springFile({ name, text: repository.read(file) ?? '', at: { file, line: 1 } })
+    if (read) locations[name.startsWith('bootstrap') ? 0 : PACKAGED.test(posix.dirname(file)) ? 1 : 2]?.push(read)
+  }
+  return locations
+}
