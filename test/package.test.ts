@@ -1,5 +1,5 @@
 import { execFile } from 'node:child_process'
-import { cp, mkdir, mkdtemp, readdir, rm, symlink, writeFile } from 'node:fs/promises'
+import { cp, mkdir, mkdtemp, readdir, rm, stat, symlink, writeFile } from 'node:fs/promises'
 import { tmpdir } from 'node:os'
 import { join, relative } from 'node:path'
 import { fileURLToPath } from 'node:url'
@@ -42,6 +42,34 @@ describe.concurrent('the tarball, installed into an empty project,', () => {
   ])('loads through %s', async ([, type, load], { expect }) => {
     const script = `${load}; console.log(typeof createLifecycle, typeof httpServer)`
     expect(await run(project, process.execPath, `--input-type=${type}`, '-e', script)).toBe('function function\n')
+  })
+
+  test('takes under 12 MB with its dependencies', async ({ expect }) => {
+    const modules = join(project, 'node_modules')
+    const entries = await Promise.all(
+      (await readdir(modules, { recursive: true })).map((path) => stat(join(modules, path))),
+    )
+    expect(entries.reduce((bytes, entry) => bytes + (entry.isFile() ? entry.size : 0), 0)).toBeLessThan(12_000_000)
+  })
+
+  test('loads no parser, nor any other package, as a library', async ({ expect }) => {
+    const alone = join(scratch, 'alone')
+    await cp(join(project, 'node_modules/lameduck'), join(alone, 'node_modules/lameduck'), { recursive: true })
+    const script = "console.log(typeof require('lameduck').createLifecycle)"
+    expect(await run(alone, process.execPath, '-e', script)).toBe('function\n')
+  })
+
+  test('runs lameduck check, with every parser', async ({ expect }) => {
+    const folder = join(project, 'deploy')
+    await mkdir(folder)
+    await writeFile(join(folder, 'compose.yaml'), 'services: { web: { build: ., stop_grace_period: 1m } }')
+    await writeFile(join(folder, 'Dockerfile'), 'FROM node:22\nCMD ["node", "server.js"]')
+    await writeFile(
+      join(folder, 'main.tf'),
+      'resource "aws_ecs_task_definition" "a" {\n  container_definitions = jsonencode([{ name = "a", stopTimeout = 70 }])\n}\n',
+    )
+    const { workloads } = JSON.parse(await run(folder, join(project, 'node_modules/.bin/lameduck'), 'check', '--json'))
+    expect(workloads).toMatchObject([{ graceSeconds: 60, signalPath: [{ program: 'node' }] }, { graceSeconds: 70 }])
   })
 
   test('runs lameduck drill -- node server.js', async ({ expect }) => {

@@ -9,6 +9,8 @@ const texts = { type: 'string', multiple: true } as const
 const on = { type: 'boolean' } as const
 
 const OPTIONS = {
+  from: text,
+  workload: text,
   platform: text,
   replicas: text,
   rounds: text,
@@ -43,9 +45,10 @@ const OPTIONS = {
 } as const
 
 export type DrillFlags = ReturnType<typeof readDrillFlags>
-type Flag = keyof typeof OPTIONS
+export type Flag = keyof typeof OPTIONS
 
 const PLATFORM_FLAGS: Flag[] = [
+  'from',
   'platform',
   'replicas',
   'rounds',
@@ -66,6 +69,7 @@ const NEEDS: [Flag, Flag[]][] = [
   ['deploy', ['url']],
   ['worker', ['feed', 'effects']],
   ['feed', ['worker']],
+  ['workload', ['from']],
 ]
 /** The client sets these itself, and would refuse them. */
 const CONNECTION_HEADERS =
@@ -75,7 +79,11 @@ export function readDrillFlags(args: string[]) {
   return parseFlags('lameduck drill', { args, options: OPTIONS }).values
 }
 
-export function planFrom(flags: DrillFlags, command: string[]): Plan {
+export function hasEffect(flag: Flag, flags: DrillFlags): boolean {
+  return !EXCLUDES.some(([mode, others]) => flags[mode] !== undefined && others.includes(flag))
+}
+
+export function planFrom(flags: DrillFlags, command: string[], env?: Plan['env']): Plan {
   refuseCombinations(flags, command)
   const duration = (name: Flag) => optional(flags[name], (value) => durationOf(value, name))
   const count = (name: Flag, least: number, most: number) =>
@@ -84,6 +92,7 @@ export function planFrom(flags: DrillFlags, command: string[]): Plan {
   const path = url ? url.pathname.replaceAll(encodeURI(ID), ID) + url.search : '/'
   const plan = completePlan({
     command,
+    env,
     pid1: flags.pid1,
     platform: optional(flags.platform, (value) => oneOf(value, 'platform', DRILL_PLATFORMS)),
     replicas: count('replicas', 1, 50),
@@ -115,7 +124,7 @@ export function planFrom(flags: DrillFlags, command: string[]): Plan {
   return plan
 }
 
-function refuseCombinations(flags: DrillFlags, command: string[]): void {
+export function refuseCombinations(flags: DrillFlags, command: string[]): void {
   const given = (name: Flag) => flags[name] !== undefined
   for (const [flag, others] of EXCLUDES) {
     const other = given(flag) && others.find(given)

@@ -1,6 +1,5 @@
-import { closeSync, mkdirSync, openSync, writeFileSync } from 'node:fs'
+import { writeFileSync } from 'node:fs'
 import { constants } from 'node:os'
-import { dirname } from 'node:path'
 import { runDrill } from '../drill/drill.js'
 import { CannotRun } from '../drill/errors.js'
 import type { Plan } from '../drill/plan.js'
@@ -11,8 +10,8 @@ import { createProgress } from '../drill/reports/progress.js'
 import { describeCannotRun, terminalReport } from '../drill/reports/terminal.js'
 import type { Verdict } from '../drill/result.js'
 import { setupOf } from '../drill/secrets.js'
-import { messageOf } from '../lifecycle/errors.js'
-import { type DrillFlags, planFrom, readDrillFlags } from './drill-flags.js'
+import { type DrillFlags, planFrom, readDrillFlags, refuseCombinations } from './drill-flags.js'
+import { claimReportFile } from './report-file.js'
 import { COULD_NOT_RUN, usageError } from './usage.js'
 
 const HELP = `Usage: lameduck drill [flags] -- <command> [arguments]
@@ -23,6 +22,9 @@ as a platform does. Counts what is lost, and names the cause. The service must
 listen on the port in PORT, or on {port} in its arguments.
 
 Platform
+  --from <path>          Take the platform, grace, preStop, probes and LAMEDUCK_
+                         variables from your deployment files. Flags win
+  --workload <name>      Which one, if --from finds several
   --platform <name>      kubernetes (default), ecs or compose
   --replicas <n>         Default 2
   --rounds <n>           How often each replica is replaced. Default 1
@@ -60,6 +62,7 @@ Reports
 
 Examples
   lameduck drill -- node server.js
+  lameduck drill --from k8s/api.yaml -- node server.js
   lameduck drill --platform ecs -- gunicorn --bind 127.0.0.1:{port} app:app
   lameduck drill --kill 20 --request 'POST /orders/{id}' \\
     --effects 'sqlite3 shop.db "select id from orders"' -- node server.js
@@ -79,19 +82,14 @@ export async function drillCommand(args: string[]): Promise<number> {
     console.log(HELP)
     return 0
   }
-  const plan = planFrom(flags, args.slice(separator + 1))
+  const command = args.slice(separator + 1)
+  refuseCombinations(flags, command)
+  const deployment =
+    flags.from === undefined ? undefined : await (await import('./drill-from.js')).readDeployment(flags.from, flags)
+  const plan = planFrom(deployment?.flags ?? flags, command, deployment?.env)
+  if (deployment) console.error(deployment.description)
   for (const file of [flags.junit, flags.html]) if (file !== undefined) claimReportFile(file)
   return drill(plan, flags)
-}
-
-/** Before the drill, so that a bad path wastes no run, and no report of an earlier run is left to pass for this one. */
-function claimReportFile(file: string): void {
-  try {
-    mkdirSync(dirname(file), { recursive: true })
-    closeSync(openSync(file, 'w'))
-  } catch (error) {
-    throw usageError(`Cannot write the report ${file}: ${messageOf(error)}`)
-  }
 }
 
 async function drill(plan: Plan, { json, junit, html }: DrillFlags): Promise<number> {

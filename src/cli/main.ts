@@ -1,13 +1,12 @@
 #!/usr/bin/env node
-import { readFileSync } from 'node:fs'
 import { LameduckError } from '../lifecycle/errors.js'
-import { drillCommand } from './drill.js'
-import { schemaCommand } from './schema.js'
 import { COULD_NOT_RUN, parseFlags, usageError } from './usage.js'
+import { version } from './version.js'
 
 const HELP = `Usage: lameduck <command>
 
 Commands:
+  check   Add up a repository's shutdown timeouts, and follow the signal to the app
   drill   Rehearse a rollout or a crash under load, and name the cause of every loss
   schema  Print the SQL of the store's tables, for your own migrations
 
@@ -17,8 +16,9 @@ Options:
 
 async function main(args: string[]): Promise<number> {
   const [command, ...rest] = args
-  if (command === 'drill') return drillCommand(rest)
-  if (command === 'schema') return schemaCommand(rest)
+  if (command === 'check') return (await import('./check.js')).checkCommand(rest)
+  if (command === 'drill') return (await import('./drill.js')).drillCommand(rest)
+  if (command === 'schema') return (await import('./schema.js')).schemaCommand(rest)
   if (command && !command.startsWith('-')) throw usageError(`Unknown command "${command}". See "lameduck --help".`)
 
   const { values } = parseFlags('lameduck', {
@@ -28,10 +28,6 @@ async function main(args: string[]): Promise<number> {
   if (!values.help && !values.version) throw usageError(HELP)
   console.log(values.help ? HELP : version())
   return 0
-}
-
-function version(): string {
-  return JSON.parse(readFileSync(new URL('../../package.json', import.meta.url), 'utf8')).version
 }
 
 // A reader that has gone, such as `head`, is no reason to change the exit code.

@@ -1,0 +1,104 @@
+import {
+  Composer,
+  type CST,
+  type Document,
+  isAlias,
+  isCollection,
+  isMap,
+  isNode,
+  isPair,
+  Lexer,
+  LineCounter,
+  type Node,
+  Parser,
+} from 'yaml'
+import type { Place } from '../fact.js'
+import type { Skipped } from '../result.js'
+import { Item } from './item.js'
+
+/** How many values aliases may add to a document. */
+const MOST_EXPANDED = 100_000
+const DEEPEST = 200
+const TEMPLATE_ACTION = /\{\{|\{%/
+
+export interface Documents {
+  readonly items: Item[]
+  /** A template's `reason` is left empty: the command that renders it depends on the files around it. */
+  readonly skipped: Skipped[]
+}
+
+/** Parses YAML, or JSON, which is YAML too. One bad document does not cost the others. */
+export function parseDocuments(text: string, { file, line: firstLine }: Place): Documents {
+  const lines = new LineCounter()
+  const result: Documents = { items: [], skipped: [] }
+  const skip = (kind: Skipped['kind'], offset: number, reason: string) => {
+    result.skipped.push({ kind, file, line: firstLine - 1 + Math.max(lines.linePos(offset).line, 1), reason })
+  }
+  const tokens = tokensOf(text, lines, (offset) =>
+    skip('too-large', offset, `it nests more than ${DEEPEST} levels deep, and was read no further`),
+  )
+  for (const document of new Composer({ uniqueKeys: false, logLevel: 'silent' }).compose(tokens)) {
+    const [start, , end] = document.range
+    // Only an error's code is shown, because its message may quote a secret.
+    const [error] = document.errors
+    const action = text.slice(start, end).search(TEMPLATE_ACTION)
+    const { aliases, expanded, templated, dangling } = survey(document)
+    if (action !== -1 && (error || templated)) skip('template', start + action, '')
+    else if (error)
+      skip('broken', error.pos[0], `it is not valid YAML or JSON (${error.code.toLowerCase().replaceAll('_', ' ')})`)
+    else if (dangling !== undefined) skip('broken', dangling, 'an alias has no anchor before it')
+    else if (expanded > MOST_EXPANDED) skip('too-large', start, `its aliases expand to over ${MOST_EXPANDED} values`)
+    else if (isCollection(document.contents)) {
+      result.items.push(new Item(document.contents, { file, firstLine, lines, aliases }, document.contents.range[0]))
+    }
+  }
+  return result
+}
+
+/** Gives up where the text nests too deeply, before anything recurses into it. */
+function* tokensOf(text: string, lines: LineCounter, onTooDeep: (offset: number) => void): Generator<CST.Token> {
+  const parser = new Parser(lines.addNewLine)
+  lines.addNewLine(0)
+  for (const lexeme of new Lexer().lex(text)) {
+    yield* parser.next(lexeme)
+    if (parser.stack.length > DEEPEST) return onTooDeep(parser.offset)
+  }
+  yield* parser.end()
+}
+
+/** One walk, which resolves aliases and weighs them without expanding any. */
+function survey(document: Document) {
+  const anchors = new Map<string, Node>()
+  const sizes = new Map<Node, number>()
+  const found = {
+    aliases: new Map<unknown, Node>(),
+    expanded: 0,
+    templated: false,
+    dangling: undefined as number | undefined,
+  }
+
+  function sizeOf(node: unknown): number {
+    if (isPair(node)) {
+      // An unquoted {{ x }} is, to YAML, a map whose key is a map.
+      found.templated ||= isMap(node.key)
+      return sizeOf(node.key) + sizeOf(node.value)
+    }
+    if (isAlias(node)) {
+      const target = anchors.get(node.source)
+      if (target) found.aliases.set(node, target)
+      else found.dangling ??= node.range?.[0] ?? 0
+      // An anchor that is still open contains itself.
+      const size = target ? (sizes.get(target) ?? Number.POSITIVE_INFINITY) : 0
+      found.expanded += size
+      return size
+    }
+    if (!isNode(node)) return 0
+    if (node.anchor) anchors.set(node.anchor, node)
+    const size = isCollection(node) ? (node.items as unknown[]).reduce<number>((sum, each) => sum + sizeOf(each), 1) : 1
+    if (node.anchor) sizes.set(node, size)
+    return size
+  }
+
+  sizeOf(document.contents)
+  return found
+}

@@ -1,0 +1,155 @@
+import { posix } from 'node:path'
+import type { Place } from '../fact.js'
+import type { Block, Body, Expression, HclParser } from './hcl.js'
+import { descend, evaluate, evaluateBody, render, type Scope } from './hcl-evaluate.js'
+import type { Repository } from './repository.js'
+import { Value } from './value.js'
+
+export interface Resource {
+  /** For a module that is not in the repository, its source. */
+  readonly type: string
+  readonly label: string
+  /** What a value's `references` call it. */
+  readonly address: string
+  body(): Value
+}
+
+interface Project extends Omit<Scope, 'lookup'> {
+  readonly folders: ReadonlyMap<string, Block[]>
+}
+
+type Inputs = (name: string) => Value | undefined
+
+/** Modules that each call the next several times would otherwise multiply without limit. */
+const MOST_MODULES = 2000
+
+/** The resources of each root module, with those of the local modules that it calls. */
+export function terraformRoots(files: readonly string[], repository: Repository, parser: HclParser): Resource[][] {
+  const parse = (file: string): Body | undefined => {
+    const parsed = parser.file(repository.read(file) ?? '', file)
+    if ('blocks' in parsed) return parsed
+    repository.skip({ ...parsed, kind: 'broken', reason: 'it is not valid HCL' })
+    return undefined
+  }
+  const folders = new Map([...byFolder(files)].map(([folder, own]) => [folder, own.flatMap((file) => parse(file)?.blocks ?? [])]))
+  const called = new Set([...folders].flatMap(([folder, blocks]) => blocks.map((block) => calledFolder(block, folder))))
+  const tfvars = byFolder(repository.paths.filter((path) => /(^|\/)(terraform|[^/]*\.auto)\.tfvars(\.json)?$/.test(path)))
+
+  function inputsOf(project: Project): Inputs {
+    const scope = { ...project, lookup: (_: unknown, at: Place) => Value.unknown(at) }
+    const isAuto = (file: string) => Number(/\.auto\.tfvars(\.json)?$/.test(file))
+    const inOrder = (tfvars.get(project.root) ?? []).toSorted((a, b) => isAuto(a) - isAuto(b))
+    const values = inOrder.flatMap((file) => {
+      if (file.endsWith('.json')) return repository.documents(file).flatMap((item) => Value.of(item).entries())
+      const body = parse(file)
+      return body ? evaluateBody(body, scope).entries() : []
+    })
+    const byName = new Map(values)
+    return (name) => byName.get(name)
+  }
+
+  return [...folders.keys()]
+    .filter((folder) => !called.has(folder))
+    .map((root) => {
+      const project = { repository, parser, root, folders }
+      return new Module(project, root, inputsOf(project), [], { modules: 0 }).resources()
+    })
+}
+
+/** One use of a folder, with the inputs of that use. */
+class Module {
+  readonly #scope: Scope
+  readonly #folder: string
+  readonly #inputs: Inputs
+  readonly #id: number
+  readonly #blocks = new Map<string, Block>()
+  readonly #locals = new Map<string, Expression>()
+  readonly #children = new Map<string, Module>()
+  readonly #known = new Map<string, Value>()
+
+  constructor(project: Project, folder: string, inputs: Inputs, callers: string[], count: { modules: number }) {
+    this.#scope = { ...project, lookup: (path, at) => this.#lookup(path, at) }
+    this.#folder = folder
+    this.#inputs = inputs
+    this.#id = count.modules++
+    for (const block of project.folders.get(folder) ?? []) {
+      this.#blocks.set([block.type, ...block.labels].join('.'), block)
+      if (block.type === 'locals') for (const [name, expression] of block.attributes) this.#locals.set(name, expression)
+      const child = calledFolder(block, folder)
+      if (!child || !project.folders.has(child) || callers.includes(child) || count.modules > MOST_MODULES) continue
+      const given = (name: string) => this.#evaluate(block.attributes.get(name))
+      this.#children.set(block.labels[0] ?? '', new Module(project, child, given, [...callers, folder], count))
+    }
+  }
+
+  resources(): Resource[] {
+    return [...this.#blocks.values()].flatMap((block) => {
+      const [first = '', second = ''] = block.labels
+      const body = () => evaluateBody(block, this.#scope)
+      if (block.type === 'resource') return { type: first, label: second, address: this.#address(first, second), body }
+      if (block.type !== 'module') return []
+      const remote = { type: sourceOf(block), label: first, address: this.#address('module', first), body }
+      return this.#children.get(first)?.resources() ?? remote
+    })
+  }
+
+  #lookup(path: readonly string[], at: Place): Value {
+    const [head = '', name = '', ...rest] = path
+    const attribute = (block: string, key: string) => this.#evaluate(this.#blocks.get(block)?.attributes.get(key))
+    const once = (length: number, compute: () => Value | undefined) => {
+      const key = path.slice(0, length).join('.')
+      if (!this.#known.has(key)) {
+        // Set first, so that a cycle ends as unknown.
+        this.#known.set(key, Value.unknown(at))
+        this.#known.set(key, compute() ?? Value.unknown(at))
+      }
+      return descend(this.#known.get(key) as Value, path.slice(length))
+    }
+
+    if (head === 'local') return once(2, () => this.#evaluate(this.#locals.get(name)))
+    if (head === 'var') {
+      const variable = `variable.${name}`
+      const value = once(2, () => this.#inputs(name) ?? attribute(variable, 'default'))
+      // A type can give its attributes defaults, with optional().
+      const mayDefault = rest.length > 0 && !value.exists && this.#blocks.get(variable)?.attributes.has('type')
+      return mayDefault ? Value.unknown(at) : value
+    }
+    if (head === 'path') {
+      return new Value(at, { text: (name === 'module' && posix.relative(this.#scope.root, this.#folder)) || '.' })
+    }
+    if (head === 'data' && name === 'template_file' && rest[1] === 'rendered') {
+      const block = `data.template_file.${rest[0]}`
+      return once(4, () => render(attribute(block, 'template') ?? Value.unknown(at), attribute(block, 'vars') ?? new Value(at), this.#scope))
+    }
+    const child = head === 'module' && this.#children.get(name)
+    if (child) return once(3, () => child.#evaluate(child.#blocks.get(`output.${rest[0]}`)?.attributes.get('value')))
+    return new Value(at, { open: true, references: [this.#address(head, name)] })
+  }
+
+  #evaluate(expression: Expression | undefined): Value | undefined {
+    return expression && evaluate(expression, this.#scope)
+  }
+
+  #address(type: string, label: string): string {
+    return `${this.#id}.${type}.${label}`
+  }
+}
+
+function sourceOf(block: Block): string {
+  const source = block.type === 'module' ? block.attributes.get('source') : undefined
+  return (source?.kind === 'literal' && source.text) || ''
+}
+
+function calledFolder(block: Block, folder: string): string | undefined {
+  const source = sourceOf(block)
+  return source.startsWith('.') ? posix.join(folder, source).replace(/\/$/, '') : undefined
+}
+
+function byFolder(files: readonly string[]): Map<string, string[]> {
+  const folders = new Map<string, string[]>()
+  for (const file of files) {
+    const folder = posix.dirname(file)
+    if (!folders.get(folder)?.push(file)) folders.set(folder, [file])
+  }
+  return folders
+}

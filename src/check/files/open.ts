@@ -1,0 +1,48 @@
+import { statSync } from 'node:fs'
+import { dirname, relative, resolve, sep } from 'node:path'
+import { LameduckError } from '../../lifecycle/errors.js'
+import { Repository, STDIN } from './repository.js'
+import { walk } from './walk.js'
+
+export interface Input {
+  /** Files and folders. With none, and no `stdin`, the working folder. */
+  readonly paths?: readonly string[]
+  readonly stdin?: Uint8Array | undefined
+  readonly cwd?: string
+}
+
+/** The full paths that were asked for, and the root: the working folder, or else the nearest that holds them all. */
+export function locate({ paths = [], stdin, cwd = process.cwd() }: Input) {
+  const given = (paths.length === 0 && !stdin ? ['.'] : paths).map((path) => {
+    const full = resolve(cwd, path)
+    const stats = statSync(full, { throwIfNoEntry: false })
+    if (!stats) throw new LameduckError('LAMEDUCK_NO_SUCH_PATH', `There is no file or folder ${path}.`)
+    return { full, folder: stats.isDirectory() ? full : dirname(full) }
+  })
+  return {
+    given,
+    root: rootOf(
+      given.map(({ folder }) => folder),
+      resolve(cwd),
+    ),
+  }
+}
+
+/** A folder is read by itself. A file, or stdin, is linked to the Dockerfiles and sources under the root. */
+export function openRepository(input: Input): Repository {
+  const { stdin } = input
+  const { given, root } = locate(input)
+  const fromRoot = (full: string) => relative(root, full).replaceAll(sep, '/') || '.'
+  const targets = new Set(
+    given.flatMap(({ full, folder }) => (full === folder ? walk(root, fromRoot(full)) : fromRoot(full))),
+  )
+  const around = stdin || given.some(({ full, folder }) => full !== folder) ? walk(root, '.') : []
+  return new Repository(root, [...new Set([...targets, ...around])], [...(stdin ? [STDIN] : []), ...targets], stdin)
+}
+
+function rootOf(folders: string[], cwd: string): string {
+  const holdsAll = (root: string) => folders.every((folder) => relative(root, folder).split(sep)[0] !== '..')
+  let root = holdsAll(cwd) ? cwd : (folders[0] as string)
+  while (!holdsAll(root) && root !== dirname(root)) root = dirname(root)
+  return root
+}

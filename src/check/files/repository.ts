@@ -1,0 +1,103 @@
+import { closeSync, openSync, readFileSync, readSync, statSync } from 'node:fs'
+import { join, posix } from 'node:path'
+import { legacyHookDecode } from '@exodus/bytes/encoding-lite.js'
+import type { Skipped } from '../result.js'
+import { parseDocuments } from './documents.js'
+import type { Item } from './item.js'
+
+export const STDIN = '<stdin>'
+export const LARGEST_FILE = 2 * 1024 * 1024
+/** A whole cluster's rendered manifests come this way. */
+export const LARGEST_STDIN = 16 * 1024 * 1024
+
+/** The files that may be read. Nothing outside them is, and nothing is run. */
+export class Repository {
+  /** Every file, as a path from the root. They may all be linked to. */
+  readonly paths: readonly string[]
+  /** The files in which to look for workloads. */
+  readonly targets: readonly string[]
+  readonly skipped: Skipped[] = []
+  readonly #root: string
+  readonly #paths: ReadonlySet<string>
+  readonly #stdin: Uint8Array | undefined
+  readonly #documents = new Map<string, Item[]>()
+  readonly #reported = new Set<string>()
+
+  constructor(root: string, paths: readonly string[], targets: readonly string[], stdin?: Uint8Array) {
+    this.#root = root
+    this.paths = paths
+    this.targets = targets
+    this.#paths = new Set(paths)
+    this.#stdin = stdin
+  }
+
+  has(path: string): boolean {
+    return this.#paths.has(path)
+  }
+
+  /**
+   * The text, with `\n` for line ends. Undefined if there is no such file, or if it had to be skipped. With `mark`, a
+   * file that does not show it is passed over in silence, even one that is too large.
+   */
+  read(path: string, mark?: RegExp): string | undefined {
+    const bytes = path === STDIN ? this.#stdin : this.has(path) ? this.#bytesOf(path, mark) : undefined
+    const text = bytes && decode(bytes)
+    return text && mark?.test(text) === false ? undefined : text
+  }
+
+  /** The documents of a YAML or JSON file. What cannot be read is noted in `skipped`, once. */
+  documents(path: string, text?: string): Item[] {
+    const known = this.#documents.get(path)
+    if (known) return known
+    const { items, skipped } = parseDocuments(text ?? this.read(path) ?? '', { file: path, line: 1 })
+    for (const each of skipped)
+      this.skip(each.kind === 'template' ? { ...each, reason: this.#howToRender(path) } : each)
+    this.#documents.set(path, items)
+    return items
+  }
+
+  skip(problem: Skipped): void {
+    const identity = `${problem.file} ${problem.kind} ${problem.kind === 'template' ? '' : problem.line}`
+    if (!this.#reported.has(identity)) this.skipped.push(problem)
+    this.#reported.add(identity)
+  }
+
+  /** The nearest folder at or above `folder` that holds one of these files. */
+  nearest(folder: string, names: readonly string[]): string | undefined {
+    if (names.some((name) => this.has(posix.join(folder, name)))) return folder
+    return folder === '.' || folder.startsWith('..') ? undefined : this.nearest(posix.dirname(folder), names)
+  }
+
+  #bytesOf(path: string, mark: RegExp | undefined): Uint8Array | undefined {
+    const skip = (kind: Skipped['kind'], reason: string) => void this.skip({ kind, file: path, line: 1, reason })
+    try {
+      const file = join(this.#root, path)
+      if (statSync(file).size <= LARGEST_FILE) return readFileSync(file)
+      if (mark?.test(decode(startOf(file))) === false) return undefined
+      return skip('too-large', `it is larger than ${LARGEST_FILE / 2 ** 20} MiB`)
+    } catch (error) {
+      return skip('broken', `it cannot be read (${(error as NodeJS.ErrnoException).code})`)
+    }
+  }
+
+  #howToRender(path: string): string {
+    const chart = this.nearest(posix.dirname(path), ['Chart.yaml'])
+    const quoted = chart && (/^[\w./-]+$/.test(chart) ? chart : `'${chart.replaceAll("'", `'\\''`)}'`)
+    const render = quoted ? `helm template ${chart === '.' ? '.' : `./${quoted}`}` : '<your render command>'
+    return `it is an unrendered template. Check it with: ${render} | lameduck check -`
+  }
+}
+
+function decode(bytes: Uint8Array): string {
+  return legacyHookDecode(bytes, 'utf-8').replace(/\r\n?/g, '\n')
+}
+
+function startOf(file: string): Uint8Array {
+  const start = Buffer.alloc(64 * 1024)
+  const descriptor = openSync(file, 'r')
+  try {
+    return start.subarray(0, readSync(descriptor, start))
+  } finally {
+    closeSync(descriptor)
+  }
+}

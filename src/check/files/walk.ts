@@ -1,0 +1,56 @@
+import { existsSync, readdirSync, readFileSync } from 'node:fs'
+import { join, posix } from 'node:path'
+import ignore, { type Ignore } from 'ignore'
+
+const NEVER_ENTERED = new Set(['.git', 'node_modules', '.terraform'])
+const OUT_OF_REACH = new Set(['EACCES', 'EPERM', 'ENOENT'])
+
+type Rules = { folder: string; patterns: Ignore }[]
+
+/** Lists the files under `folder`, as paths from `root`, in order. It obeys each .gitignore, and follows no link. */
+export function walk(root: string, folder: string): string[] {
+  const files: string[] = []
+  function visit(current: string, inherited: Rules): void {
+    const entries = readdirSync(join(root, current), { withFileTypes: true }).sort((a, b) => (a.name < b.name ? -1 : 1))
+    const hasOwn = entries.some((entry) => entry.name === '.gitignore' && entry.isFile())
+    // Rules that exclude this very folder were overruled, by a deeper .gitignore or by the user, who named it.
+    const rules = inherited.filter((each) => !isIgnored(`${current}/`, [each]))
+    if (hasOwn) rules.push(rulesIn(root, current))
+    for (const entry of entries) {
+      const path = current === '.' ? entry.name : posix.join(current, entry.name)
+      if (entry.isFile() && !isIgnored(path, rules)) files.push(path)
+      else if (entry.isDirectory() && !NEVER_ENTERED.has(entry.name) && !isIgnored(`${path}/`, rules)) {
+        try {
+          visit(path, rules)
+        } catch (error) {
+          // A database's volume, say, which belongs to another user, or a folder that a build has just removed.
+          if (!OUT_OF_REACH.has((error as NodeJS.ErrnoException).code ?? '')) throw error
+        }
+      }
+    }
+  }
+  visit(folder, rulesAbove(root, folder))
+  return files
+}
+
+function rulesAbove(root: string, folder: string): Rules {
+  if (folder === '.') return []
+  const parent = posix.dirname(folder)
+  return [...rulesAbove(root, parent), ...(existsSync(join(root, parent, '.gitignore')) ? [rulesIn(root, parent)] : [])]
+}
+
+function rulesIn(root: string, folder: string): Rules[number] {
+  const patterns = ignore({ ignorecase: false, allowRelativePaths: true }).add(
+    readFileSync(join(root, folder, '.gitignore'), 'utf8'),
+  )
+  return { folder: folder === '.' ? '' : `${folder}/`, patterns }
+}
+
+/** The deepest .gitignore with an opinion decides. */
+function isIgnored(path: string, rules: Rules): boolean {
+  for (const { folder, patterns } of rules.toReversed()) {
+    const { ignored, unignored } = patterns.test(path.slice(folder.length))
+    if (ignored || unignored) return ignored
+  }
+  return false
+}

@@ -1,0 +1,52 @@
+import { relative, resolve, sep } from 'node:path'
+import type { Place } from '../fact.js'
+import { STDIN } from '../files/repository.js'
+import type { CheckResult } from '../result.js'
+import { RULES } from '../rules/index.js'
+
+/** SARIF 2.1.0. `root` is the folder that the result's paths start from. The log's start from the working folder. */
+export function sarifReport({ workloads, findings, skipped }: CheckResult, version: string, root: string): string {
+  const locationsOf = ({ file, line }: Place) => [
+    { physicalLocation: { artifactLocation: { uri: uriOf(file, root) }, region: { startLine: line } } },
+  ]
+  const run = {
+    tool: {
+      driver: {
+        name: 'lameduck',
+        version,
+        rules: RULES.map(({ id, summary }) => ({ id, shortDescription: messageOf(summary) })),
+      },
+    },
+    invocations: [
+      {
+        executionSuccessful: workloads.length > 0,
+        toolExecutionNotifications: skipped.map((each) => ({
+          level: 'warning',
+          message: messageOf(`Skipped: ${each.reason}`),
+          locations: locationsOf(each),
+        })),
+      },
+    ],
+    results: findings.map((finding) => ({
+      ruleId: finding.rule,
+      level: finding.severity,
+      message: messageOf(`${finding.workload}: ${finding.message} Fix: ${finding.fix}`),
+      locations: locationsOf(finding),
+    })),
+  }
+  return JSON.stringify(
+    { $schema: 'https://json.schemastore.org/sarif-2.1.0.json', version: '2.1.0', runs: [run] },
+    null,
+    2,
+  )
+}
+
+function uriOf(file: string, root: string): string {
+  if (file === STDIN) return 'stdin'
+  return relative('.', resolve(root, file)).split(sep).map(encodeURIComponent).join('/')
+}
+
+/** In a SARIF message, `[text](target)` is a link and `{0}` a placeholder. A workload's name must become neither. */
+function messageOf(text: string) {
+  return { text: text.replace(/\]\(/g, '] (').replace(/\{\d+\}/g, '{$&}') }
+}

@@ -1,0 +1,80 @@
+import { formatDuration } from '../../lifecycle/duration.js'
+import type { Screen } from '../../terminal/screen.js'
+import { oneLine } from '../../terminal/text.js'
+import { describeOrigin, type Fact } from '../fact.js'
+import { timelineOf } from '../timeline.js'
+import type { Workload } from '../workload.js'
+
+type Timeline = ReturnType<typeof timelineOf>
+
+const WIDEST_BAR = 40
+/** Neighbouring steps differ without colour too. */
+const TEXTURES = '█▒▓'
+const textureOf = (step: number) => TEXTURES.charAt(step % TEXTURES.length)
+
+/** The bar, and under it each number with where it comes from. */
+export function drawTimeline(workload: Workload, screen: Screen): string[] {
+  const timeline = timelineOf(workload)
+  const rows = [
+    ...timeline.steps.map(({ label, time }, index) => ({ mark: textureOf(index), label: oneLine(label), time })),
+    { mark: '│', label: 'grace period', time: timeline.grace },
+  ]
+  const labels = Math.max(...rows.map(({ label }) => label.length))
+  const times = Math.max(...rows.map(({ time }) => describeTime(time).length))
+  const legend = rows.flatMap(({ mark, label, time }) => {
+    const lead = `  ${mark} ${label.padEnd(labels)}  ${describeTime(time).padStart(times)}  `
+    const origin = oneLine(describeOrigin(time))
+    return lead.length <= screen.width / 2
+      ? screen.paragraph(origin, { lead })
+      : screen.paragraph(`${label} ${describeTime(time)}, ${origin}`, { lead: `  ${mark} ` })
+  })
+  const use = describeUse(timeline)
+  const columns = Math.min(WIDEST_BAR, screen.width - use.length - 5)
+  const bar = columns >= 10 ? drawBar(timeline, columns, screen) : undefined
+  return [...(bar ? [`  ${bar}  ${use}`] : screen.paragraph(use, { lead: '  ' })), ...legend]
+}
+
+export function describeUse(timeline: Timeline): string {
+  const { grace, steps } = timeline
+  const total = totalOf(timeline)
+  const limit =
+    grace.value === undefined
+      ? 'an unknown grace period'
+      : Number.isFinite(grace.value)
+        ? formatDuration(grace.value)
+        : 'unlimited time'
+  const partial = steps.some(({ time }) => time.value === undefined)
+  if (steps.length === 0 || (partial && total === 0)) return `unknown use of ${limit}`
+  if (!Number.isFinite(total)) return `unlimited use of ${limit}`
+  const excess = total - (grace.value ?? total)
+  return `${partial ? 'at least ' : ''}${formatDuration(total)} of ${limit}${excess > 0 ? `, ${formatDuration(excess)} over` : ''}`
+}
+
+function totalOf({ steps }: Timeline): number {
+  return steps.reduce((sum, { time }) => sum + (time.value ?? 0), 0)
+}
+
+function describeTime({ value }: Fact<number>): string {
+  if (value === undefined) return 'unknown'
+  return Number.isFinite(value) ? formatDuration(value) : 'no limit'
+}
+
+/** `│` is SIGKILL, and what lies past it is red. Without a limit there is nothing to draw against. */
+function drawBar(timeline: Timeline, columns: number, screen: Screen): string | undefined {
+  const grace = timeline.grace.value
+  if (grace === undefined || !Number.isFinite(grace) || grace < 0) return undefined
+  const total = totalOf(timeline)
+  const span = Math.max(grace, Number.isFinite(total) ? total : grace * 1.25, 1)
+  const columnOf = (time: number) => Math.round(Math.min(time / span, 1) * columns)
+  let cells = ''
+  let elapsed = 0
+  for (const [index, { time }] of timeline.steps.entries()) {
+    elapsed += time.value ?? 0
+    if (time.value === undefined) cells += '?'
+    else cells = cells.padEnd(columnOf(elapsed), textureOf(index))
+  }
+  const kill = Math.min(columnOf(grace), total > grace ? columns - 1 : columns)
+  const within = cells.slice(0, kill)
+  const spare = screen.paint('dim', '·'.repeat(kill - within.length))
+  return `${screen.paint('cyan', within)}${spare}│${screen.paint('red', cells.slice(kill, columns))}`
+}

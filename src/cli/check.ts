@@ -1,0 +1,77 @@
+import { writeFileSync } from 'node:fs'
+import { runCheck } from '../check/check.js'
+import { locate } from '../check/files/open.js'
+import { jsonReport } from '../check/reports/json.js'
+import { sarifReport } from '../check/reports/sarif.js'
+import { terminalReport } from '../check/reports/terminal.js'
+import { RULES } from '../check/rules/index.js'
+import { inputFrom } from './input.js'
+import { claimReportFile } from './report-file.js'
+import { COULD_NOT_RUN, parseFlags, usageError } from './usage.js'
+import { version } from './version.js'
+
+const HELP = `Usage: lameduck check [paths | -] [flags]
+
+Adds up each workload's shutdown timeouts against its grace period, and follows
+the stop signal to the app. Reads Kubernetes, ECS, Compose, systemd, Dockerfiles
+and Spring Boot's settings, and runs nothing. With no path, reads this folder.
+
+Flags
+  --strict         Fail on a warning too
+  --ignore <rule>  Repeatable. Silence a rule
+  --json           On stdout, in place of the terminal report
+  --sarif <file>   Also write SARIF 2.1.0
+
+Rules
+${RULES.map(({ id }) => `  ${id}`).join('\n')}
+
+Examples
+  lameduck check
+  lameduck check deploy/production --strict
+  helm template ./chart | lameduck check -
+
+Exit code: 0 no error, 1 an error, 2 could not run or recognised nothing.`
+
+const OPTIONS = {
+  strict: { type: 'boolean' },
+  ignore: { type: 'string', multiple: true },
+  json: { type: 'boolean' },
+  sarif: { type: 'string' },
+  help: { type: 'boolean', short: 'h' },
+} as const
+
+export async function checkCommand(args: string[]): Promise<number> {
+  const { values: flags, positionals } = parseFlags('lameduck check', {
+    args,
+    options: OPTIONS,
+    allowPositionals: true,
+  })
+  if (flags.help) {
+    console.log(HELP)
+    return 0
+  }
+  const ignore = flags.ignore?.map(ruleOf) ?? []
+  if (flags.sarif !== undefined) {
+    // `--sarif deploy.yaml` is an easy slip, and would empty the manifest.
+    if (/\.(ya?ml|tf|service)$/i.test(flags.sarif))
+      throw usageError('--sarif takes the file to write, as in: --sarif lameduck.sarif')
+    claimReportFile(flags.sarif)
+  }
+  const input = await inputFrom(positionals)
+  const result = await runCheck({ ...input, ignore })
+
+  if (flags.sarif !== undefined) writeFileSync(flags.sarif, sarifReport(result, version(), locate(input).root))
+  if (flags.json) console.log(jsonReport(result))
+  if (result.workloads.length === 0) {
+    console.error(terminalReport(result, process.stderr))
+    return COULD_NOT_RUN
+  }
+  if (!flags.json) console.log(terminalReport(result, process.stdout))
+  return result.findings.some(({ severity }) => flags.strict || severity === 'error') ? 1 : 0
+}
+
+function ruleOf(name: string): string {
+  const ids: string[] = RULES.map(({ id }) => id)
+  if (!ids.includes(name)) throw usageError(`--ignore is "${name}". Give one of: ${ids.join(', ')}.`)
+  return name
+}

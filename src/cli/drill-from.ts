@@ -1,0 +1,105 @@
+import { describeOrigin, type Fact } from '../check/fact.js'
+import { openRepository } from '../check/files/open.js'
+import { readWorkloads } from '../check/read.js'
+import type { Container, Probe, Workload } from '../check/workload.js'
+import { DRILL_PLATFORMS } from '../drill/plan.js'
+import { oneLine } from '../terminal/text.js'
+import { type DrillFlags, type Flag, hasEffect } from './drill-flags.js'
+import { inputFrom } from './input.js'
+import { usageError } from './usage.js'
+
+const MOST_LISTED = 20
+
+export interface Deployment {
+  /** Those that were given, and for the rest what the files say. */
+  readonly flags: DrillFlags
+  readonly env: Record<string, string>
+  /** What was taken from the files, with no variable's value. */
+  readonly description: string
+}
+
+export async function readDeployment(path: string, given: DrillFlags): Promise<Deployment> {
+  const workload = await chooseWorkload(path, given.workload)
+  const [main] = workload.containers
+  const onKubernetes = (given.platform ?? workload.platform) === 'kubernetes'
+  // Read only when needed, so that a flag can stand in for a value that is unknown.
+  const sources: [Flag, () => string | undefined][] = [
+    ['platform', () => platformOf(workload)],
+    ['grace', () => timeOf(workload.grace, 'grace period', '--grace')],
+    [
+      'pre-stop',
+      () => (onKubernetes && main?.preStop ? timeOf(main.preStop, 'preStop hook', '--pre-stop') : undefined),
+    ],
+    ['ready', () => pathOf(main?.readiness)],
+    ['live', () => pathOf(main?.liveness)],
+  ]
+  const taken = sources
+    .filter(([flag]) => given[flag] === undefined && hasEffect(flag, given))
+    .map(([flag, read]) => [flag, read()] as const)
+    .filter(([, value]) => value !== undefined)
+  const env = variablesOf(main)
+  const parts = [...taken.map(([flag, value]) => `--${flag} ${value?.split('?')[0]}`), ...Object.keys(env)]
+  return {
+    flags: { ...given, ...Object.fromEntries(taken) },
+    env,
+    description: oneLine(
+      `From ${workload.name} (${placeOf(workload)}): ${parts.join(' ') || 'nothing that no flag gives'}`,
+    ),
+  }
+}
+
+async function chooseWorkload(path: string, name: string | undefined): Promise<Workload> {
+  const repository = openRepository(await inputFrom([path]))
+  const all = (await readWorkloads(repository)).filter(({ platform }) => platform !== 'image')
+  if (all.length === 0) {
+    const skipped = repository.skipped
+      .slice(0, MOST_LISTED)
+      .map(({ file, line, reason }) => `Skipped ${file}:${line}: ${reason}`)
+    throw usageError([`--from found no workload in ${path}.`, ...skipped].map(oneLine).join('\n'))
+  }
+  const named = all.filter((workload) => name === undefined || workload.name === name)
+  const [only] = named
+  if (!only) throw usageError(`--workload is "${name}". Give one of:\n${list(all)}`)
+  if (named.length === 1) return only
+  const remedy = name === undefined ? 'Choose one with --workload <name>' : 'Give --from the file of just one'
+  throw usageError(`--from found ${named.length} workloads. ${remedy}:\n${list(named)}`)
+}
+
+function list(workloads: Workload[]): string {
+  const lines = workloads
+    .slice(0, MOST_LISTED)
+    .map((workload) => `  ${oneLine(`${workload.name} (${placeOf(workload)})`)}`)
+  return [...lines, ...(workloads.length > MOST_LISTED ? [`  and ${workloads.length - MOST_LISTED} more`] : [])].join(
+    '\n',
+  )
+}
+
+const placeOf = ({ at }: Workload) => `${at.file}:${at.line}`
+
+function platformOf({ platform }: Workload): string {
+  if (DRILL_PLATFORMS.some((each) => each === platform)) return platform
+  throw usageError(`The drill has no model of ${platform}. Give --platform compose, which also signals at once.`)
+}
+
+function timeOf(time: Fact<number>, what: string, flag: string): string {
+  if (time.value !== undefined && Number.isFinite(time.value)) return `${time.value / 1000}s`
+  const problem = time.value === undefined ? 'is unknown' : 'has no limit'
+  throw usageError(oneLine(`The length of the ${what} ${problem} (${describeOrigin(time)}). Give ${flag} <time>.`))
+}
+
+function pathOf(probe: Probe | undefined): string | undefined {
+  return probe?.path?.replace(/^\/?/, '/')
+}
+
+/** A variable that is set in the drill's own environment wins, as a flag does. */
+function variablesOf(container: Container | undefined): Record<string, string> {
+  const env: Record<string, string> = {}
+  for (const [name, fact] of container?.env ?? []) {
+    if (!name.startsWith('LAMEDUCK_') || process.env[name] !== undefined) continue
+    if (fact.value === undefined) {
+      throw usageError(oneLine(`${name} is unknown (${describeOrigin(fact)}). Set it in the drill's environment.`))
+    }
+    env[name] = fact.value
+  }
+  return env
+}
