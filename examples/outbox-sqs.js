@@ -1,3 +1,4 @@
+import { createHash } from 'node:crypto'
 import { SendMessageCommand, SQSClient } from '@aws-sdk/client-sqs'
 import { createLifecycle } from 'lameduck'
 import { postgresStore } from 'lameduck/postgres'
@@ -17,7 +18,7 @@ function send({ id, key, payload }, { signal }) {
   const command = new SendMessageCommand({
     QueueUrl: queueUrl,
     MessageBody: JSON.stringify({ id, payload }),
-    MessageGroupId: key ?? id,
+    MessageGroupId: key ? createHash('sha256').update(key).digest('hex') : id, // SQS allows few characters
     MessageDeduplicationId: id,
   })
   return client.send(command, { abortSignal: signal })

@@ -25,10 +25,20 @@ export function fromKnex(knex: Knex): PostgresAdapter<Knex.Transaction> {
     },
     async transaction(setUp, work) {
       let finished: { result: Awaited<ReturnType<typeof work>> } | undefined
-      await knex.transaction(async (tx) => {
+      let failure: unknown
+      const attempt = async (tx: Knex.Transaction) => {
         await query(setUp, tx)
         finished = { result: await work(tx) }
-      })
+      }
+      // On a lost connection, Knex would report its failed ROLLBACK instead of the cause.
+      await knex
+        .transaction((tx) =>
+          attempt(tx).catch((error) => {
+            failure = error
+            throw error
+          }),
+        )
+        .catch((error) => Promise.reject(failure ?? error))
       // Knex resolves, at once, if the callback calls tx.rollback().
       if (!finished) throw rolledBack()
       return finished.result

@@ -1,4 +1,4 @@
-import { LameduckError } from '../lifecycle/errors.js'
+import { LameduckError, refuseUnknownOptions } from '../lifecycle/errors.js'
 import { type Database, type Row, rowsOf, type Steps } from './database.js'
 import { Pruner } from './pruner.js'
 import { type Sql, sql } from './sql.js'
@@ -40,7 +40,10 @@ export class Keys<Tx> {
     this.#pruner = new Pruner(db, table)
   }
 
-  async idempotent({ scope, key, request }: IdempotencyKey, work: (tx: Tx) => unknown) {
+  async idempotent(given: IdempotencyKey, work: (tx: Tx) => unknown) {
+    // A misnamed request would let any other request replay this result.
+    refuseUnknownOptions('idempotent', given, ['scope', 'key', 'request'])
+    const { scope, key, request } = given
     const names = { scope: requireName('scope', scope), key: requireName('key', key) }
     const claim = { kind: 'request', ...names, fingerprint: fingerprintOf(request), ttl: this.#ttl.request } as const
     const { text, replayed } = await this.#db.transaction(() => this.#runOrReplay(claim, work))

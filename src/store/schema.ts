@@ -1,3 +1,4 @@
+import { retry } from '../background/retry.js'
 import { invalidOption, LameduckError } from '../lifecycle/errors.js'
 import { type Database, type Dialect, type Row, rowsOf } from './database.js'
 import { raw, type Sql, sql } from './sql.js'
@@ -110,13 +111,16 @@ export async function ensureSchema<Tx>(db: Database<Tx>, prefix: string, migrate
         'Run the SQL that "lameduck schema" prints, or drop migrate: false.',
     )
   }
-  await db.transaction(function* () {
-    const lock = dialect.lockSchema(prefix)
-    if (lock) yield lock
-    // Another replica may have migrated while we waited for the lock.
-    const from = (yield* rowsOf(findTable)).length > 0 ? versionIn(yield* rowsOf(readVersion)) : 0
-    for (const statement of migrationStatements(dialect, prefix, from)) yield raw(statement)
-  })
+  const migration = () =>
+    db.transaction(function* () {
+      const lock = dialect.lockSchema(prefix)
+      if (lock) yield lock
+      // Another replica may have migrated while we waited for the lock.
+      const from = (yield* rowsOf(findTable)).length > 0 ? versionIn(yield* rowsOf(readVersion)) : 0
+      for (const statement of migrationStatements(dialect, prefix, from)) yield raw(statement)
+    })
+  // Under a strict isolation level, one that waited still sees the old schema. A node may also die holding the lock.
+  await retry(migration, { retryIf: db.isContention })
 }
 
 function versionIn([row]: Row[]): number {

@@ -45,8 +45,15 @@ export function fingerprintOf(request: unknown): string {
     if (typeof member !== 'object' || member === null || Array.isArray(member)) return member
     return Object.fromEntries(Object.entries(member).sort(([a], [b]) => (a < b ? -1 : 1)))
   }
-  const content = request instanceof Uint8Array ? request : (stringify('request', request, sorted) ?? '')
+  const content = stringify('request', request, sorted, hashable) ?? ''
   return createHash('sha256').update(content).digest('base64url')
+}
+
+/** A raw body, or a number such as 1e999 in a client's JSON, cannot be stored but can be compared. */
+function hashable(original: unknown): string | undefined {
+  if (typeof original === 'number') return Number.isFinite(original) ? undefined : `\0${original}`
+  const bytes = original instanceof ArrayBuffer ? new Uint8Array(original) : original
+  return bytes instanceof Uint8Array ? `\0${createHash('sha256').update(bytes).digest('hex')}` : undefined
 }
 
 /** A version 7 UUID: it starts with the time, so that new rows land together in an index. */
@@ -61,8 +68,15 @@ export function storableMessage(error: unknown): string {
 }
 
 /** JSON.stringify, but it refuses what that would silently drop or change. */
-function stringify(what: string, value: unknown, arrange: (member: unknown) => unknown): string | undefined {
+function stringify(
+  what: string,
+  value: unknown,
+  arrange: (member: unknown) => unknown,
+  standIn?: (original: unknown) => string | undefined,
+): string | undefined {
   function check(this: Record<string, unknown>, key: string, member: unknown): unknown {
+    const replacement = standIn?.(this[key])
+    if (replacement !== undefined) return replacement
     const problem = unfit(this[key], member, Array.isArray(this))
     if (problem) throw new TypeError(key === '' ? `it is ${problem}` : `"${key}" is ${problem}`)
     return arrange(member)

@@ -73,11 +73,24 @@ export function worker<Tx>(
     try {
       const result = await handle(current)
       if (current.interruption) throw current.interruption.error
-      job.result = encode('result', result)
+      job.result = resultOf(job, result)
     } catch (error) {
       throw current.interruption?.error ?? error
     } finally {
       running.delete(job)
+    }
+  }
+
+  /** The work is done, so a result that cannot be stored must not make it run again. */
+  function resultOf({ id }: Claim, result: unknown): string | null {
+    try {
+      return encode('result', result)
+    } catch (err) {
+      context.log.warn(`${name} job ${id} is done, with no result: ${storableMessage(err)}`, {
+        component: name,
+        job: id,
+      })
+      return null
     }
   }
 

@@ -143,14 +143,14 @@ describe.each(DATABASES)('a worker on $name', (driver) => {
     t.expect(await query('select step from steps')).toEqual([{ step: 1 }])
   })
 
-  test.concurrent('a result that JSON cannot hold fails the job', async (t) => {
+  test.concurrent('a result that JSON cannot hold is dropped, and the job does not run again', async (t) => {
     const { store } = await driver.open(t)
     const id = await enqueue(store, 'export')
     await start(
       t,
       store.worker('export', () => new Map(), { attempts: 1 }),
     )
-    t.expect((await untilState(t, store, id)).error).toMatch('JSON cannot hold the result')
+    t.expect(await untilState(t, store, id)).toMatchObject({ state: 'done', attempts: 1, result: undefined })
   })
 
   test.concurrent('a job that runs for several leases keeps its owner', async (t) => {

@@ -48,6 +48,13 @@ describe.each(DRIVERS)('keys on $name', (driver) => {
     expect(await orders()).toBe(4)
   })
 
+  test('a raw body is compared by its bytes', async (t) => {
+    const { store, order } = await newShop(t, driver)
+    const send = (body) => store.idempotent({ ...KEY, request: ['POST /', Buffer.from(body), Infinity] }, order(1))
+    await send('a')
+    expect([(await send('a')).replayed, (await send('b').catch(problemOf)).status]).toEqual([true, 422])
+  })
+
   test('concurrent duplicates run once', async (t) => {
     const { store, order, orders } = await newShop(t, driver)
     const calls = Array.from({ length: 8 }, (_, index) => store.idempotent(KEY, order(index)))
@@ -88,6 +95,20 @@ describe.each(DRIVERS)('keys on $name', (driver) => {
 })
 
 describe.each(DRIVERS.filter(({ database }) => database === 'postgres'))('a slow first request on $name', (driver) => {
+  test('cannot write on after another branch of it has thrown', async (t) => {
+    const { store, order, orders } = await newShop(t, driver)
+    const failed = deferred()
+    let late
+    const work = (tx) => {
+      late = failed.promise.then(() => order()(tx))
+      return Promise.all([late, Promise.reject(new Error('boom'))])
+    }
+    await expect(store.once({ consumer: 'c', id: 'm' }, work)).rejects.toThrow('boom')
+    failed.resolve()
+    await expect(late).rejects.toThrow()
+    expect(await orders()).toBe(0)
+  })
+
   test('makes its duplicate a conflict, and frees the key if its node goes silent', async (t) => {
     const { store, order, orders } = await newShop(t, driver, { lockTimeout: 200, idleTimeout: 1500 })
     const [claimed, wake] = [deferred(), deferred()]
@@ -148,8 +169,7 @@ describe('bad input', () => {
     [{ key: 'a\0' }, /no NUL/],
     [{ key: '\ud800' }, /broken Unicode/],
     [{ request: { items: new Map() } }, /"items" is of type Map/],
-    [{ request: [Number.NaN] }, /is NaN/],
-    [{ request: { file: Buffer.alloc(1) } }, /binary data/],
+    [{ body: 1 }, /no option "body"/],
     [{ request: cyclic }, /JSON cannot hold the request/],
   ])('number %# is refused before the callback runs', async ([change, message], t) => {
     const { store, order, orders } = await newShop(t, DATABASES[0])

@@ -1,5 +1,6 @@
 import type { EventEmitter } from 'node:events'
 import type { Pool, PoolClient } from 'pg'
+import { LameduckError } from '../../lifecycle/errors.js'
 import type { Sql } from '../sql.js'
 import { type PostgresAdapter, rolledBack } from './database.js'
 
@@ -22,6 +23,26 @@ export function surviveLostConnections(pool: Pool): void {
   if (!pool.listeners('acquire').includes(hearErrors)) pool.on('acquire', hearErrors)
 }
 
+/**
+ * Gives `work` a client that stops working when `work` settles. After one branch of a Promise.all has thrown, the others
+ * would otherwise write on: outside any transaction, or inside the next borrower's.
+ */
+async function lend<Result>(client: PoolClient, work: (tx: PoolClient) => Promise<Result>): Promise<Result> {
+  let over = false
+  const query = (...args: unknown[]) => {
+    if (!over) return Reflect.apply(client.query, client, args)
+    const message = 'This transaction has ended. Await every statement inside its callback.'
+    return Promise.reject(new LameduckError('LAMEDUCK_NOT_A_TRANSACTION', message))
+  }
+  try {
+    return await work(
+      new Proxy(client, { get: (target, name) => (name === 'query' ? query : Reflect.get(target, name)) }),
+    )
+  } finally {
+    over = true
+  }
+}
+
 /** Statements are unnamed, so that none outlives its transaction behind PgBouncer. */
 export function fromPool(pool: Pool): PostgresAdapter<PoolClient> {
   surviveLostConnections(pool)
@@ -29,8 +50,8 @@ export function fromPool(pool: Pool): PostgresAdapter<PoolClient> {
     checksCommit: true,
     query: async (statement, tx) => (await (tx ?? pool).query(textOf(statement), [...statement.values])).rows,
     isTransaction(candidate) {
-      const client = candidate as Partial<PoolClient> & { getTransactionStatus?(): string | null }
-      return typeof client?.query === 'function' && !isPool(client) && client.getTransactionStatus?.() !== 'I'
+      const status = (candidate as { getTransactionStatus?(): string | null } | undefined)?.getTransactionStatus?.()
+      return status === 'T' || status === 'E'
     },
     async transaction(setUp, work) {
       const client = await pool.connect()
@@ -41,7 +62,7 @@ export function fromPool(pool: Pool): PostgresAdapter<PoolClient> {
       client.on('error', onError)
       try {
         await client.query(`BEGIN; ${textOf(setUp)}`)
-        const result = await work(client)
+        const result = await lend(client, work)
         if ((await client.query('COMMIT')).command !== 'COMMIT') throw rolledBack()
         return result
       } catch (error) {

@@ -116,7 +116,7 @@ export class SqliteDatabase<Handle extends SqliteHandle> implements Database<Han
     const asynchronous = () =>
       new LameduckError(
         'LAMEDUCK_ASYNC_CALLBACK',
-        "On SQLite a transaction's callback must be synchronous: an await would let other writes join it. Await outside.",
+        "On SQLite a transaction's callback must be synchronous: an await would let other writes join it. It was rolled back, but what it writes after an await commits alone. Await outside.",
       )
     if (work?.constructor?.name === 'AsyncFunction') throw asynchronous()
     this.#inCallback = true
