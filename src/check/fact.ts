@@ -1,0 +1,31 @@
+export interface Place {
+  /** Relative to the root, with forward slashes. `<stdin>` for standard input. */
+  readonly file: string
+  /** From 1. */
+  readonly line: number
+}
+
+/** A value, and how we know it. Times are milliseconds. `why` is shown to the user, and never quotes a value. */
+export type Fact<Value> =
+  | { readonly how: 'stated'; readonly value: Value; readonly at: Place }
+  | { readonly how: 'default'; readonly value: Value; readonly at?: undefined; readonly why: string }
+  | { readonly how: 'unknown'; readonly value?: undefined; readonly at?: Place | undefined; readonly why: string }
+
+export function stated<Value>(value: Value, at: Place): Fact<Value> {
+  return { how: 'stated', value, at }
+}
+
+/** `why` names whose default it is, as in "Kubernetes default". */
+export function byDefault<Value>(value: Value, why: string): Fact<Value> {
+  return { how: 'default', value, why }
+}
+
+export function unknown(why: string, at?: Place): Fact<never> {
+  return { how: 'unknown', why, at }
+}
+
+export function describeOrigin(fact: Fact<unknown>): string {
+  const place = fact.at && `${fact.at.file}:${fact.at.line}`
+  if (fact.how === 'stated') return place as string
+  return place ? `${fact.why}, ${place}` : fact.why
+}

@@ -1,0 +1,35 @@
+import type { Item } from './files/item.js'
+import { type Repository, STDIN } from './files/repository.js'
+import { linkApps } from './link/apps.js'
+import { linkImages } from './link/images.js'
+import { composeWorkloads } from './readers/compose.js'
+import { ecsWorkloads } from './readers/ecs/index.js'
+import { kubernetesWorkloads } from './readers/kubernetes/index.js'
+import { systemdWorkloads } from './readers/systemd.js'
+import type { Workload } from './workload.js'
+
+const STRUCTURED = /\.(ya?ml|json|template)(\.(j2|tpl|tmpl|gotmpl|dist|example))?$/i
+const NEVER_A_MANIFEST = /(^|\/)(package(-lock)?\.json|pnpm-lock\.yaml|npm-shrinkwrap\.json)$/
+/** Only spares the parser, and the user, files that cannot be ours. What a file is, its structure decides. */
+const MAY_BE_OURS = /\bapiVersion["']?\s*:|^[ \t{]*["']?services["']?\s*:|containerDefinitions|AWS::E(CS|lasticLoad)/im
+
+/** Gathers the facts: finds the workloads, and links each to its image and its app. */
+export async function readWorkloads(repository: Repository): Promise<Workload[]> {
+  const documents = repository.targets.flatMap((path) => manifestsIn(repository, path))
+  const workloads = [
+    ...kubernetesWorkloads(documents, repository),
+    ...composeWorkloads(documents, repository),
+    ...(await ecsWorkloads(documents, repository)),
+    ...systemdWorkloads(repository),
+  ]
+  const unusedImages = linkImages(workloads, repository)
+  linkApps(workloads, documents, repository)
+  return [...workloads, ...unusedImages]
+}
+
+function manifestsIn(repository: Repository, path: string): Item[] {
+  if (path === STDIN) return repository.documents(path)
+  if (!STRUCTURED.test(path) || NEVER_A_MANIFEST.test(path)) return []
+  const text = repository.read(path, MAY_BE_OURS)
+  return text ? repository.documents(path, text) : []
+}

@@ -1,0 +1,31 @@
+import type { Place } from './fact.js'
+import type { Workload } from './workload.js'
+
+export interface Finding extends Place {
+  readonly rule: string
+  /** An error is what the files prove will go wrong. */
+  readonly severity: 'error' | 'warning'
+  readonly workload: string
+  /** Every workload that it applies to, such as all that share a Dockerfile. The first is `workload`. */
+  readonly affects: readonly Workload[]
+  /** What will happen. Plain text. */
+  readonly message: string
+  /** The change to make. Plain text. */
+  readonly fix: string
+}
+
+/** A file or document that could not be read. The rest is still checked. */
+export interface Skipped extends Place {
+  readonly kind: 'broken' | 'template' | 'too-large'
+  /** For a template, with the command that renders it. It never quotes the file. */
+  readonly reason: string
+}
+
+export interface CheckResult {
+  readonly workloads: readonly Workload[]
+  /** Errors first, then by file and line. */
+  readonly findings: readonly Finding[]
+  /** How many more a comment or a flag has silenced. */
+  readonly silenced: number
+  readonly skipped: readonly Skipped[]
+}

@@ -1,0 +1,26 @@
+import { formatDuration } from '../../lifecycle/duration.js'
+import { cite, isKnown, type Rule, timeAfterSignal } from './rule.js'
+
+/** Leaving some of the grace period as a margin is right. */
+const WORTH_A_WORD = 20_000
+
+export const budgetUnused: Rule = {
+  id: 'budget-unused',
+  summary: 'The app cuts its work long before the platform would',
+  judge(container, workload) {
+    const { app } = container
+    const { grace } = workload
+    const allowed = timeAfterSignal(container, workload)
+    if (!app || !isKnown(app.shutdown) || !isKnown(grace) || !grace.at || allowed === undefined) return undefined
+    const used = app.waits.reduce((sum, { time }) => sum + (time.value ?? Number.POSITIVE_INFINITY), 0)
+    if (app.graceful?.value === false || used > allowed / 2 || allowed - used < WORTH_A_WORD) return undefined
+    const lameduck = app.kind === 'lameduck'
+    const setting = lameduck ? 'LAMEDUCK_GRACE_PERIOD' : 'spring.lifecycle.timeout-per-shutdown-phase'
+    return {
+      at: grace.at,
+      proven: false,
+      message: `The grace period of ${cite(grace)} leaves the app ${formatDuration(allowed)}, but it cuts its work after ${cite(app.shutdown)}.`,
+      fix: `Set ${setting} to ${formatDuration(lameduck ? allowed : allowed * 0.8)}, or lower the grace period.`,
+    }
+  },
+}

@@ -1,0 +1,24 @@
+import { cite, isKnown, type Rule } from './rule.js'
+
+/** With nothing to show how long requests take, only a delay that hardly any could outlast safely is worth a word. */
+const SHORTEST_PLAUSIBLE = 5000
+const USUAL = 30_000
+
+export const deregistrationTooShort: Rule = {
+  id: 'deregistration-too-short',
+  summary: 'The load balancer cuts requests sooner than the app would',
+  judge({ route, app }, { grace }) {
+    const delay = route?.deregistrationDelay
+    if (!delay?.at || !isKnown(delay)) return undefined
+    // A timeout that someone chose says how long they expect work to take.
+    const allowed = [app?.shutdown, grace].filter(isKnown).find(({ how }) => how === 'stated')
+    if (delay.value >= (allowed?.value ?? SHORTEST_PLAUSIBLE)) return undefined
+    const contrast = allowed ? `, though the stop allows ${cite(allowed)} for them` : ''
+    return {
+      at: delay.at,
+      proven: false,
+      message: `The load balancer fails requests that outlast its deregistration delay of ${cite(delay)}${contrast}.`,
+      fix: `Raise the deregistration delay above your slowest request, such as to ${Math.ceil((allowed?.value ?? USUAL) / 1000)} seconds.`,
+    }
+  },
+}

@@ -1,0 +1,46 @@
+import type { Finding } from '../result.js'
+import type { Workload } from '../workload.js'
+import { budgetExceedsGrace } from './budget-exceeds-grace.js'
+import { budgetUnused } from './budget-unused.js'
+import { deregistrationTooShort } from './deregistration-too-short.js'
+import { entrypointWithoutExec } from './entrypoint-without-exec.js'
+import { gracefulOff } from './graceful-off.js'
+import { ignoredSetting } from './ignored-setting.js'
+import { keepAliveBelowIdleTimeout } from './keep-alive-below-idle-timeout.js'
+import { noDrainDelay } from './no-drain-delay.js'
+import { noReadinessProbe } from './no-readiness-probe.js'
+import { prestopExceedsGrace } from './prestop-exceeds-grace.js'
+import type { Rule } from './rule.js'
+import { sameProbe } from './same-probe.js'
+import { shellForm } from './shell-form.js'
+import { sidecarStopsFirst } from './sidecar-stops-first.js'
+import { stopTimeoutRange } from './stop-timeout-range.js'
+import { wrapperPid1 } from './wrapper-pid1.js'
+
+export const RULES: readonly Rule[] = [
+  budgetExceedsGrace,
+  prestopExceedsGrace,
+  noDrainDelay,
+  wrapperPid1,
+  shellForm,
+  entrypointWithoutExec,
+  noReadinessProbe,
+  sameProbe,
+  gracefulOff,
+  stopTimeoutRange,
+  keepAliveBelowIdleTimeout,
+  deregistrationTooShort,
+  sidecarStopsFirst,
+  ignoredSetting,
+  budgetUnused,
+]
+
+export function judge(workload: Workload): Finding[] {
+  return workload.containers.flatMap((container) =>
+    RULES.flatMap((rule) =>
+      [rule.judge(container, workload) ?? []].flat().map(({ at, proven, message, fix }) => {
+        return { rule: rule.id, severity: proven ? 'error' : 'warning', ...at, workload: workload.name, affects: [workload], message, fix }
+      }),
+    ),
+  )
+}

@@ -1,0 +1,20 @@
+import type { Rule } from './rule.js'
+
+export const noDrainDelay: Rule = {
+  id: 'no-drain-delay',
+  summary: 'Nothing keeps the app serving while routers learn of the stop',
+  judge({ route, preStop, app, at, name }, { platform, job }) {
+    if (platform !== 'kubernetes' || job || !route || route.removedFirst) return undefined
+    if ((preStop && preStop.value !== 0) || (app?.drainDelay && app.drainDelay.value !== 0)) return undefined
+    // With a floor of 0, lameduck's drain still follows the traffic.
+    if (app?.kind === 'lameduck') return undefined
+    return {
+      at,
+      proven: false,
+      message:
+        `A Service (${route.at.file}:${route.at.line}) routes to ${name}, which has no preStop delay. SIGTERM races the ` +
+        'removal of its endpoint, so unless the app keeps accepting by itself, requests are refused in every rollout.',
+      fix: `Add lifecycle.preStop.sleep.seconds: 5 (10 or more behind a cloud load balancer)${app?.kind === 'node' ? ', or use lameduck' : ''}.`,
+    }
+  },
+}

@@ -1,0 +1,19 @@
+import { cite, graceSetting, isKnown, type Rule } from './rule.js'
+
+const USUAL_STOP = 30_000
+
+export const prestopExceedsGrace: Rule = {
+  id: 'prestop-exceeds-grace',
+  summary: 'The preStop hook uses up the whole grace period',
+  judge({ preStop, at, role, app }, workload) {
+    const { grace } = workload
+    if (!isKnown(preStop) || !isKnown(grace) || preStop.value === 0 || preStop.value < grace.value) return undefined
+    return {
+      at: preStop.at ?? at,
+      // A sidecar is often told to sleep to the very end.
+      proven: role === 'app',
+      message: `The preStop hook takes ${cite(preStop)} of a grace period of ${cite(grace)}. That leaves at most 2s from SIGTERM to SIGKILL.`,
+      fix: `Set ${graceSetting(workload, preStop.value + (app?.shutdown?.value ?? USUAL_STOP))}, or shorten the hook.`,
+    }
+  },
+}

@@ -1,0 +1,54 @@
+import { formatDuration } from '../../lifecycle/duration.js'
+import { timeAfterPreStop } from '../../lifecycle/platforms.js'
+import { describeOrigin, type Fact, type Place } from '../fact.js'
+import type { Container, Workload } from '../workload.js'
+
+export interface Fault {
+  readonly at: Place
+  /** The files prove it. What rests on unseen code, on defaults alone or on a guessed link is only a warning. */
+  readonly proven: boolean
+  readonly message: string
+  readonly fix: string
+}
+
+/** A pure function of one container's facts. */
+export interface Rule {
+  readonly id: string
+  readonly summary: string
+  judge(container: Container, workload: Workload): Fault | readonly Fault[] | undefined
+}
+
+const GRACE_SETTING = {
+  kubernetes: 'terminationGracePeriodSeconds',
+  ecs: 'stopTimeout',
+  compose: 'stop_grace_period',
+  systemd: 'TimeoutStopSec',
+  image: 'the grace period',
+}
+
+export function isKnown(fact: Fact<number> | undefined): fact is Fact<number> & { value: number } {
+  return Number.isFinite(fact?.value)
+}
+
+/** As in `30s (Kubernetes default)`. */
+export function cite(fact: Fact<number> & { value: number }): string {
+  return `${formatDuration(fact.value)} (${describeOrigin(fact)})`
+}
+
+/** The platform's own spelling of a grace period of at least `ms`. */
+export function graceSetting({ platform }: Workload, ms: number): string {
+  const seconds = Math.ceil(ms / 1000)
+  if (platform === 'systemd') return `${GRACE_SETTING.systemd}=${seconds}`
+  return `${GRACE_SETTING[platform]}: ${seconds}${platform === 'compose' ? 's' : ''}`
+}
+
+/** From the signal to SIGKILL, if that can be told. */
+export function timeAfterSignal({ preStop }: Container, { grace }: Workload): number | undefined {
+  if (!isKnown(grace) || (preStop && !isKnown(preStop))) return undefined
+  return preStop?.value ? timeAfterPreStop(grace.value, preStop.value) : grace.value
+}
+
+/** Rules about the whole workload speak once. */
+export function isMain(container: Container, { containers }: Workload): boolean {
+  return container === containers[0]
+}

@@ -1,0 +1,54 @@
+import { cite, type Fault, graceSetting, isKnown, isMain, type Rule } from './rule.js'
+
+const FARGATE = { shortest: 2000, longest: 120_000 }
+const USUAL = 30_000
+/** No one means a few milliseconds: Spring reads a bare number as those. */
+const SURELY_SECONDS = 1000
+
+export const stopTimeoutRange: Rule = {
+  id: 'stop-timeout-range',
+  summary: 'A timeout is outside what the platform or the app accepts, or is in the wrong unit',
+  judge(container, workload) {
+    const { grace, fargate } = workload
+    const { app } = container
+    const faults: Fault[] = []
+    if (isKnown(grace) && grace.at && isMain(container, workload)) {
+      if (fargate && (grace.value > FARGATE.longest || grace.value < FARGATE.shortest)) {
+        faults.push({
+          at: grace.at,
+          proven: grace.value !== 0,
+          message: `stopTimeout is ${cite(grace)}, and Fargate allows only 2 to 120 seconds.`,
+          fix: 'Set stopTimeout between 2 and 120, and make longer work resumable.',
+        })
+      } else if (grace.value <= 0 && !workload.job) {
+        faults.push({
+          at: grace.at,
+          proven: false,
+          message: `The grace period is ${cite(grace)}, so the app gets no time to stop, and no preStop hook runs.`,
+          fix: `Set ${graceSetting(workload, USUAL)}.`,
+        })
+      }
+    }
+    if (app?.invalid) {
+      faults.push({
+        at: app.invalid.at,
+        proven: app.certain,
+        message: app.invalid.problem,
+        fix: 'Give a duration with a unit that fits the grace period, such as 20s.',
+      })
+    } else if (
+      app?.shutdown?.at &&
+      isKnown(app.shutdown) &&
+      app.shutdown.value > 0 &&
+      app.shutdown.value < SURELY_SECONDS
+    ) {
+      faults.push({
+        at: app.shutdown.at,
+        proven: false,
+        message: `The app waits only ${cite(app.shutdown)} for its work. A number with no unit counts milliseconds.`,
+        fix: `If you meant seconds, write ${app.shutdown.value}s.`,
+      })
+    }
+    return faults
+  },
+}

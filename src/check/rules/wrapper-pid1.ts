@@ -1,0 +1,8 @@
+import { lostSignals } from './lost-signal.js'
+import type { Rule } from './rule.js'
+
+export const wrapperPid1: Rule = {
+  id: 'wrapper-pid1',
+  summary: 'A package manager or build tool stands between the platform and the app',
+  judge: (container, workload) => lostSignals('runner', container, workload),
+}

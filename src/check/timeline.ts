@@ -1,0 +1,25 @@
+import { byDefault, type Fact } from './fact.js'
+import type { Container, Workload } from './workload.js'
+
+export interface StopTimeline {
+  readonly grace: Fact<number>
+  /** 0 on Kubernetes with no hook, and undefined on other platforms. */
+  readonly preStop: Fact<number> | undefined
+  readonly appShutdown: Fact<number> | undefined
+  /** They run one after another, from the request to stop. */
+  readonly steps: readonly { readonly label: string; readonly time: Fact<number> }[]
+}
+
+export function timelineOf(
+  workload: Workload,
+  container: Container | undefined = workload.containers[0],
+): StopTimeline {
+  const { grace, platform, containers } = workload
+  // With no hook of its own, the pod still waits for the longest of the others'.
+  const hooks = containers.flatMap(({ preStop }) => preStop ?? [])
+  const longest = hooks.toSorted((a, b) => (b.value ?? Number.MAX_VALUE) - (a.value ?? Number.MAX_VALUE))[0]
+  const preStop =
+    platform === 'kubernetes' ? (container?.preStop ?? longest ?? byDefault(0, 'no preStop hook')) : undefined
+  const hook = container?.preStop ? [{ label: 'preStop hook', time: container.preStop }] : []
+  return { grace, preStop, appShutdown: container?.app?.shutdown, steps: [...hook, ...(container?.app?.waits ?? [])] }
+}

@@ -1,0 +1,133 @@
+import type { Fact, Place } from './fact.js'
+
+/** What the readers find, with no judgement in it. Times are milliseconds. */
+export interface Workload {
+  /** `metadata.name`, the Compose service, the ECS container (or Terraform label, if that is computed), or the unit. */
+  readonly name: string
+  /** For people: `Deployment`, `Compose service`, `ECS container`, `systemd unit`, `Dockerfile`. */
+  readonly kind: string
+  /** `image` is a Dockerfile that no workload was found to use. Only its signal path is judged. */
+  readonly platform: 'kubernetes' | 'ecs' | 'compose' | 'systemd' | 'image'
+  readonly at: Place
+  /** From the request to stop, any preStop hook included, to SIGKILL. `Infinity` if there is no limit. */
+  readonly grace: Fact<number>
+  /** It runs to completion: a Job, a one-shot service. */
+  readonly job: boolean
+  /** ECS only: it can run on Fargate, which limits `stopTimeout`. */
+  readonly fargate?: boolean
+  /** The main one first. Kubernetes lists every ordinary container and native sidecar; the others have one. */
+  readonly containers: readonly Container[]
+  /** Proxies that the app's traffic or database connections pass through, injected ones included. */
+  readonly sidecars: readonly Sidecar[]
+  readonly misplaced: readonly Misplaced[]
+}
+
+export interface Container {
+  readonly name: string
+  readonly at: Place
+  readonly role: 'app' | 'sidecar'
+  readonly image: string | undefined
+  /** Compose's `build`, with paths from the root. */
+  readonly build?: { readonly context: string; readonly dockerfile: string; readonly target: string | undefined }
+  /** The manifest's overrides of the image's ENTRYPOINT and CMD. For systemd, `entrypoint` is ExecStart. */
+  readonly entrypoint?: Fact<readonly string[]> | undefined
+  readonly args?: Fact<readonly string[]> | undefined
+  /** The platform puts an init in front: `init: true`, `initProcessEnabled`. */
+  readonly init?: Place | undefined
+  /** The platform signals every process, as systemd does by default, so no wrapper can lose the signal. */
+  readonly signalsAll?: boolean
+  stopSignal?: Fact<string> | undefined
+  /** Values may be secrets: never show one. Linking adds the image's ENV, and its STOPSIGNAL above. */
+  env: ReadonlyMap<string, Fact<string>>
+  /** More variables come from somewhere that could not be read, such as a Secret or a missing env_file. */
+  readonly moreEnv?: Place | undefined
+  /** Files from ConfigMaps that are mounted into it, or that are named after it. */
+  readonly configFiles?: readonly ConfigFile[]
+  /** Kubernetes only. Undefined if there is no hook; unknown if its length cannot be told. */
+  readonly preStop?: Fact<number> | undefined
+  readonly readiness?: Probe | undefined
+  readonly liveness?: Probe | undefined
+  /** Set if a Service or a load balancer sends it requests. */
+  readonly route?: Route | undefined
+
+  /** From here on, set by linking. The folder of the source that its image is built from. */
+  project?: { readonly folder: string; readonly certain: boolean }
+  /** From the first process to the app. Undefined if nothing shows what is run. */
+  signalPath?: readonly Hop[]
+  app?: App
+}
+
+export interface ConfigFile {
+  readonly name: string
+  readonly text: string
+  /** Where the text's first line is. */
+  readonly at: Place
+}
+
+export interface Probe {
+  readonly at: Place
+  /** Equal for two probes that make the same check. Never shown. */
+  readonly identity: string
+  /** For an HTTP probe. */
+  readonly path: string | undefined
+}
+
+export interface Route {
+  /** The Service, or the ECS service's load balancer. */
+  readonly at: Place
+  /** The platform keeps the old replica running for a while after routing has left it: ECS, a blue-green Rollout. */
+  readonly removedFirst: boolean
+  /** Of a load balancer that pools connections straight to the container. */
+  readonly idleTimeout?: Fact<number> | undefined
+  readonly deregistrationDelay?: Fact<number> | undefined
+}
+
+export interface Sidecar {
+  readonly name: string
+  readonly at: Place
+  /** How long it keeps working, from the request to stop. `Infinity` if the platform stops it after the app. */
+  readonly lasts: Fact<number>
+  /** What to change so that it outlives the app, in this platform's terms. */
+  readonly fix: string
+}
+
+/** A shutdown setting in a place where nothing reads it. */
+export interface Misplaced {
+  readonly key: string
+  readonly at: Place
+  /** As in "spec.template.spec.terminationGracePeriodSeconds". */
+  readonly belongs: string
+}
+
+/** One process on the way from the platform's signal to the app. */
+export interface Hop {
+  /** Its program's name alone, since arguments can hold secrets. */
+  readonly program: string
+  readonly at: Place
+  /** `shell` is a shell form or `sh -c`; `script` an entrypoint script; `runner` npm, yarn, mvn and their like. */
+  readonly kind: 'init' | 'shell' | 'script' | 'runner' | 'app'
+  /** Whether the signal gets past it. `maybe` depends on something unseen, such as which shell `/bin/sh` is. */
+  readonly passesSignal: 'yes' | 'no' | 'maybe'
+  /** Set unless it passes: one sentence on why not, and one on the change to make. */
+  readonly why?: string
+  readonly fix?: string
+}
+
+export interface App {
+  /** `node` is a Node service without lameduck. */
+  readonly kind: 'lameduck' | 'spring' | 'node'
+  /** False if only a name links its source to the container. */
+  readonly certain: boolean
+  /** lameduck's grace period, or Spring's timeout for one phase. Undefined if it has none. */
+  readonly shutdown: Fact<number> | undefined
+  /** Waits that run one after another, and add up to the longest that it may take to stop. */
+  readonly waits: readonly { readonly label: string; readonly time: Fact<number> }[]
+  /** Whether it finishes requests in flight. */
+  readonly graceful?: Fact<boolean> | undefined
+  /** How long it keeps accepting after the signal, at least. */
+  readonly drainDelay?: Fact<number> | undefined
+  readonly keepAlive?: Fact<number> | undefined
+  readonly misplaced: readonly Misplaced[]
+  /** A setting that will keep it from starting or is surely a mistake, such as a duration with no unit. */
+  readonly invalid?: { readonly at: Place; readonly problem: string } | undefined
+}
