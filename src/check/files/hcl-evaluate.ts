@@ -30,7 +30,9 @@ export function evaluate(expression: Expression, scope: Scope): Value {
       return new Value(at, { map: new Map(known), open: known.length < pairs.length })
     }
     case 'template': {
-      const parts = expression.parts.map((part) => (typeof part === 'string' ? part : { ...part, value: of(part.value) }))
+      const parts = expression.parts.map((part) =>
+        typeof part === 'string' ? part : { ...part, value: of(part.value) },
+      )
       const [first] = parts
       return parts.length === 1 && typeof first === 'object' ? first.value : joinParts(parts, at)
     }

@@ -28,12 +28,16 @@ export function terraformRoots(files: readonly string[], repository: Repository,
   const parse = (file: string): Body | undefined => {
     const parsed = parser.file(repository.read(file) ?? '', file)
     if ('blocks' in parsed) return parsed
-    repository.skip({ ...parsed, kind: 'broken', reason: 'it is not valid HCL' })
+    repository.skip({ ...parsed, kind: 'broken', reason: 'it cannot be parsed as HCL' })
     return undefined
   }
-  const folders = new Map([...byFolder(files)].map(([folder, own]) => [folder, own.flatMap((file) => parse(file)?.blocks ?? [])]))
+  const folders = new Map(
+    [...byFolder(files)].map(([folder, own]) => [folder, own.flatMap((file) => parse(file)?.blocks ?? [])]),
+  )
   const called = new Set([...folders].flatMap(([folder, blocks]) => blocks.map((block) => calledFolder(block, folder))))
-  const tfvars = byFolder(repository.paths.filter((path) => /(^|\/)(terraform|[^/]*\.auto)\.tfvars(\.json)?$/.test(path)))
+  const tfvars = byFolder(
+    repository.paths.filter((path) => /(^|\/)(terraform|[^/]*\.auto)\.tfvars(\.json)?$/.test(path)),
+  )
 
   function inputsOf(project: Project): Inputs {
     const scope = { ...project, lookup: (_: unknown, at: Place) => Value.unknown(at) }
@@ -119,7 +123,13 @@ class Module {
     }
     if (head === 'data' && name === 'template_file' && rest[1] === 'rendered') {
       const block = `data.template_file.${rest[0]}`
-      return once(4, () => render(attribute(block, 'template') ?? Value.unknown(at), attribute(block, 'vars') ?? new Value(at), this.#scope))
+      return once(4, () =>
+        render(
+          attribute(block, 'template') ?? Value.unknown(at),
+          attribute(block, 'vars') ?? new Value(at),
+          this.#scope,
+        ),
+      )
     }
     const child = head === 'module' && this.#children.get(name)
     if (child) return once(3, () => child.#evaluate(child.#blocks.get(`output.${rest[0]}`)?.attributes.get('value')))

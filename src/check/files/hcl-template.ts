@@ -24,7 +24,9 @@ export function joinParts(parts: Parts, at: Place): Value {
 export function decode(source: Value): Value {
   const { parts = source.text === undefined ? undefined : [source.text] } = source.content
   if (!parts) return source
-  const text = parts.map((part, index) => (typeof part === 'string' ? part : `__lameduck_${index}__${'\n'.repeat(part.breaks)}`))
+  const text = parts.map((part, index) =>
+    typeof part === 'string' ? part : `__lameduck_${index}__${'\n'.repeat(part.breaks)}`,
+  )
 
   const fill = (item: Item): Value | undefined => {
     if (item.isMap && item.entries().some(([key]) => HOLE.test(key))) {
