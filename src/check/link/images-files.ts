@@ -1,0 +1,60 @@
+import { posix } from 'node:path'
+import type { Repository } from '../files/repository.js'
+import type { Source, Stage } from '../readers/dockerfile.js'
+
+const ON_PATH = ['/usr/local/bin', '/usr/bin', '/bin', '/usr/local/sbin', '/usr/sbin']
+
+/** Traces a file in the image back, through COPY, to the repository. `contexts` are the folders to try as the build's. */
+export function fileInImage(
+  path: string,
+  stage: Stage,
+  contexts: readonly string[],
+  repository: Repository,
+): Source | undefined {
+  // Stages that copy from one another multiply the ways back.
+  let steps = 2000
+
+  function trace(wanted: string, { copies }: Stage): Source | undefined {
+    for (const { sources, destination, from, heredoc } of copies.toReversed()) {
+      if (steps-- < 0) return undefined
+      const inside = posix.relative(destination, wanted)
+      if (inside.startsWith('..') || from === null) continue
+      if (heredoc && inside === '') return heredoc
+      for (const origin of sources.map((source) => originOf(source, inside))) {
+        const found = from ? trace(posix.resolve('/', origin), from) : inContext(origin)
+        if (found) return found
+      }
+    }
+    return undefined
+  }
+
+  function inContext(origin: string): Source | undefined {
+    const file = contexts.map((context) => posix.join(context, origin)).find((each) => repository.has(each))
+    return file ? { text: repository.read(file) ?? '', at: { file, line: 1 } } : undefined
+  }
+
+  const folders = path.includes('/') ? [stage.workdir] : [stage.workdir, ...ON_PATH]
+  return folders.reduce<Source | undefined>(
+    (found, folder) => found ?? trace(posix.resolve(folder, path), stage),
+    undefined,
+  )
+}
+
+function originOf(source: string, inside: string): string {
+  const [prefix = '', ...rest] = posix.basename(source).split('*')
+  const isNamed = rest.length > 0 ? inside.startsWith(prefix) && inside.endsWith(rest.at(-1) ?? '') : inside === prefix
+  return posix.join(isNamed ? posix.dirname(source) : source, inside)
+}
+
+/** The contents of a package.json, or nothing if it is broken. */
+export function packageIn(text: string | undefined): {
+  name?: unknown
+  packageManager?: unknown
+  scripts?: Record<string, unknown>
+} {
+  try {
+    return JSON.parse(text ?? '') ?? {}
+  } catch {
+    return {}
+  }
+}

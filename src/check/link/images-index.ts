@@ -1,0 +1,86 @@
+import { posix } from 'node:path'
+import type { Repository } from '../files/repository.js'
+import { packageIn } from './images-files.js'
+
+/** What an image could be built from. */
+export interface Candidate {
+  readonly folder: string
+  readonly dockerfile: string | undefined
+}
+
+export const PROJECT_FILES = ['package.json', 'pom.xml', 'build.gradle', 'build.gradle.kts']
+
+const DOCKERFILE = /^(?:(?:docker|container)file(?:[._-](.+))?|(.+)[._-](?:docker|container)file)$/i
+const NOT_A_DOCKERFILE =
+  /\.(dockerignore|md|txt|[cm]?[jt]sx?|json|ya?ml|go|py|rb|rs|java|sh|j2|tpl|tmpl|template|snap|bak)$/i
+const NOT_DEPLOYED = /(^|\/)(\.devcontainer|\.github|\.gitpod|tests?|__tests__|e2e|testdata|(__)?fixtures(__)?)[/.]/i
+const FOR_DEVELOPMENT = /(^|[._-])(dev|devel|development|local|debug|tests?|e2e|ci|build|builder|lint)($|[._-])/i
+const VARIANT = /^(prod|production|release|jvm)$/i
+const GENERIC_FOLDER = /(^|\/)(src\/main\/docker|\.?docker|deploy|build)$/
+
+/** Finds Dockerfiles and source folders by name. */
+export class Candidates {
+  /** Those that could be deployed. */
+  readonly dockerfiles: Candidate[] = []
+  /** Each is listed under its name at every folder above it, so that the nearest is found without a scan. */
+  readonly #byName = new Map<string, Candidate[]>()
+
+  constructor(repository: Repository) {
+    const sources = new Set<string>()
+    const built = new Set<string>()
+    const namesOf = (folder: string) => {
+      const { name } = packageIn(repository.read(posix.join(folder, 'package.json')))
+      return [posix.basename(folder), ...(typeof name === 'string' ? [posix.basename(name)] : [])]
+    }
+    for (const path of repository.paths) {
+      const file = posix.basename(path)
+      const match = DOCKERFILE.exec(file)
+      if ((!match && !PROJECT_FILES.includes(file)) || NOT_DEPLOYED.test(path)) continue
+      if (!match) sources.add(posix.dirname(path))
+      const suffix = match?.[1] ?? match?.[2] ?? ''
+      if (!match || NOT_A_DOCKERFILE.test(file) || FOR_DEVELOPMENT.test(suffix)) continue
+      const folder = posix.dirname(path).replace(GENERIC_FOLDER, '') || '.'
+      const candidate = { folder, dockerfile: path }
+      const isMain = suffix === '' || VARIANT.test(suffix)
+      this.dockerfiles.push(candidate)
+      this.#add(candidate, isMain ? namesOf(folder) : [suffix, ...namesOf(folder).map((name) => `${name}-${suffix}`)])
+      if (isMain) built.add(folder)
+    }
+    for (const folder of sources) if (!built.has(folder)) this.#add({ folder, dockerfile: undefined }, namesOf(folder))
+  }
+
+  /** The one of this name that is nearest to `file`, unless there is a tie. */
+  find(name: string, file: string): { candidate: Candidate; unique: boolean } | undefined {
+    const at = (folder: string) => this.#byName.get(keyOf(folder, name)) ?? []
+    const nearest =
+      ancestorsOf(posix.dirname(file))
+        .map(at)
+        .find((found) => found.length > 0) ?? []
+    if (nearest.length > 4) return undefined
+    const withDockerfile = nearest.filter(({ dockerfile }) => dockerfile)
+    const best = withDockerfile.length > 0 ? withDockerfile : nearest
+    const candidate = best.find(({ dockerfile }) => /prod[^/]*$/.test(dockerfile ?? '')) ?? best[0]
+    if (!candidate || best.some(({ folder }) => folder !== candidate.folder)) return undefined
+    // As with docker/api/Dockerfile beside services/api/package.json.
+    const source = nearest.length === 2 ? nearest.find(({ dockerfile }) => !dockerfile) : undefined
+    return { candidate: { ...candidate, folder: (source ?? candidate).folder }, unique: at('.').length === 1 }
+  }
+
+  #add(candidate: Candidate, names: string[]): void {
+    for (const key of new Set(
+      ancestorsOf(candidate.folder).flatMap((folder) => names.map((name) => keyOf(folder, name))),
+    )) {
+      const others = this.#byName.get(key)
+      if (others) others.push(candidate)
+      else this.#byName.set(key, [candidate])
+    }
+  }
+}
+
+const keyOf = (folder: string, name: string) => `${folder}\0${name.toLowerCase().replace(/[-_]/g, '')}`
+
+/** From the folder itself to the root. */
+export function ancestorsOf(folder: string): string[] {
+  const parent = posix.dirname(folder)
+  return parent === folder ? [folder] : [folder, ...ancestorsOf(parent)]
+}

@@ -1,0 +1,51 @@
+const setOf = (names: string) => new Set(names.split(/\s+/))
+
+const OFFICIAL =
+  setOf(`adminer alpine amazoncorretto amazonlinux bash busybox caddy cassandra centos clickhouse consul couchbase
+  couchdb debian docker drupal eclipse-mosquitto eclipse-temurin elasticsearch fedora fluentd ghost golang gradle haproxy
+  httpd influxdb jenkins kibana kong logstash mariadb maven memcached mongo mongo-express mysql nats neo4j nextcloud nginx
+  node openjdk php phpmyadmin postgres python rabbitmq redis registry rockylinux ruby rust scratch solr sonarqube telegraf
+  tomcat traefik ubuntu varnish vault wordpress zookeeper`)
+const PUBLISHERS =
+  setOf(`amazon apache aws-observability axllent bitnami bitnamilegacy certbot clickhouse cloud-sql-connectors
+  cloudflare cloudsql-docker confluentinc curlimages datadog distroless docker.elastic.co dpage envoyproxy fluent grafana
+  hashicorp istio jaegertracing k8s.gcr.io keycloak localstack mailhog mcr.microsoft.com minio nginx nginxinc oauth2-proxy
+  oliver006 opensearchproject openzipkin otel pgvector portainer postgis prom prometheus redis registry.k8s.io timescale
+  valkey wurstmeister xray`)
+
+export interface ImageName {
+  /** The last part of its path, without the tag. */
+  readonly name: string
+  readonly isOfficial: boolean
+  readonly isPublic: boolean
+}
+
+export function imageName(image: string): ImageName {
+  const path = image
+    .toLowerCase()
+    .replace(/\$\{[^${}]*\}/g, '$')
+    .split('/')
+  const name = path.pop()?.split(/[:@]/)[0] ?? ''
+  const isOfficial = OFFICIAL.has(name) && ['library', 'docker.io', undefined].includes(path.at(-1))
+  return { name, isOfficial, isPublic: isOfficial || path.some((part) => PUBLISHERS.has(part)) }
+}
+
+/** `dash` stays in front of a lone command. `bash` stands for BusyBox's ash too: both make way for it. */
+export type Shell = 'dash' | 'bash' | undefined
+
+/** What `/bin/sh` is, if the image's name shows it. */
+export function shellOf(image: string): Shell {
+  if (/alpine|busybox|wolfi|chainguard|\bubi\d*\b|centos|fedora|rockylinux|amazonlinux|corretto|oracle/.test(image))
+    return 'bash'
+  if (/debian|ubuntu|buster|bullseye|bookworm|trixie|focal|jammy|noble/.test(image)) return 'dash'
+  const { name, isOfficial } = imageName(image)
+  if (!isOfficial || image.includes('$') || /^[^:]*@/.test(image)) return undefined
+  return /^(node|python|ruby|golang|php|eclipse-temurin)$/.test(name) || image.includes('slim') ? 'dash' : undefined
+}
+
+/** The ENTRYPOINT that a base image brings, as far as it bears on signals. Undefined if it could be anything. */
+export function entrypointOf(base: string): string[] | undefined {
+  if (base.includes('distroless/nodejs')) return ['node']
+  if (base.includes('distroless/java')) return ['java']
+  return imageName(base).isOfficial ? [] : undefined
+}

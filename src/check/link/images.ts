@@ -1,0 +1,118 @@
+import { posix } from 'node:path'
+import { unknown } from '../fact.js'
+import type { Repository } from '../files/repository.js'
+import { parseDockerfile, type Stage } from '../readers/dockerfile.js'
+import type { Container, Workload } from '../workload.js'
+import { fileInImage } from './images-files.js'
+import { ancestorsOf, type Candidate, Candidates, PROJECT_FILES } from './images-index.js'
+import { imageName } from './images-known.js'
+import { signalPathOf } from './signal-path.js'
+
+interface Link extends Candidate {
+  readonly certain: boolean
+  readonly build?: Container['build']
+}
+
+/** Links each container to what it is built from. Returns a workload for each Dockerfile that none uses. */
+export function linkImages(workloads: readonly Workload[], repository: Repository): Workload[] {
+  const candidates = new Candidates(repository)
+  const links = findLinks(workloads, candidates)
+  const parsed = new Map<string, Stage[]>()
+  function stageOf({ dockerfile, build }: Link): Stage | undefined {
+    if (!dockerfile) return undefined
+    const stages = parsed.get(dockerfile) ?? parseDockerfile(dockerfile, repository.read(dockerfile) ?? '')
+    parsed.set(dockerfile, stages)
+    return build?.target ? stages.find(({ name }) => name === build.target?.toLowerCase()) : stages.at(-1)
+  }
+
+  for (const container of workloads.flatMap(({ containers }) => containers)) {
+    const link = links.get(container)
+    attach(container, link, link && stageOf(link), repository)
+  }
+
+  const targets = new Set(repository.targets)
+  const unused = candidates.dockerfiles.filter(
+    ({ dockerfile = '' }) => targets.has(dockerfile) && !parsed.has(dockerfile),
+  )
+  return unused.flatMap((candidate): Workload[] => {
+    const link = { ...candidate, certain: true }
+    const stage = stageOf(link)
+    if (!stage?.entrypoint && !stage?.cmd) return []
+    const { at } = stage
+    const container: Container = { name: at.file, at, role: 'app', image: undefined, env: new Map() }
+    attach(container, link, stage, repository)
+    const grace = unknown('no workload was found to use this image')
+    return [
+      {
+        name: at.file,
+        kind: 'Dockerfile',
+        platform: 'image',
+        at,
+        grace,
+        job: false,
+        containers: [container],
+        sidecars: [],
+        misplaced: [],
+      },
+    ]
+  })
+}
+
+function findLinks(workloads: readonly Workload[], candidates: Candidates): Map<Container, Link> {
+  const links = new Map<Container, Link>()
+  const builtAs = new Map<string, Link>()
+  const tagOf = ({ image, at }: Container) => `${at.file} ${image}`
+  for (const container of workloads.flatMap(({ containers }) => containers)) {
+    const { build, image } = container
+    if (!build) continue
+    const link = { folder: build.context, dockerfile: build.dockerfile, build, certain: true }
+    links.set(container, link)
+    if (image) builtAs.set(tagOf(container), link)
+  }
+
+  const unmatched = new Map<Container, string>()
+  for (const workload of workloads) {
+    for (const [index, container] of workload.containers.entries()) {
+      const { name, isPublic } = imageName(container.image ?? '')
+      if (container.build || isPublic) continue
+      const byImage = candidates.find(name, container.at.file)
+      const names = container.role === 'app' && index === 0 ? [workload.name, container.name] : []
+      const found = byImage ?? names.map((each) => candidates.find(each, container.at.file)).find(Boolean)
+      // A unit runs no image, so only the source is linked.
+      const isUnit = workload.platform === 'systemd'
+      const certain = !!found?.unique && (found === byImage || !/^[\w.-]+$/.test(name))
+      const link =
+        builtAs.get(tagOf(container)) ??
+        (found && { ...found.candidate, certain, ...(isUnit && { dockerfile: undefined }) })
+      if (link) links.set(container, link)
+      else if (!isUnit && container.role === 'app') unmatched.set(container, name)
+    }
+  }
+
+  const [only, ...others] = candidates.dockerfiles
+  const isTaken = [...links.values()].some(({ dockerfile }) => dockerfile === only?.dockerfile)
+  if (only && others.length === 0 && !isTaken && new Set(unmatched.values()).size === 1) {
+    for (const container of unmatched.keys()) links.set(container, { ...only, certain: false })
+  }
+  return links
+}
+
+function attach(container: Container, link: Link | undefined, stage: Stage | undefined, repository: Repository): void {
+  const contexts = link?.build
+    ? [link.build.context]
+    : [...ancestorsOf(posix.dirname(link?.dockerfile ?? '.')), link?.folder ?? '.']
+  const readFile = (path: string) => stage && fileInImage(path, stage, contexts, repository)
+  if (link) {
+    const home = posix.dirname(link.dockerfile || posix.join(link.folder, 'Dockerfile'))
+    const copied = readFile('./package.json')?.at.file
+    const folders = [home === link.folder ? undefined : home, copied && posix.dirname(copied), link.folder]
+    const folder = folders.find((each) => each && PROJECT_FILES.some((name) => repository.has(posix.join(each, name))))
+    container.project = { folder: folder ?? link.folder, certain: link.certain }
+  }
+  if (stage) {
+    container.env = new Map([...stage.env, ...container.env])
+    container.stopSignal ??= stage.stopSignal
+  }
+  const path = signalPathOf(container, stage, readFile)
+  if (path) container.signalPath = path
+}

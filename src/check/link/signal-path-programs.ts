@@ -1,0 +1,57 @@
+import { posix } from 'node:path'
+import { type Command, RESERVED } from '../shell.js'
+
+export const INIT = /^(tini(-static)?(-\w+)?|dumb-init|docker-init|catatonit)$/
+export const SHELL = /^(sh|bash|dash|ash|zsh)$/
+export const PACKAGE_RUNNER = /^(npm|npx|pnpm|yarn)$/
+export const BUILD_TOOL = /^(mvnw?|gradlew?)$/
+export const WAITER = /^(wait-for(-it)?|wait)(\.sh)?$/
+export const RUNTIME =
+  /^(node|nodejs|java|bun|deno|python[\d.]*|gunicorn|uvicorn|ruby|bundle|dotnet|nginx|npm|npx|pnpm|yarn)$/
+
+const ASSIGNMENT = /^[A-Za-z_]\w*=/
+const HOUSEKEEPING =
+  /^(echo|printf|exit|return|wait|trap|set|export|unset|cd|true|false|:|\[\[?|test|kill|rm|shift|for|case|sleep|mkdir|chown|chmod|cp|cat|tee)$/
+/** Programs that replace themselves with a command, and how many operands come before it. */
+const MAKES_WAY = new Map(
+  Object.entries({ exec: 0, env: 0, nohup: 0, nice: 0, setpriv: 0, busybox: 0, gosu: 1, 'su-exec': 1, chroot: 1 }),
+)
+
+/** Empty unless it is a plain name, so that neither a variable nor a stray argument is ever shown. */
+export function programOf(words: readonly string[]): string {
+  const name = posix.basename(words[0] ?? '')
+  return /^[\w.+-]{1,64}$/.test(name) ? name : ''
+}
+
+export function withoutOptions(words: readonly string[], takesValue: RegExp): readonly string[] {
+  let at = 0
+  while (words[at]?.startsWith('-')) at += takesValue.test(words[at] as string) ? 2 : 1
+  return words.slice(at)
+}
+
+export function withoutAssignments(words: readonly string[]): readonly string[] {
+  const start = words.findIndex((word) => !ASSIGNMENT.test(word))
+  return start === -1 ? [] : words.slice(start)
+}
+
+/** The command behind a helper such as `gosu`. Undefined if the program is no such helper. */
+export function behindHelper(words: readonly string[]): readonly string[] | undefined {
+  const operands = MAKES_WAY.get(programOf(words))
+  if (operands === undefined) return undefined
+  return withoutAssignments(withoutOptions(words.slice(1), /^(-[aunC]|--re[ug]id)$/).slice(operands))
+}
+
+export const isExec = ({ words }: Command) => words[0] === 'exec' && words.length > 1
+
+/** The command that a script exists to run: its last, unless an earlier one is plainly the app. */
+export function mainCommand(commands: readonly Command[]): Command | undefined {
+  const working = commands.filter(
+    ({ words: [first], operator }) => first && operator !== '(' && !RESERVED.has(first) && !HOUSEKEEPING.test(first),
+  )
+  const last = working.findLast((command) => command.words[0] !== 'exec' || isExec(command))
+  if (!last || isExec(last)) return last
+  const isApp = ({ words }: Command) => RUNTIME.test(programOf(words)) || words[0] === '$@'
+  if (isApp(last)) return last
+  const isFollowed = (command: Command) => command.background || command.operator === '|'
+  return working.findLast(isExec) ?? working.findLast((command) => isApp(command) && isFollowed(command)) ?? last
+}

@@ -1,0 +1,216 @@
+import { posix } from 'node:path'
+import type { Fact, Place } from '../fact.js'
+import type { Invocation, Source, Stage } from '../readers/dockerfile.js'
+import { type Command, parseShell, splitWords } from '../shell.js'
+import type { Container, Hop } from '../workload.js'
+import { packageIn } from './images-files.js'
+import { entrypointOf, type Shell, shellOf } from './images-known.js'
+import {
+  BUILD_TOOL,
+  behindHelper,
+  INIT,
+  isExec,
+  mainCommand,
+  PACKAGE_RUNNER,
+  programOf,
+  RUNTIME,
+  SHELL,
+  WAITER,
+  withoutAssignments,
+  withoutOptions,
+} from './signal-path-programs.js'
+
+type Words = readonly string[]
+type Verdict = Pick<Hop, 'passesSignal' | 'why' | 'fix'>
+
+interface Image {
+  readonly shell: Shell
+  readonly readFile: (path: string) => Source | undefined
+  /** An init in front signals the whole process group. */
+  readonly signalsAll: boolean
+  readonly env: Container['env']
+  readonly depth: number
+}
+
+const PASSES: Verdict = { passesSignal: 'yes' }
+const USE_EXEC = 'Put exec before the command that starts the app.'
+const RUN_DIRECTLY = 'Start the app directly, as in ["node", "server.js"].'
+
+/** Follows the stop signal from the container's first process to the app, as far as the files show. */
+export function signalPathOf(
+  container: Container,
+  stage: Stage | undefined,
+  readFile: Image['readFile'],
+): Hop[] | undefined {
+  if (container.entrypoint?.how === 'unknown' || container.args?.how === 'unknown') return undefined
+  const given = (fact: Fact<Words> | undefined): Invocation | undefined =>
+    fact?.value && { words: fact.value, at: fact.at ?? container.at }
+  const entrypoint = given(container.entrypoint) ?? stage?.entrypoint
+  const args = given(container.args) ?? (container.entrypoint ? undefined : stage?.cmd)
+  const base = stage?.base ?? container.image ?? ''
+  const inherited = entrypoint?.words ?? entrypointOf(base)
+  const words = [...(inherited ?? []), ...(args?.words ?? [])]
+  const start = entrypoint?.words.length ? entrypoint : args
+  if (!start) return undefined
+  // With the ENTRYPOINT unseen, these may be mere arguments.
+  const program = programOf(words)
+  if (!inherited && !stage && ![RUNTIME, SHELL, INIT].some((kind) => kind.test(program))) return undefined
+
+  const image = { shell: shellOf(base), readFile, signalsAll: !!container.signalsAll, env: container.env, depth: 0 }
+  const isProven = inherited && (!stage || container.project?.certain)
+  const hops = follow(words, start.at, image, args).map(
+    (hop): Hop => (hop.passesSignal === 'no' && !isProven ? { ...hop, passesSignal: 'maybe' } : hop),
+  )
+  if (hops.length === 0) return undefined
+  return container.init ? [{ program: 'init', at: container.init, kind: 'init', ...PASSES }, ...hops] : hops
+}
+
+/** `cmd` is the CMD, so that a program which comes from it is placed on its line. */
+function follow(words: Words, from: Place, outer: Image, cmd?: Invocation): Hop[] {
+  const program = programOf(words)
+  if (!program || program.startsWith('-') || outer.depth > 12) return []
+  const image = { ...outer, depth: outer.depth + 1 }
+  const at = cmd && words.length === cmd.words.length && words[0] === cmd.words[0] ? cmd.at : from
+  const hop = (kind: Hop['kind'], verdict: Verdict, name = program): Hop => ({
+    program: name,
+    at,
+    kind,
+    ...(image.signalsAll ? PASSES : verdict),
+  })
+
+  const behind = behindHelper(words)
+  if (behind) return follow(behind, at, image, cmd)
+  if (WAITER.test(program) && words.includes('--')) return follow(words.slice(words.indexOf('--') + 1), at, image, cmd)
+  if (INIT.test(program)) {
+    const child = withoutOptions(words.slice(1), /^(-[per]|--rewrite)$/)
+    const signalsAll = image.signalsAll || signalsGroup(program, words.slice(1, words.length - child.length), image)
+    return [hop('init', PASSES), ...follow(child, at, { ...image, signalsAll }, cmd)]
+  }
+  if (PACKAGE_RUNNER.test(program)) {
+    const { verdict, rest } = throughRunner(program, words, at, image)
+    return [hop('runner', verdict), ...rest]
+  }
+  if (BUILD_TOOL.test(program)) {
+    const why = `${program} runs the app in another JVM, and may exit without waiting for it.`
+    return [
+      hop('runner', { passesSignal: 'maybe', why, fix: 'Build a jar, and start it with ["java", "-jar", "app.jar"].' }),
+    ]
+  }
+
+  const isShell = SHELL.test(program)
+  const operands = isShell ? withoutOptions(words.slice(1), /^-[a-z]*o$/) : words
+  if (isShell && words.slice(1, words.length - operands.length).some((option) => /^-[a-z]*c[a-z]*$/.test(option))) {
+    const commands = commandsIn(operands[0] ?? '')
+    const main = mainCommand(commands)
+    if (!main) return []
+    const shell = program === 'sh' ? image.shell : program === 'dash' ? 'dash' : 'bash'
+    const rest = follow(withArguments(main.words, operands.slice(2)), at, image, cmd)
+    return [hop('shell', inlineVerdict(commands, main, shell)), ...rest]
+  }
+
+  const path = operands[0] ?? ''
+  const script = RUNTIME.test(program) ? undefined : image.readFile(path)
+  const interpreter = script?.text.startsWith('#!') ? splitWords(script.text.slice(2, 200).split('\n')[0] ?? '') : []
+  const runs = programOf(behindHelper(interpreter) ?? interpreter)
+  if (!isShell && !SHELL.test(runs) && !program.endsWith('.sh'))
+    return [hop('app', PASSES, RUNTIME.test(runs) ? runs : program)]
+  // A script that cannot be read is not judged, but the command that it is given can be.
+  if (!script) return RUNTIME.test(programOf(operands.slice(1))) ? follow(operands.slice(1), at, image, cmd) : []
+
+  const commands = commandsIn(script.text)
+  const main = mainCommand(commands)
+  if (!main) return []
+  const line = { file: script.at.file, line: script.at.line + main.line }
+  const signalsAll = image.signalsAll || runs === 'dumb-init'
+  const verdict = signalsAll ? PASSES : scriptVerdict(commands, main)
+  return [
+    { program: programOf([posix.basename(path)]) || 'sh', at: line, kind: 'script', ...verdict },
+    ...follow(withArguments(main.words, operands.slice(1)), line, { ...image, signalsAll }, cmd),
+  ]
+}
+
+function signalsGroup(init: string, options: Words, { env }: Image): boolean {
+  if (init !== 'dumb-init')
+    return options.some((option) => /^-[a-z]*g/.test(option)) || env.has('TINI_KILL_PROCESS_GROUP')
+  return !options.includes('-c') && !options.includes('--single-child') && env.get('DUMB_INIT_SETSID')?.value !== '0'
+}
+
+function commandsIn(script: string): Command[] {
+  return parseShell(script).map((command) => {
+    const words = withoutAssignments(command.words)
+    return { ...command, words: words[0] === 'eval' ? splitWords(words.slice(1).join(' ')) : [...words] }
+  })
+}
+
+function withArguments(words: Words, args: Words): Words {
+  return words.slice(0, 64).flatMap((word) => (/^\$\{?[@*]\}?$/.test(word) ? args.slice(0, 64) : word))
+}
+
+function scriptVerdict(commands: readonly Command[], main: Command): Verdict {
+  if (isExec(main) && !main.background && main.operator !== '|') return PASSES
+  const has = (...names: string[]) => commands.some(({ words }) => names.includes(words[0] ?? ''))
+  if (has('trap') && has('wait') && commands.some(({ background }) => background)) return PASSES
+  if (commands.some(({ words }) => words[0] === 'trap' && words.some((word) => /^((SIG)?TERM|15)$/i.test(word)))) {
+    const why = 'The shell runs its trap only once the command in the foreground has ended.'
+    return { passesSignal: 'maybe', why, fix: USE_EXEC }
+  }
+  const why = 'The shell stays in front of the app, and does not pass the signal on.'
+  if (main.operator === '|') return { passesSignal: 'no', why, fix: `Remove the pipe. ${USE_EXEC}` }
+  // Another branch, a sourced file or a variable may hold the exec.
+  const isDoubtful =
+    commands.some(isExec) ||
+    (!RUNTIME.test(programOf(main.words)) && main.words[0] !== '$@' && (has('.', 'source') || !programOf(main.words)))
+  return { passesSignal: isDoubtful ? 'maybe' : 'no', why, fix: USE_EXEC }
+}
+
+/** Unlike in a script file, some shells replace themselves with the last command of `sh -c`. */
+function inlineVerdict(commands: readonly Command[], main: Command, shell: Shell): Verdict {
+  const verdict = scriptVerdict(commands, main)
+  if (verdict.passesSignal === 'yes' || shell === 'dash' || main !== commands.at(-1) || main.background) return verdict
+  if (commands.at(-2)?.operator === '|') return verdict
+  if (shell === 'bash' && commands.length === 1) return PASSES
+  const why = shell
+    ? 'Only some versions of this shell make way for the last of several commands. The others keep the signal.'
+    : 'If /bin/sh is dash, as on Debian and Ubuntu, it stays in front of the app and does not pass the signal on.'
+  return { passesSignal: 'maybe', why, fix: USE_EXEC }
+}
+
+function throughRunner(runner: string, words: Words, at: Place, image: Image): { verdict: Verdict; rest: Hop[] } {
+  const elsewhere = /^(--prefix|--cwd|--dir|--filter|--workspace|-[wCF])$/
+  const [verb, ...others] = withoutOptions(words.slice(1), elsewhere)
+  const name = verb === 'run' || verb === 'run-script' ? withoutOptions(others, elsewhere)[0] : verb
+  const isHere = runner !== 'npx' && !words.some((word) => elsewhere.test(word.split('=')[0] ?? ''))
+  const source = isHere ? image.readFile('./package.json') : undefined
+  const { scripts, packageManager } = packageIn(source?.text)
+  const script =
+    scripts?.[name ?? ''] ?? (source && runner === 'npm' && name === 'start' ? 'node server.js' : undefined)
+  const commands = commandsIn(typeof script === 'string' ? script : '')
+  const main = mainCommand(commands)
+  const rest = main ? follow(main.words, at, image) : []
+  const verdict = (passesSignal: Hop['passesSignal'], why: string) => ({
+    verdict: { passesSignal, why, fix: RUN_DIRECTLY },
+    rest,
+  })
+
+  if (runner === 'yarn') {
+    const isModern = /^yarn@(?!1\.)/.test(String(packageManager)) || image.readFile('./.yarnrc.yml')
+    if (isModern || !source)
+      return verdict(
+        'maybe',
+        'Yarn stands between the signal and the app, and some versions exit without waiting for it.',
+      )
+    return verdict('no', 'Yarn 1 exits at once on the signal, without waiting for the app.')
+  }
+  const shell = main ? inlineVerdict(commands, main, image.shell).passesSignal : 'maybe'
+  if (shell === 'yes' && commands.some((command) => isExec(command) || command.words[0] === 'trap'))
+    return { verdict: PASSES, rest }
+  if (shell === 'no')
+    return verdict(
+      'no',
+      `${runner} signals only the shell that runs its script, and that shell does not pass the signal on.`,
+    )
+  return verdict(
+    'maybe',
+    `${runner} signals only the shell that runs its script, and that shell may not pass the signal on.`,
+  )
+}

@@ -1,0 +1,139 @@
+import { posix } from 'node:path'
+import { parseDuration } from '../../lifecycle/duration.js'
+import { byDefault, type Fact, type Place, stated, unknown } from '../fact.js'
+import type { Item } from '../files/item.js'
+import type { Repository } from '../files/repository.js'
+import { splitWords } from '../shell.js'
+import type { Container, Misplaced, Workload } from '../workload.js'
+import { composeServices, type Service } from './compose-files.js'
+import { interpolate, parseEnvFile, resolve, type Variables } from './compose-variables.js'
+
+type EnvFiles = (path: string) => Variables | undefined
+
+const WRONG_PARENTS = [
+  ['deploy'],
+  ['deploy', 'update_config'],
+  ['deploy', 'restart_policy'],
+  ['build'],
+  ['healthcheck'],
+]
+const STOP_KEYS = ['stop_grace_period', 'stop_signal', 'init']
+const MISSPELT_GRACE = ['stop-grace-period', 'stopGracePeriod', 'stop_timeout', 'terminationGracePeriodSeconds']
+
+export function composeWorkloads(documents: readonly Item[], repository: Repository): Workload[] {
+  const parsed = new Map<string, Variables>()
+  const envFiles: EnvFiles = (path) => {
+    if (!parsed.has(path) && repository.has(path)) parsed.set(path, parseEnvFile(path, repository.read(path) ?? ''))
+    return parsed.get(path)
+  }
+  return composeServices(documents, repository).map((service) => workloadOf(service, envFiles))
+}
+
+function workloadOf({ name, layers, at, awaited }: Service, envFiles: EnvFiles): Workload {
+  const variables = envFiles(beside(at, '.env')) ?? new Map()
+  const find = (...path: string[]) => layers.map((layer) => layer.get(...path)).findLast((item) => item.exists)
+  const fact = (item: Item | undefined) => item && resolve(item.text ?? '', item.at, variables)
+  const text = (item: Item | undefined) =>
+    item?.text === undefined ? undefined : interpolate(item.text, variables).text
+  const command = (item: Item | undefined) =>
+    item && stated(item.isList ? item.items().map((each) => text(each) ?? '') : splitWords(text(item) ?? ''), item.at)
+  const unseen = layers[0]?.get('extends')
+  const init = fact(find('init'))
+  return {
+    name,
+    kind: 'Compose service',
+    platform: 'compose',
+    at,
+    grace: graceOf(fact(find('stop_grace_period')), unseen?.exists ? unseen.at : undefined),
+    job: awaited || /-job$/.test(find('deploy', 'mode')?.text ?? ''),
+    containers: [
+      {
+        name,
+        at,
+        role: 'app',
+        image: text(find('image')),
+        ...buildOf(layers, text),
+        entrypoint: command(find('entrypoint')),
+        args: command(find('command')),
+        init: /^(true|yes|on)$/i.test(init?.value ?? '') ? init?.at : undefined,
+        stopSignal: fact(find('stop_signal')),
+        ...environmentOf(layers, variables, envFiles),
+      },
+    ],
+    sidecars: [],
+    misplaced: layers.flatMap((layer) => misplacedIn(layer, name)),
+  }
+}
+
+function graceOf(period: Fact<string> | undefined, unseenParent: Place | undefined): Fact<number> {
+  if (!period && unseenParent) return unknown('it extends a service that was not found', unseenParent)
+  if (!period) return byDefault(10_000, 'Compose default')
+  if (period.how !== 'stated') return unknown(period.why, period.at)
+  try {
+    return stated(period.value === '0' ? 0 : parseDuration(period.value, 'stop_grace_period'), period.at)
+  } catch {
+    return unknown('not a duration with a unit, such as 30s', period.at)
+  }
+}
+
+function buildOf(
+  layers: readonly Item[],
+  text: (item: Item | undefined) => string | undefined,
+): Pick<Container, 'build'> {
+  const builds = layers.map((layer) => layer.get('build')).filter((build) => build.exists)
+  const [first] = builds
+  if (!first) return {}
+  const option = (key: string) => text(builds.map((build) => build.get(key)).findLast((item) => item.exists))
+  const given = builds.map((build) => (build.isMap ? build.get('context') : build)).findLast((item) => item.exists)
+  const context = beside((given ?? first).at, text(given) ?? '.')
+  // An inline Dockerfile is not read, and the file of the default name must not stand in for it.
+  const dockerfile = option('dockerfile_inline') ? '' : posix.join(context, option('dockerfile') ?? 'Dockerfile')
+  return { build: { context, dockerfile, target: option('target') } }
+}
+
+function environmentOf(
+  layers: readonly Item[],
+  variables: Variables,
+  envFiles: EnvFiles,
+): Pick<Container, 'env' | 'moreEnv'> {
+  const env = new Map<string, Fact<string>>()
+  let moreEnv: Place | undefined
+  for (const files of layers.map((layer) => layer.get('env_file')).filter((item) => item.exists)) {
+    for (const file of files.isList ? files.items() : [files]) {
+      const values = envFiles(beside(file.at, interpolate(file.text ?? file.get('path').text ?? '', variables).text))
+      if (!values) moreEnv = file.at
+      for (const [name, value] of values ?? []) env.set(name, value)
+    }
+  }
+  const set = (name: string, value: string | undefined, at: Place) => {
+    const passedOn = variables.get(name) ?? unknown('taken from the shell', at)
+    env.set(name, value === undefined ? passedOn : resolve(value, at, variables))
+  }
+  for (const environment of layers.map((layer) => layer.get('environment'))) {
+    for (const [name, item] of environment.entries()) set(name, item.text, item.at)
+    for (const item of environment.items()) {
+      const [name, ...value] = (item.text ?? '').split('=')
+      if (name) set(name, value.length > 0 ? value.join('=') : undefined, item.at)
+    }
+  }
+  return { env, moreEnv }
+}
+
+function misplacedIn(service: Item, name: string): Misplaced[] {
+  const nested = WRONG_PARENTS.flatMap((path) =>
+    STOP_KEYS.map((key) => ({ key, item: service.get(...path, key), right: key })),
+  )
+  const misspelt = MISSPELT_GRACE.map((key) => ({ key, item: service.get(key), right: 'stop_grace_period' }))
+  const inEnv = {
+    key: 'stop_grace_period',
+    item: service.get('environment', 'stop_grace_period'),
+    right: 'stop_grace_period',
+  }
+  return [...nested, ...misspelt, inEnv]
+    .filter(({ item }) => item.exists)
+    .map(({ key, item, right }) => ({ key, at: item.at, belongs: `services.${name}.${right}` }))
+}
+
+function beside({ file }: Place, path: string): string {
+  return posix.join(file, '..', path, '.').replace(/\/$/, '')
+}
