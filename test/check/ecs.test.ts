@@ -217,3 +217,18 @@ test('a broken Terraform file is named with its line, and the rest is read', asy
   expect(await readWorkloads(repository)).toHaveLength(1)
   expect(repository.skipped).toMatchObject([{ kind: 'broken', file: 'bad.tf', line: 3 }])
 })
+
+test('calls and indexes are read inside an object, and left alone inside a string', async (t) => {
+  const [api] = await read(t, {
+    'main.tf': `${task(`jsonencode([{
+      name = "f(x) a[0] \\n(b)"
+      stopTimeout = tonumber(local.stops["live"][1].seconds)
+      image = local.stops["live"][0] + 1
+    }])`)}locals { stops = { live = [1, { seconds = 25 }] } }`,
+  })
+  expect(api).toMatchObject({
+    name: 'f(x) a[0] \n(b)',
+    grace: stated(25_000, 'main.tf', 8),
+    containers: [{ image: undefined }],
+  })
+})

@@ -22,6 +22,8 @@ type Inputs = (name: string) => Value | undefined
 
 /** Modules that each call the next several times would otherwise multiply without limit. */
 const MOST_MODULES = 2000
+/** A longer chain of names could overflow the stack. */
+const DEEPEST_LOOKUP = 100
 
 /** The resources of each root module, with those of the local modules that it calls. */
 export function terraformRoots(files: readonly string[], repository: Repository, parser: HclParser): Resource[][] {
@@ -70,6 +72,7 @@ class Module {
   readonly #locals = new Map<string, Expression>()
   readonly #children = new Map<string, Module>()
   readonly #known = new Map<string, Value>()
+  #depth = 0
 
   constructor(project: Project, folder: string, inputs: Inputs, callers: string[], count: { modules: number }) {
     this.#scope = { ...project, lookup: (path, at) => this.#lookup(path, at) }
@@ -137,7 +140,10 @@ class Module {
   }
 
   #evaluate(expression: Expression | undefined): Value | undefined {
-    return expression && evaluate(expression, this.#scope)
+    if (!expression) return undefined
+    const value = ++this.#depth > DEEPEST_LOOKUP ? Value.unknown(expression.at) : evaluate(expression, this.#scope)
+    this.#depth--
+    return value
   }
 
   #address(type: string, label: string): string {

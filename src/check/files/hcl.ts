@@ -37,6 +37,18 @@ type Node = ReturnType<typeof parser.parse>['topNode']
 
 const ESCAPES: Record<string, string> = { n: '\n', r: '\r', t: '\t' }
 
+/**
+ * In an object, the grammar takes the bracket in `a = f(x)` or `a = b[0]` for the start of the next key. These marks
+ * make both unambiguous. They move no line, and are taken out of any text that is read, so a string is unharmed.
+ */
+const CALL_MARK = '::__call__'
+const INDEX_MARK = ' % __index__ % '
+const marked = (text: string) =>
+  text
+    .replace(/(?<=\w)(?<!\b(?:if|in))(?= ?\()/g, CALL_MARK)
+    .replace(/(?<=[\w)\]}*])(?<!\b(?:if|in))(?=\[(?!\*))/g, INDEX_MARK)
+const unmarked = (text: string) => text.replaceAll(CALL_MARK, '').replaceAll(INDEX_MARK, '')
+
 export const hclParser: HclParser = {
   file: (text, file) => new Source(text, { file, line: 1 }).parse(),
   template(text, { file, line }) {
@@ -52,10 +64,10 @@ class Source {
   readonly #lines = new LineCounter()
 
   constructor(text: string, start: Place) {
-    this.#text = text
+    this.#text = marked(text)
     this.#start = start
     this.#lines.addNewLine(0)
-    for (const { index } of text.matchAll(/\n/g)) this.#lines.addNewLine(index + 1)
+    for (const { index } of this.#text.matchAll(/\n/g)) this.#lines.addNewLine(index + 1)
   }
 
   parse(): Body | Place {
@@ -85,19 +97,22 @@ class Source {
   /** A term, and the attributes and indexes that follow it. */
   #expression(node: Node): Expression {
     const at = this.#at(node.from)
-    const first = node.firstChild as Node
-    const steps: Expression[] = []
-    for (let next = first.nextSibling; next; next = next.nextSibling) {
-      if (next.name === 'GetAttr') steps.push({ kind: 'literal', at, text: this.#textOf(next.lastChild) })
-      else if (next.name === 'Splat') steps.push({ kind: 'other', at, operands: [] })
-      else if (next.name === 'Index') {
-        steps.push(this.#operands(next.firstChild)[0] ?? { kind: 'literal', at, text: this.#textOf(next).slice(1) })
-      }
-    }
+    const [first, ...rest] = termsOf(node) as [Node, ...Node[]]
+    const other: Expression = { kind: 'other', at, operands: [] }
+    const isMark = ({ from }: Node) =>
+      this.#text.startsWith('% __index__', from) || this.#text.endsWith('__index__ ', from)
+    if (rest.some((next) => next.name.endsWith('Op') && !isMark(next))) return other
+    const steps = rest.flatMap((next): Expression | [] => {
+      if (next.name === 'GetAttr') return { kind: 'literal', at, text: this.#textOf(next.lastChild) }
+      if (next.name === 'Splat') return other
+      if (next.name !== 'Index' && next.name !== 'CollectionValue') return []
+      return this.#operands(next.firstChild)[0] ?? { kind: 'literal', at, text: this.#textOf(next).slice(1) }
+    })
     if (first.name === 'VariableExpr') {
       return { kind: 'path', at, steps: [{ kind: 'literal', at, text: this.#textOf(first) }, ...steps] }
     }
-    const from = first.name === '(' ? this.#expression(node.getChild('Expression') as Node) : this.#term(first)
+    const from =
+      first.name === '(' ? this.#expression(rest.find(({ name }) => name === 'Expression') as Node) : this.#term(first)
     return steps.length > 0 ? { kind: 'path', at, from, steps } : from
   }
 
@@ -122,7 +137,7 @@ class Source {
       case 'Object':
         return { kind: 'object', at, pairs: node.getChildren('ObjectElem').map((pair) => this.#pair(pair)) }
       case 'FunctionCall': {
-        const name = this.#text.slice(node.from, node.getChild('FunctionName')?.to)
+        const name = unmarked(this.#text.slice(node.from, node.getChild('FunctionName')?.to))
         const list = node.getChild('FunctionArguments')
         const operands = this.#operands(list)
         return list?.getChild('Ellipsis') ? { kind: 'other', at, operands } : { kind: 'call', at, name, operands }
@@ -152,7 +167,7 @@ class Source {
     for (let part = node.firstChild; part; part = part.nextSibling) {
       const breaks = this.#at(part.to).line - this.#at(part.from).line
       if (part.name === 'TemplateLiteral')
-        parts.push(unescaped(this.#text.slice(Math.max(part.from, start), part.to), isQuoted))
+        parts.push(unescaped(unmarked(this.#text.slice(Math.max(part.from, start), part.to)), isQuoted))
       else if (part.name === 'TemplateInterpolation' || part.name === 'TemplateDirective') {
         parts.push({ value: this.#operands(part)[0] ?? { kind: 'other', at, operands: [] }, breaks })
       }
@@ -167,12 +182,22 @@ class Source {
   }
 
   #textOf(node: Node | null): string {
-    return node ? this.#text.slice(node.from, node.to) : ''
+    return node ? unmarked(this.#text.slice(node.from, node.to)) : ''
   }
 
   #at(offset: number): Place {
     return { file: this.#start.file, line: this.#start.line - 1 + this.#lines.linePos(offset).line }
   }
+}
+
+/** An expression's terms and operators, from left to right. */
+function termsOf(node: Node): Node[] {
+  const terms: Node[] = []
+  for (let next = node.firstChild; next; next = next.nextSibling) {
+    if (next.name === 'Operation' || next.name === 'BinaryOperation') terms.push(...termsOf(next))
+    else terms.push(next)
+  }
+  return terms
 }
 
 function unescaped(literal: string, isQuoted: boolean): string {
