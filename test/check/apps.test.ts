@@ -114,6 +114,15 @@ test.for([
   expect((await appOf(t, files, container)).shutdown.value).toBe(value)
 })
 
+test("a Dockerfile's command may choose the profile", async (t) => {
+  const app = await appOf(t, {
+    [`${RESOURCES}/application-prod.yml`]: `${TIMEOUT}: 2s`,
+    'orders/Dockerfile':
+      'FROM eclipse-temurin:21\nENTRYPOINT ["java", "-Dspring.profiles.active=prod", "-jar", "a.jar"]',
+  })
+  expect(app.shutdown.value).toBe(2000)
+})
+
 test('the ConfigMap that Spring Cloud Kubernetes fetches beats the files, and variables beat it', async (t) => {
   const files = {
     [YAML]: `${TIMEOUT}: 1s\nspring.application.name: shop\nspring.config.import: "kubernetes:"`,

@@ -2,13 +2,11 @@ import { posix } from 'node:path'
 import type { Repository } from '../files/repository.js'
 import { type SpringProject, springProjects } from '../readers/spring/projects.js'
 import type { Container, Workload } from '../workload.js'
+import { imageName } from './images-known.js'
 import { NearestByName } from './nearest.js'
 
 const ANY = '*'
 const JAVA_PROGRAM = /^(java|mvnw?|gradlew?)$|\.[jw]ar$/
-/** Sample projects are often named after the server that they use. */
-const PUBLIC_IMAGE =
-  /^(postgres(ql)?|postgis|mysql(-server)?|mariadb|mongo(db|-express)?|redis|valkey|memcached|rabbitmq|(cp-)?(kafka|zookeeper)|activemq|nats|cassandra|neo4j|influxdb|elasticsearch|opensearch|kibana|logstash|nginx|httpd|caddy|traefik|haproxy|envoy|keycloak|vault|consul|minio|localstack|prometheus|grafana|loki|tempo|zipkin|adminer|busybox|alpine|node|python)$/
 /** Too common to tell one service from another as part of a longer name. */
 const GENERIC = /^(app|application|api|backend|server|service|web|worker)$/
 
@@ -42,30 +40,37 @@ export class SpringSources {
     const built = container.project
     const last = container.signalPath?.at(-1)
     const runsJava = container.signalPath?.some((hop) => JAVA_PROGRAM.test(hop.program)) ?? false
-    const path = normal(container.image ?? '').split('/')
-    const image = (path.pop() as string).replace(/[:@].*/, '')
+    const { name: written, isPublic } = imageName(container.image ?? '')
+    const image = normal(written)
     const evident = runsJava || showsSpring(container)
-    if (!evident && !container.build && PUBLIC_IMAGE.test(image)) return undefined
+    if (isPublic && !container.build && !runsJava) return undefined
     const own = built && this.#byFolder.get(built.folder)
     if (own) return { project: own, certain: built.certain }
     if (!evident && (container.role === 'sidecar' || last?.kind === 'app')) return undefined
 
-    // A build's context may be the root of many modules.
+    // A build's context may be the root of many modules, or hold only a Dockerfile.
+    const within = built && this.#byName.count(ANY, built.folder) > 0 ? built.folder : undefined
+    if (container.build && !within && !evident) return undefined
     const find = (name: string) =>
-      built ? this.#byName.onlyUnder(name, built.folder) : this.#byName.nearest(name, posix.dirname(workload.at.file))
+      within ? this.#byName.onlyUnder(name, within) : this.#byName.nearest(name, posix.dirname(workload.at.file))
     const isMain = container === workload.containers[0]
     const given = container.env.get('SPRING_APPLICATION_NAME')?.value
     const names = [image, container.name, isMain ? workload.name : '', given ?? ''].filter(Boolean).map(normal)
     for (const name of names) {
       const project = find(name)
       if (!project) continue
-      const imageAgrees = image === '' || image.includes(name)
-      return { project, certain: imageAgrees && this.#byName.count(name, built?.folder) === 1 }
+      const imageAgrees = image === '' || image === '$' || image.includes(name)
+      return { project, certain: imageAgrees && this.#byName.count(name, within) === 1 }
     }
     if (!evident) return undefined
     // As in registry/shop/server, where the repository's one application is called shop.
-    const owner = this.#byName.count(ANY) === 1 ? path.slice(-1) : []
-    const loose = [...shortened(image), ...owner, ...(built ? [ANY] : [])]
+    const owner =
+      this.#byName.count(ANY) === 1
+        ? normal(container.image ?? '')
+            .split('/')
+            .slice(-2, -1)
+        : []
+    const loose = [...shortened(image), ...owner, ...(within ? [ANY] : [])]
     const project = loose.map(find).find(Boolean)
     return project && { project, certain: false }
   }
