@@ -90,7 +90,7 @@ const FAULTS = [
   ['error graceful-off', { ...pod(), ...spring('server.shutdown=immediate') }],
   ['error stop-timeout-range', ecs({ stopTimeout: 121, deregistration: 300 })],
   ['error stop-timeout-range', pod(env({ LAMEDUCK_GRACE_PERIOD: '25' }))],
-  ['warning stop-timeout-range', { ...pod(), ...phase('20') }],
+  ['error stop-timeout-range', { ...pod(), ...phase('20') }],
   ['warning keep-alive-below-idle-timeout', ecs({ idle: 60 })],
   ['warning deregistration-too-short', ecs({ stopTimeout: 60, deregistration: 10 })],
   ['warning sidecar-stops-first', pod({}, {}, [{ name: 'envoy', image: 'envoyproxy/envoy:v1.31.0' }])],

@@ -39,7 +39,15 @@ export function judge(workload: Workload): Finding[] {
   return workload.containers.flatMap((container) =>
     RULES.flatMap((rule) =>
       [rule.judge(container, workload) ?? []].flat().map(({ at, proven, message, fix }) => {
-        return { rule: rule.id, severity: proven ? 'error' : 'warning', ...at, workload: workload.name, affects: [workload], message, fix }
+        return {
+          rule: rule.id,
+          severity: proven ? 'error' : 'warning',
+          ...at,
+          workload: workload.name,
+          affects: [workload],
+          message,
+          fix,
+        }
       }),
     ),
   )

@@ -2,8 +2,6 @@ import { cite, type Fault, graceSetting, isKnown, isMain, type Rule } from './ru
 
 const FARGATE = { shortest: 2000, longest: 120_000 }
 const USUAL = 30_000
-/** No one means a few milliseconds: Spring reads a bare number as those. */
-const SURELY_SECONDS = 1000
 
 export const stopTimeoutRange: Rule = {
   id: 'stop-timeout-range',
@@ -34,19 +32,7 @@ export const stopTimeoutRange: Rule = {
         at: app.invalid.at,
         proven: app.certain,
         message: app.invalid.problem,
-        fix: 'Give a duration with a unit that fits the grace period, such as 20s.',
-      })
-    } else if (
-      app?.shutdown?.at &&
-      isKnown(app.shutdown) &&
-      app.shutdown.value > 0 &&
-      app.shutdown.value < SURELY_SECONDS
-    ) {
-      faults.push({
-        at: app.shutdown.at,
-        proven: false,
-        message: `The app waits only ${cite(app.shutdown)} for its work. A number with no unit counts milliseconds.`,
-        fix: `If you meant seconds, write ${app.shutdown.value}s.`,
+        fix: 'Correct the value. A duration needs a unit, as in 20s, and must fit the grace period.',
       })
     }
     return faults
