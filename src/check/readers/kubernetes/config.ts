@@ -1,0 +1,122 @@
+import { posix } from 'node:path'
+import { type Fact, type Place, stated, unknown } from '../../fact.js'
+import type { ConfigFile } from '../../workload.js'
+import type { Pod } from './pod.js'
+import type { Neighbours, Resource } from './resource.js'
+import { either, textFact, type Value } from './value.js'
+
+export type Env = ReadonlyMap<string, Fact<string>>
+
+const CONFIG_FILE = /\.(ya?ml|properties)$/
+const LONGEST_EXPANSION = 4096
+
+export function environmentOf(container: Value, pod: Pod, named: Neighbours): { env: Env; moreEnv: Place | undefined } {
+  const env = new Map<string, Fact<string>>()
+  let moreEnv = pod.source.doubt
+  for (const source of container.get('envFrom').items()) {
+    const maps = configMaps(source.get('configMapRef', 'name').text, pod, named)
+    if (maps.length === 0 || maps.some(({ doubt }) => doubt)) moreEnv = source.at
+    const keys = new Set(
+      maps.flatMap(({ body }) =>
+        body
+          .get('data')
+          .entries()
+          .map(([key]) => key),
+      ),
+    )
+    for (const key of keys) env.set((source.get('prefix').text ?? '') + key, agreedValue(maps, key, source.at))
+  }
+  for (const variable of container.get('env').items()) {
+    const name = variable.get('name').text
+    if (name !== undefined) env.set(name, valueOfVariable(variable, env, pod, named))
+  }
+  return { env, moreEnv }
+}
+
+function valueOfVariable(variable: Value, env: Env, pod: Pod, named: Neighbours): Fact<string> {
+  const from = variable.get('valueFrom')
+  if (!from.exists) {
+    const fact = textFact(variable.get('value')) ?? stated('', variable.at)
+    if (fact.how !== 'stated') return fact
+    const text = expand(fact.value, env)
+    return /\$\([\w.-]+\)/.test(text)
+      ? unknown('it refers to a variable of unknown value', fact.at)
+      : stated(text, fact.at)
+  }
+  const reference = from.get('configMapKeyRef')
+  if (reference.exists) {
+    return agreedValue(configMaps(reference.get('name').text, pod, named), reference.get('key').text ?? '', from.at)
+  }
+  const [, field, key = ''] =
+    /^metadata\.(annotations|labels)\['(.+)'\]$/.exec(from.get('fieldRef', 'fieldPath').text ?? '') ?? []
+  const why = from.get('secretKeyRef').exists ? 'it comes from a Secret' : 'it is set when the pod starts'
+  return (field ? textFact(pod.metadata.get(field, key)) : undefined) ?? unknown(why, from.at)
+}
+
+/** Expands `$(NAME)` as the kubelet does, and leaves one of unknown value as it is. */
+export function expand(text: string, env: Env): string {
+  return text.replace(/\$\$|\$\(([\w.-]+)\)/g, (reference, name?: string) => {
+    const value = name === undefined ? '$' : env.get(name)?.value
+    return value !== undefined && value.length <= LONGEST_EXPANSION ? value : reference
+  })
+}
+
+function configMaps(name: string | undefined, pod: Pod, named: Neighbours): Resource[] {
+  return name === undefined ? [] : named.nearest([`ConfigMap/${name}`], pod.source)
+}
+
+/** A folder may hold one ConfigMap for each environment, and nothing says which is applied. */
+function agreedValue(maps: readonly Resource[], key: string, at: Place): Fact<string> {
+  const facts = maps.map(({ body }) => textFact(body.get('data', key)))
+  const [first] = facts
+  if (maps.some(({ doubt }) => doubt)) return unknown('a part of its ConfigMap could not be read', at)
+  if (facts.some((fact) => fact?.value !== first?.value)) return unknown('ConfigMaps of one name disagree', at)
+  return first ?? unknown('its ConfigMap or key was not found', at)
+}
+
+export function filesIn({ body }: Resource): ConfigFile[] {
+  return body
+    .get('data')
+    .entries()
+    .flatMap(([name, { text, textAt }]) => (text === undefined ? [] : { name, text, at: textAt }))
+}
+
+/** What is mounted into a container, and the settings files of a ConfigMap that has one of `names`. */
+export function configFilesOf(container: Value, names: readonly string[], pod: Pod, named: Neighbours): ConfigFile[] {
+  const filesOf = (name: string | undefined) => {
+    const maps = configMaps(name, pod, named)
+    const agreed = ({ name: key, at }: ConfigFile) => agreedValue(maps, key, at).how === 'stated'
+    return maps.slice(0, 1).flatMap(filesIn).filter(agreed)
+  }
+  const volumes = new Map(
+    pod.spec
+      .get('volumes')
+      .items()
+      .map((volume) => [volume.get('name').text, volume]),
+  )
+  const mounted = container
+    .get('volumeMounts')
+    .items()
+    .flatMap((mount) => {
+      const volume = volumes.get(mount.get('name').text)
+      const sources = volume ? [volume, ...volume.get('projected', 'sources').items()] : []
+      const files = sources.flatMap((source) => {
+        const all = filesOf(source.get('configMap', 'name').text)
+        const items = source.get('configMap', 'items').items()
+        if (items.length === 0) return all
+        const paths = new Map(
+          items.map((item) => [item.get('key').text, either(item.get('path'), item.get('key')).text]),
+        )
+        return all
+          .filter(({ name }) => paths.has(name))
+          .map((file) => ({ ...file, name: paths.get(file.name) ?? file.name }))
+      })
+      const subPath = mount.get('subPath').text
+      if (!subPath) return files
+      const name = posix.basename(mount.get('mountPath').text ?? subPath)
+      return files.filter((file) => file.name === subPath).map((file) => ({ ...file, name }))
+    })
+  const seen = new Set(mounted.map(({ text }) => text))
+  const namesakes = [...new Set(names)].flatMap(filesOf)
+  return [...mounted, ...namesakes.filter(({ name, text }) => CONFIG_FILE.test(name) && !seen.has(text))]
+}

@@ -1,0 +1,55 @@
+import { posix } from 'node:path'
+import type { Repository } from '../../files/repository.js'
+import type { Resource } from './resource.js'
+import { mapOf, opaque, textOf, type Value } from './value.js'
+
+/** Adds, or merges in, the ConfigMaps of a kustomization's `configMapGenerator`. */
+export function withGenerated(resources: Resource[], kustomization: Value, repository: Repository): Resource[] {
+  const result = [...resources]
+  const positions = new Map(resources.flatMap(({ kind, name }, index) => (kind === 'ConfigMap' ? [[name, index]] : [])))
+  for (const generator of kustomization.get('configMapGenerator').items()) {
+    const { at } = generator
+    const name = generator.get('name').text ?? ''
+    const behavior = generator.get('behavior').text
+    const position = (behavior === 'merge' || behavior === 'replace' ? positions.get(name) : undefined) ?? result.length
+    const base = behavior === 'merge' ? result[position] : undefined
+    const { data, complete } = dataOf(generator, repository)
+    const body = mapOf([['data', mapOf([...(base?.body.get('data').entries() ?? []), ...data], at)]], at)
+    const doubt = !complete || (behavior === 'merge' && !base) ? at : base?.doubt
+    const namespace = generator.get('namespace').text ?? base?.namespace
+    result[position] = { kind: 'ConfigMap', name, namespace, at, body, doubt }
+  }
+  return result
+}
+
+function dataOf(generator: Value, repository: Repository) {
+  const pathOf = (relative: string) => posix.join(posix.dirname(generator.at.file), relative)
+  const data = new Map<string, Value>()
+  let complete = true
+  for (const { text: path } of [generator.get('env'), ...generator.get('envs').items()]) {
+    if (path === undefined) continue
+    const file = pathOf(path)
+    const content = repository.read(file)
+    complete &&= content !== undefined
+    for (const [index, line] of (content ?? '').split('\n').entries()) {
+      const [key, value] = splitPair(line.trimStart())
+      if (key && !key.startsWith('#')) data.set(key, textOf(value, { file, line: index + 1 }))
+    }
+  }
+  for (const { text = '', at } of generator.get('literals').items()) {
+    const [key, value] = splitPair(text)
+    if (key) data.set(key, textOf(value.replace(/^(["'])(.*)\1$/s, '$2'), at))
+  }
+  for (const { text = '', at } of generator.get('files').items()) {
+    const [key, path] = splitPair(text)
+    const file = pathOf(path)
+    const content = repository.read(file)
+    data.set(key ?? posix.basename(path), content === undefined ? opaque(at) : textOf(content, { file, line: 1 }))
+  }
+  return { data, complete }
+}
+
+export function splitPair(text: string): [key: string | undefined, value: string] {
+  const equals = text.indexOf('=')
+  return [equals === -1 ? undefined : text.slice(0, equals), text.slice(equals + 1)]
+}

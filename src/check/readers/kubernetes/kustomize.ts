@@ -1,0 +1,117 @@
+import { posix } from 'node:path'
+import { parseDocuments } from '../../files/documents.js'
+import type { Item } from '../../files/item.js'
+import { type Repository, STDIN } from '../../files/repository.js'
+import { withGenerated } from './generators.js'
+import { type Resource, resourcesIn } from './resource.js'
+import { withCommonFields, withDoubt, withPatch } from './transforms.js'
+import { absent, either, type Value } from './value.js'
+
+const FILE_NAMES = ['kustomization.yaml', 'kustomization.yml', 'Kustomization']
+/** Kustomizations that each include the last one twice would otherwise grow without bound. */
+const MOST_RESOURCES = 20_000
+const MOST_COMPONENTS = 10_000
+const SHUTDOWN_FIELD = /terminationGracePeriodSeconds|lifecycle|Probe|LAMEDUCK|SHUTDOWN/
+
+/** The objects as they reach a cluster: each outermost overlay's, patched, and those that no kustomization lists. */
+export function deployedResources(documents: readonly Item[], repository: Repository): Resource[] {
+  const builder = new Builder(repository)
+  const onlyStdin = repository.targets.every((path) => path === STDIN)
+  const files = onlyStdin ? [] : repository.paths.filter((path) => FILE_NAMES.includes(posix.basename(path)))
+  const builds = files.map((overlay) => ({ overlay, resources: builder.build(overlay) }))
+  const built = builds
+    .filter(({ overlay }) => !builder.included.has(overlay))
+    .flatMap(({ overlay, resources }) => resources.map((resource) => ({ ...resource, overlay })))
+  const loose = documents.filter(({ at }) => !builder.included.has(at.file))
+  return [...loose.flatMap((document) => resourcesIn(document)), ...built]
+}
+
+class Builder {
+  /** The files that a kustomization lists: manifests, patches and other kustomizations. */
+  readonly included = new Set<string>()
+  readonly #repository: Repository
+  readonly #targets: ReadonlySet<string>
+  readonly #built = new Map<string, Resource[]>()
+  readonly #open = new Set<string>()
+  #componentsApplied = 0
+
+  constructor(repository: Repository) {
+    this.#repository = repository
+    this.#targets = new Set(repository.targets)
+  }
+
+  build(file: string): Resource[] {
+    const resources = this.#built.get(file) ?? this.#apply(file, [])
+    this.#built.set(file, resources)
+    return resources
+  }
+
+  /** A component changes what its parent has gathered so far. */
+  #apply(file: string, inherited: Resource[]): Resource[] {
+    const [kustomization] = this.#documents(file)
+    if (!kustomization || this.#open.has(file)) return inherited
+    this.#open.add(file)
+    const listed = (...keys: string[]) => keys.flatMap((key) => kustomization.get(key).items())
+    const everything = absent(kustomization.at)
+    let resources = [...inherited, ...listed('bases', 'resources').flatMap((entry) => this.#resources(entry))]
+    resources = withGenerated(resources.slice(0, MOST_RESOURCES), kustomization, this.#repository)
+    for (const entry of listed('components')) {
+      const component = this.#componentsApplied++ < MOST_COMPONENTS ? this.#kustomizationAt(entry) : undefined
+      resources = component ? this.#apply(component, resources) : withDoubt(resources, everything, entry)
+    }
+    for (const entry of listed('patchesStrategicMerge', 'patches', 'patchesJson6902')) {
+      resources = withPatch(resources, entry, this.#contentOf(entry))
+    }
+    for (const entry of listed('transformers')) {
+      const transformers = this.#contentOf(entry)
+      if (transformers.length === 0) resources = withDoubt(resources, everything, entry)
+      for (const each of transformers.filter((one) => one.get('kind').text?.startsWith('Patch'))) {
+        resources = withPatch(resources, each, this.#contentOf(each, file))
+      }
+    }
+    const replacements = listed('replacements').flatMap((each) =>
+      each.get('path').exists ? this.#contentOf(each) : each,
+    )
+    for (const replacement of replacements.flatMap((each) => (each.isList ? each.items() : each))) {
+      for (const target of replacement.get('targets').items()) {
+        const matters = target
+          .get('fieldPaths')
+          .items()
+          .some(({ text = '' }) => SHUTDOWN_FIELD.test(text))
+        if (matters) resources = withDoubt(resources, target.get('select'), target)
+      }
+    }
+    this.#open.delete(file)
+    return withCommonFields(resources, kustomization)
+  }
+
+  #resources(entry: Value): Resource[] {
+    const base = this.#kustomizationAt(entry)
+    return base ? this.build(base) : this.#contentOf(entry).flatMap((document) => resourcesIn(document))
+  }
+
+  #kustomizationAt({ text, at }: Value): string | undefined {
+    if (text === undefined) return undefined
+    const paths = FILE_NAMES.map((name) => posix.join(posix.dirname(at.file), text, name))
+    const file = paths.find((path) => this.#repository.has(path))
+    if (file === undefined || this.#open.has(file)) return undefined
+    this.included.add(file)
+    return file
+  }
+
+  /** An entry is a path, a document written inline, or a map that holds one of the two. */
+  #contentOf(entry: Value, from = entry.at.file): Value[] {
+    const { text, textAt } = entry.isMap ? either(entry.get('path'), entry.get('patch')) : entry
+    if (text === undefined) return []
+    const path = posix.join(posix.dirname(from), text)
+    if (!this.#repository.has(path)) return parseDocuments(text, textAt).items
+    this.included.add(path)
+    return this.#documents(path)
+  }
+
+  /** What is wrong with a file that the user did not ask about goes unreported. */
+  #documents(file: string): Item[] {
+    if (this.#targets.has(file)) return this.#repository.documents(file)
+    return parseDocuments(this.#repository.read(file) ?? '', { file, line: 1 }).items
+  }
+}

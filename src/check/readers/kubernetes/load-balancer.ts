@@ -1,0 +1,83 @@
+import { byDefault, type Fact, stated, unknown } from '../../fact.js'
+import type { Route } from '../../workload.js'
+import { splitPair } from './generators.js'
+import { Neighbours, type Resource } from './resource.js'
+import { either, type Value } from './value.js'
+
+const ALB = 'alb.ingress.kubernetes.io/'
+const NLB = 'service.beta.kubernetes.io/aws-load-balancer-'
+const DELAY = 'deregistration_delay.timeout_seconds'
+const DEFAULT_DELAY = byDefault(300_000, 'AWS default')
+
+type Balancer = Pick<Route, 'idleTimeout' | 'deregistrationDelay'>
+
+export function ingressesByService(resources: readonly Resource[]): Neighbours {
+  const index = new Neighbours()
+  for (const ingress of resources.filter(({ kind }) => kind === 'Ingress')) {
+    for (const name of new Set(backendsOf(ingress).map(({ service }) => service))) if (name) index.add(name, ingress)
+  }
+  return index
+}
+
+function backendsOf({ body }: Resource) {
+  const spec = body.get('spec')
+  const paths = spec
+    .get('rules')
+    .items()
+    .flatMap((rule) => rule.get('http', 'paths').items())
+  return [spec.get('defaultBackend'), ...[spec, ...paths].map((each) => each.get('backend'))].map((backend) => {
+    const port = backend.get('service', 'port')
+    return {
+      service: either(backend.get('service', 'name'), backend.get('serviceName')).text,
+      port: either(either(port.get('number'), port.get('name')), backend.get('servicePort')).text,
+    }
+  })
+}
+
+/** The AWS load balancer whose targets are the pods behind this port. With instance targets, it talks to the nodes. */
+export function balancerOf(service: Resource, port: Value, ingresses: Neighbours): Balancer | undefined {
+  const own = service.body.get('metadata', 'annotations')
+  const names = [port.get('port').text, port.get('name').text]
+  // A Service's annotation overrides its Ingress's.
+  const setting = (ingress: Resource, key: string) => either(own.get(ALB + key), annotation(ingress, key))
+  const reaches = (ingress: Resource) =>
+    setting(ingress, 'target-type').text === 'ip' &&
+    backendsOf(ingress).some((each) => each.service === service.name && (!each.port || names.includes(each.port)))
+  const [ingress] = ingresses.nearest([service.name], service, reaches)
+  if (!ingress) return networkBalancerOf(own)
+  const group = annotation(ingress, 'group.name')
+  const unset = group.exists
+    ? unknown('another Ingress of its group may set it', group.at)
+    : byDefault(60_000, 'ALB default')
+  return {
+    idleTimeout: seconds(annotation(ingress, 'load-balancer-attributes'), 'idle_timeout.timeout_seconds') ?? unset,
+    deregistrationDelay: seconds(setting(ingress, 'target-group-attributes'), DELAY) ?? DEFAULT_DELAY,
+  }
+}
+
+/** An NLB pools no connections, and cuts them at the end of the delay only if it is told to. */
+function networkBalancerOf(annotations: Value): Balancer | undefined {
+  const toPods =
+    annotations.get(`${NLB}nlb-target-type`).text === 'ip' || annotations.get(`${NLB}type`).text === 'nlb-ip'
+  const attributes = annotations.get(`${NLB}target-group-attributes`)
+  const cuts = attribute(attributes, 'deregistration_delay.connection_termination.enabled') === 'true'
+  return toPods && cuts ? { deregistrationDelay: seconds(attributes, DELAY) ?? DEFAULT_DELAY } : undefined
+}
+
+function annotation({ body }: Resource, key: string): Value {
+  return body.get('metadata', 'annotations', ALB + key)
+}
+
+function attribute({ text = '' }: Value, name: string): string | undefined {
+  return text
+    .split(',')
+    .map(splitPair)
+    .find(([key]) => key?.trim() === name)?.[1]
+    .trim()
+}
+
+function seconds(attributes: Value, name: string): Fact<number> | undefined {
+  const text = attribute(attributes, name)
+  if (text === undefined) return undefined
+  return /^\d+$/.test(text) ? stated(Number(text) * 1000, attributes.at) : unknown('not a plain number', attributes.at)
+}

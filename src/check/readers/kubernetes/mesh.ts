@@ -1,0 +1,60 @@
+import { byDefault, type Fact, stated, unknown } from '../../fact.js'
+import { parseDocuments } from '../../files/documents.js'
+import type { Sidecar } from '../../workload.js'
+import type { Pod } from './pod.js'
+import { durationAt, nativeSidecar } from './proxies.js'
+import type { Neighbours } from './resource.js'
+import { absent, either, type Value } from './value.js'
+
+/** The key under which every IstioOperator is indexed, since pods do not name theirs. */
+export const MESH_SETTINGS = 'IstioOperator'
+
+/** The proxies that a mesh adds when the pod is created. */
+export function injectedSidecars(pod: Pod, named: Neighbours): Sidecar[] {
+  if (pod.spec.get('hostNetwork').text === 'true') return []
+  const [namespace] = named.nearest([`Namespace/${pod.owner.namespace}`], pod.owner)
+  const around = namespace?.body.get('metadata') ?? absent(pod.owner.at)
+  return [istioOf(pod, around, named), linkerdOf(pod, around)].filter((sidecar) => sidecar !== undefined)
+}
+
+function istioOf(pod: Pod, namespace: Value, named: Neighbours): Sidecar | undefined {
+  const [labels, annotations] = [pod.metadata.get('labels'), pod.metadata.get('annotations')]
+  const signs = [
+    namespace.get('labels', 'istio-injection'),
+    either(labels.get('sidecar.istio.io/inject'), annotations.get('sidecar.istio.io/inject')),
+    either(labels.get('istio.io/rev'), namespace.get('labels', 'istio.io/rev')),
+    annotations.get('proxy.istio.io/config'),
+  ].filter(({ exists }) => exists)
+  const at = signs.at(-1)?.at
+  if (!at || signs.some(({ text }) => text === 'false' || text === 'disabled')) return undefined
+  if (annotations.get('sidecar.istio.io/nativeSidecar').text === 'true')
+    return nativeSidecar({ name: 'istio-proxy', at })
+  const fix = `Raise terminationDrainDuration in the pod's proxy.istio.io/config annotation, or set sidecar.istio.io/nativeSidecar: "true".`
+  return { name: 'istio-proxy', at, lasts: istioDrainOf(pod, named), fix }
+}
+
+export function istioDrainOf(pod: Pod, named: Neighbours): Fact<number> {
+  const { text = '', textAt, at } = pod.metadata.get('annotations', 'proxy.istio.io/config')
+  const { items, skipped } = parseDocuments(text, textAt)
+  if (skipped.length > 0) return unknown('its proxy.istio.io/config cannot be read', at)
+  const meshes = named.nearest([MESH_SETTINGS], { ...pod.owner, namespace: undefined, overlay: undefined })
+  const configs = [...items, ...meshes.map(({ body }) => body.get('spec', 'meshConfig', 'defaultConfig'))]
+  const first = (...path: string[]) =>
+    configs.map((config) => config.get(...path)).find(({ exists }) => exists) ?? absent(at)
+  const waits = first('proxyMetadata', 'EXIT_ON_ZERO_ACTIVE_CONNECTIONS')
+  if (waits.text === 'true') return stated(Number.POSITIVE_INFINITY, waits.at)
+  return durationAt(first('terminationDrainDuration')) ?? byDefault(5000, 'Istio default')
+}
+
+function linkerdOf(pod: Pod, namespace: Value): Sidecar | undefined {
+  const setting = (key: string) => either(pod.metadata.get('annotations', key), namespace.get('annotations', key))
+  const { text, at } = setting('linkerd.io/inject')
+  if (text !== 'enabled' && text !== 'ingress') return undefined
+  const native = ['alpha', 'beta'].some(
+    (stage) => setting(`config.${stage}.linkerd.io/proxy-enable-native-sidecar`).text === 'true',
+  )
+  if (native) return nativeSidecar({ name: 'linkerd-proxy', at })
+  const wait = 'config.alpha.linkerd.io/proxy-wait-before-exit-seconds'
+  const lasts = setting(wait).number(1000) ?? unknown("it depends on the mesh's settings", at)
+  return { name: 'linkerd-proxy', at, lasts, fix: `Raise the pod's ${wait} annotation.` }
+}

@@ -1,0 +1,76 @@
+import { groupOf, type Neighbours, type Resource } from './resource.js'
+import type { Value } from './value.js'
+
+const TEMPLATE = ['spec', 'template']
+const TEMPLATE_PATHS = new Map([
+  ['Pod', []],
+  ['Deployment', TEMPLATE],
+  ['StatefulSet', TEMPLATE],
+  ['DaemonSet', TEMPLATE],
+  ['ReplicaSet', TEMPLATE],
+  ['ReplicationController', TEMPLATE],
+  ['DeploymentConfig', TEMPLATE],
+  ['Rollout', TEMPLATE],
+  ['Job', TEMPLATE],
+  ['CronJob', ['spec', 'jobTemplate', ...TEMPLATE]],
+])
+const GROUPS = new Set(['', 'apps', 'batch', 'extensions', 'argoproj.io', 'apps.openshift.io', 'apps.kruise.io'])
+
+export interface Pod {
+  readonly owner: Resource
+  /** The object that holds the template: the owner, or what a Rollout's `workloadRef` names. */
+  readonly source: Resource
+  /** Of the template, within the source. */
+  readonly path: readonly string[]
+  readonly metadata: Value
+  readonly spec: Value
+  readonly containers: readonly Value[]
+  readonly nativeSidecars: readonly Value[]
+}
+
+/** Undefined unless the object runs pods. */
+export function templatePathOf(resource: Resource): readonly string[] | undefined {
+  const path = TEMPLATE_PATHS.get(resource.kind)
+  return path && GROUPS.has(groupOf(resource)) ? path : undefined
+}
+
+export function podsOf(resources: readonly Resource[], named: Neighbours): Pod[] {
+  const pods = resources.flatMap((owner) => podOf(owner, named) ?? [])
+  const referenced = new Set(pods.filter(({ owner, source }) => owner !== source).map(({ source }) => source))
+  const whole = new Set(pods.filter(hasLabels).map(({ owner }) => `${owner.kind}/${owner.name}`))
+  return pods.filter((pod) => !referenced.has(pod.owner) && !isFragment(pod, whole))
+}
+
+function podOf(owner: Resource, named: Neighbours): Pod | undefined {
+  const path = templatePathOf(owner)
+  if (!path) return undefined
+  const reference = owner.body.get('spec', 'workloadRef')
+  const key = `${reference.get('kind').text}/${reference.get('name').text}`
+  const source = (reference.exists && named.nearest([key], owner)[0]) || owner
+  const template = source.body.get(...path)
+  const spec = template.get('spec')
+  const listed = (name: string) =>
+    spec
+      .get(name)
+      .items()
+      .filter(({ isMap }) => isMap)
+  const containers = listed('containers')
+  const nativeSidecars = listed('initContainers').filter((each) => each.get('restartPolicy').text === 'Always')
+  if (containers.length === 0) return undefined
+  return { owner, source, path, metadata: template.get('metadata'), spec, containers, nativeSidecars }
+}
+
+function hasLabels({ metadata }: Pod): boolean {
+  return metadata.get('labels').exists
+}
+
+/** A patch that no kustomization here lists, such as one for `kubectl patch`. */
+function isFragment(pod: Pod, whole: ReadonlySet<string>): boolean {
+  const { kind, name, at, overlay } = pod.owner
+  // OpenShift fills in the image from a trigger.
+  if (overlay || kind === 'DeploymentConfig') return false
+  if (![...pod.containers, ...pod.nativeSidecars].some((each) => each.get('image').exists)) return true
+  if (hasLabels(pod)) return false
+  const needsLabels = !['Pod', 'Job', 'CronJob'].includes(kind)
+  return /(^|[/._-])(patch(es)?|overlays?)[/._-]/i.test(at.file) || (needsLabels && whole.has(`${kind}/${name}`))
+}

@@ -1,0 +1,73 @@
+import { posix } from 'node:path'
+import { type Fact, stated, unknown } from '../../fact.js'
+import { parseShell } from '../../shell.js'
+import type { Env } from './config.js'
+import { type Value, wordsFact } from './value.js'
+
+export const SHELLS = new Set(['sh', 'bash', 'ash', 'dash', 'zsh', 'ksh'])
+const INSTANT = new Set(['echo', 'printf', 'touch', 'rm', 'date', 'true', ':', 'set'])
+const LAUNCHERS = new Set(['exec', 'env', 'busybox', 'command'])
+const IN_SEQUENCE = new Set([undefined, '', ';', '&&', '\n'])
+const UNITS: Record<string, number> = { '': 1000, s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 }
+
+export function preStopOf(container: Value, env: Env, moreEnv: boolean): Fact<number> | undefined {
+  const hook = container.get('lifecycle', 'preStop')
+  if (!hook.exists) return undefined
+  const sleep = hook.get('sleep', 'seconds').number(1000)
+  if (sleep) return sleep
+  // The API accepts it, but the kubelet fails it at once.
+  if (hook.get('tcpSocket').exists) return stated(0, hook.at)
+  const command = wordsFact(hook.get('exec', 'command'))
+  if (command?.how !== 'stated') {
+    return unknown(
+      hook.get('httpGet').exists ? 'the hook waits for an HTTP response' : 'the hook cannot be read',
+      hook.at,
+    )
+  }
+  const time = commandTime(command.value, (script) => scriptTime(script, env, moreEnv))
+  return time === undefined
+    ? unknown('the hook runs a command of unknown length', command.at)
+    : stated(time, command.at)
+}
+
+function commandTime(
+  words: readonly string[],
+  timeScript?: (script: string) => number | undefined,
+): number | undefined {
+  const [path = '', ...operands] = words.slice(
+    Math.max(
+      words.findIndex((word) => !LAUNCHERS.has(posix.basename(word))),
+      0,
+    ),
+  )
+  const program = posix.basename(path)
+  if (program === 'sleep') return sum(operands.map(sleepTime))
+  if (INSTANT.has(program)) return operands.some((operand) => /\$\(|`/.test(operand)) ? undefined : 0
+  const flag = SHELLS.has(program) ? operands.findIndex((operand) => /^-[a-bd-z]*c[a-z]*$/.test(operand)) : -1
+  const script = flag === -1 ? undefined : operands.slice(flag + 1).find((operand) => operand !== '--')
+  return script === undefined ? undefined : timeScript?.(script)
+}
+
+function scriptTime(script: string, env: Env, moreEnv: boolean): number | undefined {
+  const substitute = (word: string) =>
+    word.replace(
+      /\$(\w+)|\$\{(\w+)(?::?-([\w.]*))?\}/g,
+      (reference, bare?: string, braced?: string, fallback?: string) => {
+        const variable = env.get(bare ?? braced ?? '')
+        return (variable ? variable.value : moreEnv ? undefined : fallback) ?? reference
+      },
+    )
+  const commands = parseShell(script)
+  if (commands.some(({ background, operator }) => background || !IN_SEQUENCE.has(operator))) return undefined
+  return sum(commands.map(({ words }) => commandTime(words.map(substitute))))
+}
+
+function sleepTime(operand: string): number | undefined {
+  if (/^inf(inity)?$/i.test(operand)) return Number.POSITIVE_INFINITY
+  const [, amount, unit = ''] = /^(\d+(?:\.\d*)?|\.\d+)([smhd]?)$/.exec(operand) ?? []
+  return amount === undefined ? undefined : Number(amount) * (UNITS[unit] as number)
+}
+
+function sum(times: readonly (number | undefined)[]): number | undefined {
+  return times.includes(undefined) ? undefined : (times as number[]).reduce((total, time) => total + time, 0)
+}

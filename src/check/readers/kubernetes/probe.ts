@@ -1,0 +1,33 @@
+import type { Probe } from '../../workload.js'
+import type { Value } from './value.js'
+
+export function probeOf(container: Value, key: 'readinessProbe' | 'livenessProbe'): Probe | undefined {
+  const probe = container.get(key)
+  if (!probe.exists) return undefined
+  const type = ['httpGet', 'tcpSocket', 'grpc', 'exec'].find((name) => probe.get(name).exists)
+  if (!type) return { at: probe.at, identity: key, path: undefined }
+  const check = probe.get(type)
+  const text = (field: string) => check.get(field).text
+  const declared = container
+    .get('ports')
+    .items()
+    .find((port) => port.get('name').exists && port.get('name').text === text('port'))
+  const path = type === 'httpGet' ? (text('path') ?? '').replace(/^\/?/, '/') : undefined
+  const identity = JSON.stringify([
+    type,
+    declared?.get('containerPort').text ?? text('port'),
+    path,
+    text('scheme') ?? 'HTTP',
+    text('host'),
+    text('service') ?? '',
+    check
+      .get('command')
+      .items()
+      .map((word) => word.text),
+    check
+      .get('httpHeaders')
+      .items()
+      .map((header) => [header.get('name').text, header.get('value').text]),
+  ])
+  return { at: probe.at, identity, path }
+}

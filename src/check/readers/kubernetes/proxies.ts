@@ -1,0 +1,86 @@
+import { posix } from 'node:path'
+import { parseDuration } from '../../../lifecycle/duration.js'
+import { byDefault, type Fact, stated, unknown } from '../../fact.js'
+import type { Container, Sidecar } from '../../workload.js'
+import { SHELLS } from './pre-stop.js'
+import { textFact, type Value } from './value.js'
+
+const DATABASE_PROXY = /^(cloud-?sql-proxy|gce-proxy|alloydb-auth-proxy|pgbouncer|proxysql|pgcat)$/
+const FRONT_PROXY = /^(envoy(-alpine|-distroless)?|aws-appmesh-envoy|oauth2?-proxy|kube-rbac-proxy|ghostunnel)$/
+const MESH_PROXY = /^(istio-proxy|linkerd-proxy)$/
+const HELPER =
+  /exporter|reloader|fluent-?(d|bit)|filebeat|promtail|git-sync|(otel|opentelemetry)-collector|(jaeger|datadog|vault|cloudwatch)-agent|xray-daemon|^daprd$/
+const DELAY_FLAGS = ['min-sigterm-delay', 'max-sigterm-delay', 'term_timeout']
+
+/** The last part of the image's name, then the container's own. */
+function namesOf(container: Value): string[] {
+  const image = posix.basename(container.get('image').text ?? '').replace(/[:@].*/s, '')
+  return [image, container.get('name').text ?? '']
+}
+
+export function proxyOf(container: Value): { name: string; inFront: boolean } | undefined {
+  const name = namesOf(container).find((each) =>
+    [DATABASE_PROXY, FRONT_PROXY, MESH_PROXY].some((kind) => kind.test(each)),
+  )
+  return name === undefined ? undefined : { name, inFront: FRONT_PROXY.test(name) }
+}
+
+/** Serves the app, and is not one. */
+export function isAuxiliary(container: Value): boolean {
+  return proxyOf(container) !== undefined || namesOf(container).some((name) => HELPER.test(name))
+}
+
+export function nativeSidecar({ name, at }: Pick<Container, 'name' | 'at'>): Sidecar {
+  return {
+    name,
+    at,
+    lasts: stated(Number.POSITIVE_INFINITY, at),
+    fix: 'Nothing: a native sidecar stops after the app.',
+  }
+}
+
+/** A proxy that is an ordinary container, so it is signalled when its own hook ends. */
+export function ordinarySidecar(container: Container, delay: Fact<number>): Sidecar {
+  const { name, at, preStop } = container
+  const fix = `Move ${name} to initContainers with restartPolicy: Always, so that Kubernetes stops it after the app.`
+  if (!preStop || delay.how === 'unknown') return { name, at, fix, lasts: delay }
+  return { name, at, fix, lasts: preStop.how === 'stated' ? stated(preStop.value + delay.value, preStop.at) : preStop }
+}
+
+/** How long a proxy keeps working after its signal. */
+export function delayOf(proxy: string, { at, image, entrypoint, args, env }: Container): Fact<number> {
+  const words = [...(entrypoint?.value ?? []), ...(args?.value ?? [])]
+  if (SHELLS.has(posix.basename(words[0] ?? '')) || entrypoint?.how === 'unknown' || args?.how === 'unknown') {
+    return unknown('its command may delay the signal', at)
+  }
+  if (proxy === 'pgbouncer') {
+    const minor = Number(/:v?1\.(\d+)/.exec(image ?? '')?.[1])
+    if (!(minor < 23)) return unknown('from 1.23, PgBouncer waits for its clients', at)
+  }
+  const delays = DELAY_FLAGS.flatMap((flag) => {
+    const index = words.findIndex((word) => word.replace(/^--?|=.*/gs, '') === flag)
+    const given = words[index]?.split('=')[1] ?? words[index + 1] ?? ''
+    const variable = `_PROXY_${flag.toUpperCase().replaceAll('-', '_')}`
+    const fact =
+      index === -1
+        ? (env.get(`CSQL${variable}`) ?? env.get(`ALLOYDB${variable}`))
+        : stated(given, args?.at ?? entrypoint?.at ?? at)
+    return durationOf(fact) ?? []
+  })
+  const longest =
+    delays.find(({ how }) => how === 'unknown') ?? delays.toSorted((a, b) => (b.value ?? 0) - (a.value ?? 0))[0]
+  return longest ?? byDefault(0, 'it stops on SIGTERM')
+}
+
+export function durationAt(value: Value): Fact<number> | undefined {
+  return durationOf(textFact(value))
+}
+
+function durationOf(text: Fact<string> | undefined): Fact<number> | undefined {
+  if (text?.value === undefined) return text
+  try {
+    return { ...text, value: text.value === '0' ? 0 : parseDuration(text.value, 'the delay') }
+  } catch {
+    return unknown('not a duration', text.at)
+  }
+}

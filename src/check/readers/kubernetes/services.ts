@@ -1,0 +1,83 @@
+import type { Route } from '../../workload.js'
+import { balancerOf } from './load-balancer.js'
+import type { Pod } from './pod.js'
+import { areasOf, groupOf, Neighbours, type Resource } from './resource.js'
+import { either, textsOf, type Value } from './value.js'
+
+/** The Services that send requests to each pod. */
+export function servicesByPod(pods: readonly Pod[], resources: readonly Resource[]): Map<Pod, Resource[]> {
+  const selectors = new Map(
+    resources.filter(balances).map((each) => [each, pairsOf(each.body.get('spec', 'selector'))]),
+  )
+  const uses = new Map<string, number>()
+  for (const pair of [...selectors.values()].flat()) uses.set(pair, (uses.get(pair) ?? 0) + 1)
+  const index = new Neighbours()
+  for (const [service, pairs] of selectors) {
+    const [rarest] = pairs.toSorted((a, b) => (uses.get(a) ?? 0) - (uses.get(b) ?? 0))
+    if (rarest) index.add(rarest, service)
+  }
+  const matches = pods.map((pod) => {
+    const labels = pairsOf(pod.metadata.get('labels'))
+    const selects = (service: Resource) => selectors.get(service)?.every((pair) => labels.includes(pair)) ?? false
+    return { pod, services: index.nearest(labels, pod.owner, selects) }
+  })
+  // Of two workloads with one name, a Service belongs to the one that shares its folder.
+  const claim = ({ owner }: Pod, { at }: Resource) => `${owner.name} ${at.file}:${at.line}`
+  const beside = ({ owner }: Pod, service: Resource) =>
+    areasOf(service)
+      .slice(0, 2)
+      .some((area) => areasOf(owner).slice(0, 2).includes(area))
+  const claimed = new Set(
+    matches.flatMap(({ pod, services }) =>
+      services.filter((each) => beside(pod, each)).map((each) => claim(pod, each)),
+    ),
+  )
+  return new Map(
+    matches.map(({ pod, services }) => [
+      pod,
+      services.filter((each) => beside(pod, each) || !claimed.has(claim(pod, each))),
+    ]),
+  )
+}
+
+function balances(resource: Resource): boolean {
+  if (resource.kind !== 'Service' || groupOf(resource) !== '') return false
+  const spec = resource.body.get('spec')
+  const addresses = [spec.get('clusterIP'), ...spec.get('clusterIPs').items()]
+  return spec.get('type').text !== 'ExternalName' && !addresses.some(({ text }) => text === 'None')
+}
+
+function pairsOf(labels: Value): string[] {
+  return [...textsOf(labels)].map(([key, value]) => `${key}=${value}`)
+}
+
+/** A port number that no container declares is taken to be `fallback`'s, since declaring one is optional. */
+export function routesOf(
+  pod: Pod,
+  services: readonly Resource[],
+  fallback: Value,
+  ingresses: Neighbours,
+): Map<Value, Route> {
+  const owners = new Map<string | undefined, Value>()
+  for (const container of [...pod.nativeSidecars, ...pod.containers]) {
+    for (const port of container.get('ports').items()) {
+      for (const { text } of [port.get('name'), port.get('containerPort')]) if (text) owners.set(text, container)
+    }
+  }
+  const blueGreen = pod.owner.body.get('spec', 'strategy', 'blueGreen')
+  const removedFirst = blueGreen.exists && blueGreen.get('scaleDownDelaySeconds').text !== '0'
+  const routes = new Map<Value, Route>()
+  for (const service of services) {
+    const ports = service.body.get('spec', 'ports')
+    for (const port of ports.isList ? ports.items() : [ports]) {
+      const target = either(port.get('targetPort'), port.get('port')).text
+      const container = owners.get(target) ?? (/^[a-z][a-z\d-]*$/.test(target ?? '') ? undefined : fallback)
+      if (!container) continue
+      const balancer = balancerOf(service, port, ingresses)
+      const known = routes.get(container)
+      if (!known || (balancer && !known.idleTimeout))
+        routes.set(container, { at: service.at, removedFirst, ...balancer })
+    }
+  }
+  return routes
+}

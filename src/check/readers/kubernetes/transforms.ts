@@ -1,0 +1,112 @@
+import { merge, operate, put } from './patch.js'
+import { templatePathOf } from './pod.js'
+import { type Resource, resourcesIn } from './resource.js'
+import { mapOf, textsOf, type Value } from './value.js'
+
+/** `documents` is empty if the patch could not be read. */
+export function withPatch(resources: Resource[], entry: Value, documents: readonly Value[]): Resource[] {
+  const target = entry.get('target')
+  if (documents.length === 0) return withDoubt(resources, target, entry)
+  let result = resources
+  for (const patch of documents.flatMap((each) =>
+    each.get('kind').text === 'List' ? each.get('items').items() : each,
+  )) {
+    const [self] = resourcesIn(patch)
+    const applies = target.exists ? selector(target) : (each: Resource) => self !== undefined && isSame(each, self)
+    result = result.flatMap((each) => (applies(each) ? patched(each, patch) : each))
+  }
+  return result
+}
+
+function patched(resource: Resource, patch: Value): Resource[] {
+  let { body, doubt } = resource
+  if (patch.isMap) body = merge(body, patch)
+  for (const operation of patch.items()) {
+    const next = operate(body, operation)
+    if (next) body = next
+    else doubt = operation.at
+  }
+  return body.exists ? [{ ...resource, body, doubt }] : []
+}
+
+function isSame(resource: Resource, patch: Resource): boolean {
+  if (resource.kind !== patch.kind) return false
+  return resource.name === patch.name || (resource.laterNames?.includes(patch.name) ?? false)
+}
+
+export function withDoubt(resources: Resource[], target: Value, cause: Value): Resource[] {
+  const applies = selector(target)
+  return resources.map((each) => (applies(each) ? { ...each, doubt: cause.at } : each))
+}
+
+function selector(target: Value): (resource: Resource) => boolean {
+  const [kind, name] = [pattern(target.get('kind').text), pattern(target.get('name').text)]
+  const namespace = pattern(target.get('namespace').text)
+  const labels = requirements(target.get('labelSelector').text)
+  const annotations = requirements(target.get('annotationSelector').text)
+  return (each) =>
+    kind(each.kind) &&
+    [each.name, ...(each.laterNames ?? [])].some(name) &&
+    (each.namespace === undefined || namespace(each.namespace)) &&
+    labels(each.body.get('metadata', 'labels')) &&
+    annotations(each.body.get('metadata', 'annotations'))
+}
+
+/** Kustomize's are anchored regular expressions. One that could take long to match here is taken literally. */
+function pattern(source: string | undefined): (text: string) => boolean {
+  if (!source) return () => true
+  const literally = (text: string) => text === source
+  if (/\)[*+{]/.test(source) || source.split(/[*+?{]/).length > 4) return literally
+  try {
+    const expression = new RegExp(`^(?:${source})$`)
+    return (text) => expression.test(text)
+  } catch {
+    return literally
+  }
+}
+
+/** A label selector, as in `tier=web,env in (a,b),!canary`. */
+function requirements(source: string | undefined): (labels: Value) => boolean {
+  const tests = (source?.match(/(?:[^,(]|\([^()]*\))+/g) ?? []).map((requirement) => {
+    const [, not, key = '', operator, values = ''] =
+      /^(!?)([^\s=!]*)\s*(!=|==?|notin|in)?(.*)$/s.exec(requirement.trim()) ?? []
+    const listed = values.split(/[\s(),]+/).filter(Boolean)
+    return (labels: Map<string, string>) => {
+      const holds = operator ? listed.includes(labels.get(key) ?? '') : labels.has(key)
+      return holds !== (not === '!' || operator === '!=' || operator === 'notin')
+    }
+  })
+  return (labels) => tests.every((test) => test(textsOf(labels)))
+}
+
+/** Applies the namespace, name affixes, labels and annotations that a kustomization gives everything in it. */
+export function withCommonFields(resources: Resource[], kustomization: Value): Resource[] {
+  const [namespace, prefix = '', suffix = ''] = ['namespace', 'namePrefix', 'nameSuffix'].map(
+    (key) => kustomization.get(key).text,
+  )
+  const labels = kustomization.get('labels').items()
+  const pairsIf = (flag?: string) => [
+    ...kustomization.get('commonLabels').entries(),
+    ...labels
+      .filter((each) => !flag || each.get(flag).text === 'true' || each.get('includeSelectors').text === 'true')
+      .flatMap((each) => each.get('pairs').entries()),
+  ]
+  const [own, ofPods, ofSelectors] = [pairsIf(), pairsIf('includeTemplates'), pairsIf('includeSelectors')]
+  const annotations = kustomization.get('commonAnnotations').entries()
+  return resources.map((resource) => {
+    let { body } = resource
+    const add = (path: string[], entries: [string, Value][]) => {
+      if (entries.length > 0)
+        body = put(body, path, mapOf([...body.get(...path).entries(), ...entries], body.at)) ?? body
+    }
+    const template = templatePathOf(resource)
+    add(['metadata', 'labels'], own)
+    add(['metadata', 'annotations'], annotations)
+    if (template) add([...template, 'metadata', 'labels'], ofPods)
+    if (template) add([...template, 'metadata', 'annotations'], annotations)
+    if (resource.kind === 'Service') add(['spec', 'selector'], ofSelectors)
+    const { name, laterNames = [] } = resource
+    const renamed = prefix || suffix ? [...laterNames, prefix + (laterNames.at(-1) ?? name) + suffix] : laterNames
+    return { ...resource, body, namespace: namespace ?? resource.namespace, laterNames: renamed }
+  })
+}

@@ -1,0 +1,93 @@
+import { byDefault, type Fact, stated, unknown } from '../../fact.js'
+import type { Container, Route, Sidecar, Workload } from '../../workload.js'
+import { configFilesOf, environmentOf, expand } from './config.js'
+import { injectedSidecars, istioDrainOf } from './mesh.js'
+import { misplacedIn } from './misplaced.js'
+import type { Pod } from './pod.js'
+import { preStopOf } from './pre-stop.js'
+import { probeOf } from './probe.js'
+import { delayOf, isAuxiliary, nativeSidecar, ordinarySidecar, proxyOf } from './proxies.js'
+import type { Neighbours, Resource } from './resource.js'
+import { routesOf } from './services.js'
+import { textFact, type Value, wordsFact } from './value.js'
+
+const UNFOLLOWED = 'Kustomize may change it in a way that could not be followed'
+
+export function workloadOf(
+  pod: Pod,
+  services: readonly Resource[],
+  named: Neighbours,
+  ingresses: Neighbours,
+): Workload {
+  const { owner, source, spec } = pod
+  const candidates = pod.containers.filter((each) => !isAuxiliary(each))
+  const apps = candidates.length > 0 ? candidates : pod.containers.slice(0, 1)
+  const preferred = pod.metadata.get('annotations', 'kubectl.kubernetes.io/default-container').text ?? owner.name
+  const namesake = apps.find((each) => each.get('name').text === preferred)
+  const routes = routesOf(pod, services, namesake ?? (apps[0] as Value), ingresses)
+  const main = namesake ?? apps.find((each) => routes.has(each)) ?? (apps[0] as Value)
+  const all = [...new Set([main, ...pod.containers, ...pod.nativeSidecars])]
+  const injected = injectedSidecars(pod, named)
+
+  const routeTo = (container: Value): Route | undefined => {
+    const front = container === main ? all.find((each) => routes.has(each) && proxyOf(each)?.inFront) : undefined
+    const route = routes.get(container) ?? (front && routes.get(front))
+    // Behind a proxy, the load balancer's pooled connections end at the proxy.
+    return route && (injected.length > 0 || !routes.has(container)) ? { ...route, idleTimeout: undefined } : route
+  }
+
+  const containers: Container[] = []
+  const sidecars: Sidecar[] = []
+  for (const item of all) {
+    const role = apps.includes(item) ? 'app' : 'sidecar'
+    const container: Container = { ...containerOf(item, item === main, pod, named), role, route: routeTo(item) }
+    containers.push(container)
+    const proxy = role === 'sidecar' ? proxyOf(item)?.name : undefined
+    if (proxy === undefined) continue
+    const delay = proxy === 'istio-proxy' ? istioDrainOf(pod, named) : delayOf(proxy, container)
+    sidecars.push(pod.nativeSidecars.includes(item) ? nativeSidecar(container) : ordinarySidecar(container, delay))
+  }
+
+  const grace = spec.get('terminationGracePeriodSeconds').number(1000) ?? byDefault(30_000, 'Kubernetes default')
+  const runsOnce = ['Never', 'OnFailure'].includes(spec.get('restartPolicy').text ?? '')
+  return {
+    name: owner.name,
+    kind: owner.kind,
+    platform: 'kubernetes',
+    at: owner.at,
+    grace: source.doubt ? unknown(UNFOLLOWED, source.doubt) : grace,
+    job: owner.kind === 'Job' || owner.kind === 'CronJob' || runsOnce,
+    containers,
+    sidecars: [...sidecars, ...injected.filter(({ name }) => !sidecars.some((each) => each.name === name))],
+    misplaced: misplacedIn(pod),
+  }
+}
+
+function containerOf(item: Value, isMain: boolean, pod: Pod, named: Neighbours): Omit<Container, 'role'> {
+  const name = item.get('name').text ?? pod.owner.name
+  const { env, moreEnv } = environmentOf(item, pod, named)
+  const words = (key: string): Fact<string[]> | undefined => {
+    const fact = wordsFact(item.get(key))
+    return fact?.how === 'stated'
+      ? stated(
+          fact.value.map((word) => expand(word, env)),
+          fact.at,
+        )
+      : fact
+  }
+  const { doubt } = pod.source
+  return {
+    name,
+    at: item.at,
+    image: item.get('image').text,
+    entrypoint: words('command'),
+    args: words('args'),
+    stopSignal: textFact(item.get('lifecycle', 'stopSignal')),
+    env,
+    moreEnv,
+    configFiles: configFilesOf(item, isMain ? [pod.owner.name, name] : [name], pod, named),
+    preStop: doubt ? unknown(UNFOLLOWED, doubt) : preStopOf(item, env, moreEnv !== undefined),
+    readiness: probeOf(item, 'readinessProbe'),
+    liveness: probeOf(item, 'livenessProbe'),
+  }
+}
