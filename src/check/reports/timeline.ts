@@ -21,12 +21,10 @@ export function drawTimeline(workload: Workload, screen: Screen): string[] {
   ]
   const labels = Math.max(...rows.map(({ label }) => label.length))
   const times = Math.max(...rows.map(({ time }) => describeTime(time).length))
-  const legend = rows.flatMap(({ mark, label, time }) => {
-    const lead = `  ${mark} ${label.padEnd(labels)}  ${describeTime(time).padStart(times)}  `
-    const origin = oneLine(describeOrigin(time))
-    return lead.length <= screen.width / 2
-      ? screen.paragraph(origin, { lead })
-      : screen.paragraph(`${label} ${describeTime(time)}, ${origin}`, { lead: `  ${mark} ` })
+  // Not wrapped: a path that is cut in two can be neither clicked nor copied.
+  const legend = rows.map(({ mark, label, time }) => {
+    const origin = screen.paint('dim', oneLine(describeOrigin(time)))
+    return `  ${mark} ${label.padEnd(labels)}  ${describeTime(time).padStart(times)}  ${origin}`
   })
   const use = describeUse(timeline)
   const columns = Math.min(WIDEST_BAR, screen.width - use.length - 5)
