@@ -9,7 +9,13 @@ export interface Place {
 export type Fact<Value> =
   | { readonly how: 'stated'; readonly value: Value; readonly at: Place }
   | { readonly how: 'default'; readonly value: Value; readonly at?: undefined; readonly why: string }
-  | { readonly how: 'unknown'; readonly value?: undefined; readonly at?: Place | undefined; readonly why: string }
+  | {
+      readonly how: 'unknown'
+      readonly value?: undefined
+      readonly at?: Place | undefined
+      readonly why: string
+      readonly atLeast?: number
+    }
 
 export function stated<Value>(value: Value, at: Place): Fact<Value> {
   return { how: 'stated', value, at }
@@ -22,6 +28,11 @@ export function byDefault<Value>(value: Value, why: string): Fact<Value> {
 
 export function unknown(why: string, at?: Place): Fact<never> {
   return { how: 'unknown', why, at }
+}
+
+/** For a sum that can only grow: what is known of an unknown time. */
+export function lowerBound(fact: Fact<number>): Fact<number> {
+  return fact.how === 'unknown' && fact.atLeast && fact.at ? stated(fact.atLeast, fact.at) : fact
 }
 
 export function describeOrigin(fact: Fact<unknown>): string {

@@ -13,6 +13,8 @@ export interface Workload {
   readonly grace: Fact<number>
   /** It runs to completion: a Job, a one-shot service. */
   readonly job: boolean
+  /** Compose only: it has a command of its own, and nothing shows that this keeps running. */
+  readonly mayBeJob?: boolean
   /** ECS only: it can run on Fargate, which limits `stopTimeout`. */
   readonly fargate?: boolean
   /** The main one first. Kubernetes lists every ordinary container and native sidecar; the others have one. */

@@ -123,7 +123,6 @@ test('Terraform follows locals, variables and tfvars to the line of each number'
     ),
     'terraform.tfvars': 'stop = 20',
     'z.auto.tfvars': '\ufeff\r\nstop = 70\r\n',
-    'prod.tfvars': 'stop = 99',
     'service.tf': `resource "aws_ecs_service" "api" {
   task_definition = "\${aws_ecs_task_definition.api.family}:\${max(1, 2)}"
   launch_type = "FARGATE"

@@ -44,6 +44,9 @@ const image = (command, files = {}) => ({
   ...files,
 })
 
+const hook = (...command) => ({ lifecycle: { preStop: { exec: { command } } } })
+const script = (text) => image('ENTRYPOINT ["./run.sh"]', { 'run.sh': `#!/bin/sh\n${text}\n` })
+
 function ecs({ stopTimeout, deregistration = 60, idle = 4 }) {
   const resource = (type, Properties) => ({ Type: `AWS::${type}`, Properties })
   const attribute = (Key, Value) => [{ Key, Value: String(Value) }]
@@ -81,6 +84,22 @@ const FAULTS = [
   ['error budget-exceeds-grace', pod(env({ LAMEDUCK_GRACE_PERIOD: '30s' }))],
   ['warning budget-exceeds-grace', { ...pod(), ...spring('') }],
   ['error prestop-exceeds-grace', { ...pod(sleep(35)), ...phase('20s') }],
+  ['error prestop-exceeds-grace', pod(hook('sh', '-c', 'sleep 45 && nginx -s quit'))],
+  ['warning no-drain-delay', pod(hook('sleep 10'))],
+  [
+    'warning budget-exceeds-grace',
+    { ...pod({ ...sleep(10), envFrom: [{ secretRef: { name: 'shop' } }] }), ...phase('25s') },
+  ],
+  [
+    'warning shell-form',
+    { 'compose.yaml': 'services:\n  seed:\n    image: node:22\n    command: sh -c "node a.js && node b.js"\n' },
+  ],
+  [
+    'warning shell-form',
+    pod({ image: 'node:22', command: ['sh', '-c', 'node a.js | tee log'], ...hook('pkill', 'node') }),
+  ],
+  ['error entrypoint-without-exec', script('trap "rm x" EXIT\nnode a.js &\nwait')],
+  ['warning entrypoint-without-exec', script('node a.js &\nexec tail -f /dev/null')],
   ['warning no-drain-delay', pod({ lifecycle: undefined })],
   ['error wrapper-pid1', image('CMD ["npm", "start"]', { 'package.json': json({ scripts: { start: 'node a.js' } }) })],
   ['error shell-form', image('CMD node migrate.js && node a.js')],
@@ -114,6 +133,22 @@ describe('rules', () => {
       { ...pod(sleep(40), { terminationGracePeriodSeconds: '$GRACE' }), ...phase('5m') },
     ],
     ['a script that execs', image('ENTRYPOINT ["./run.sh"]', { 'run.sh': '#!/bin/sh\nexec node a.js\n' })],
+    [
+      'a trap that forwards',
+      script('trap "kill $PID" TERM\nnode a.js &\nPID=$!\nwhile kill -0 $PID; do sleep 1; done'),
+    ],
+    ['a placeholder', pod(env({ LAMEDUCK_GRACE_PERIOD: '__GRACE__' }))],
+    [
+      'a Terraform default that a var file replaces',
+      {
+        'main.tf': `variable "t" { default = 300 }
+          resource "aws_ecs_task_definition" "a" {
+            requires_compatibilities = ["FARGATE"]
+            container_definitions = jsonencode([{ name = "a", stopTimeout = var.t }])
+          }`,
+        'env/prod.tfvars': 't = 60\n',
+      },
+    ],
     ['an ECS service', ecs({ stopTimeout: 60 })],
   ])('%s has no finding', async ([, files], t) => {
     const result = await check(t, files)
@@ -145,6 +180,21 @@ describe('silencing', () => {
       { ...image(COMMAND), 'compose.yaml': 'services:\n  shop: # lameduck-ignore\n    build: .\n' },
       {},
       1,
+    ],
+    [
+      'a comment on an enclosing key',
+      {
+        'compose.yaml':
+          '# lameduck-ignore ignored-setting\nservices:\n  a:\n    image: a\n    deploy:\n      init: true\n',
+      },
+      {},
+      1,
+    ],
+    [
+      'not a comment on a neighbour',
+      { 'compose.yaml': 'services:\n  a:\n    image: a # lameduck-ignore\n    deploy:\n      init: true\n' },
+      {},
+      0,
     ],
     ['a flag', image(COMMAND), { ignore: ['shell-form'] }, 1],
     ['not a comment for another rule', image(`# lameduck-ignore same-probe\n${COMMAND}`), {}, 0],

@@ -37,20 +37,27 @@ export function terraformRoots(files: readonly string[], repository: Repository,
     [...byFolder(files)].map(([folder, own]) => [folder, own.flatMap((file) => parse(file)?.blocks ?? [])]),
   )
   const called = new Set([...folders].flatMap(([folder, blocks]) => blocks.map((block) => calledFolder(block, folder))))
-  const tfvars = byFolder(
-    repository.paths.filter((path) => /(^|\/)(terraform|[^/]*\.auto)\.tfvars(\.json)?$/.test(path)),
-  )
+  const loadsByItself = (path: string) => /(^|\/)(terraform|[^/]*\.auto)\.tfvars(\.json)?$/.test(path)
+  const tfvars = byFolder(repository.paths.filter(loadsByItself))
+  const varFiles = repository.paths.filter((path) => /\.tfvars(\.json)?$/.test(path) && !loadsByItself(path))
 
   function inputsOf(project: Project): Inputs {
     const scope = { ...project, lookup: (_: unknown, at: Place) => Value.unknown(at) }
     const isAuto = (file: string) => Number(/\.auto\.tfvars(\.json)?$/.test(file))
     const inOrder = (tfvars.get(project.root) ?? []).toSorted((a, b) => isAuto(a) - isAuto(b))
-    const values = inOrder.flatMap((file) => {
+    const valuesIn = (file: string) => {
       if (file.endsWith('.json')) return repository.documents(file).flatMap((item) => Value.of(item).entries())
       const body = parse(file)
       return body ? evaluateBody(body, scope).entries() : []
-    })
-    const byName = new Map(values)
+    }
+    // Any of these may be passed as -var-file, so what they set is not known.
+    const chosenLater = varFiles
+      .filter((file) => project.root === '.' || file.startsWith(`${project.root}/`))
+      .flatMap(valuesIn)
+    const byName = new Map([
+      ...inOrder.flatMap(valuesIn),
+      ...chosenLater.map(([name, { at }]) => [name, Value.unknown(at)] as const),
+    ])
     return (name) => byName.get(name)
   }
 

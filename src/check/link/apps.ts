@@ -1,11 +1,12 @@
 import { posix } from 'node:path'
+import { unknown } from '../fact.js'
 import type { Item } from '../files/item.js'
 import type { Repository } from '../files/repository.js'
 import { configMapFiles } from '../readers/kubernetes/index.js'
 import { nodeApp, runsNode } from '../readers/node-app.js'
 import { springApp } from '../readers/spring/app.js'
 import { springSettings } from '../readers/spring/layers.js'
-import type { App, ConfigFile, Container, Workload } from '../workload.js'
+import type { App, ConfigFile, Container, Hop, Workload } from '../workload.js'
 import { NearestByName } from './nearest.js'
 import { SpringSources, showsSpring } from './spring-sources.js'
 
@@ -25,11 +26,38 @@ export function linkApps(workloads: readonly Workload[], documents: readonly Ite
 
   for (const workload of workloads) {
     for (const container of workload.containers) {
+      container.env = withoutPlaceholders(container.env)
       const node = nodeApp(workload, container, repository)
       const app = node || runsNode(container) ? node : springAppOf(workload, container)
-      if (app) container.app = app
+      if (app)
+        container.app = { ...app, certain: app.certain && !mayBeOverridden(app, workload, container, repository) }
     }
   }
+}
+
+/** Those of template engines and CI systems. Spring resolves `${…}` itself, but to lameduck only a renderer can. */
+function withoutPlaceholders(env: Container['env']): Container['env'] {
+  const isPlaceholder = (name: string, value = '') =>
+    /\{\{|<%|#\{|__\w+__|@\w+@/.test(value) || (name.startsWith('LAMEDUCK_') && value.includes('$'))
+  return new Map(
+    [...env].map(([name, fact]) => [
+      name,
+      isPlaceholder(name, fact.value) ? unknown('filled in later', fact.at) : fact,
+    ]),
+  )
+}
+
+/** Whether something that was not read can beat the settings that were. */
+function mayBeOverridden(
+  app: App,
+  { platform }: Workload,
+  { moreEnv, signalPath = [] }: Container,
+  repository: Repository,
+): boolean {
+  if (app.kind !== 'spring') return platform === 'systemd' && moreEnv !== undefined
+  const setsFlags = ({ kind, at }: Hop) =>
+    kind === 'script' && /spring[._]|server[._]shutdown/i.test(repository.read(at.file) ?? '')
+  return moreEnv !== undefined || signalPath.some(setsFlags)
 }
 
 function indexConfigMaps(documents: readonly Item[]): NearestByName<ConfigFile[]> {

@@ -49,9 +49,14 @@ export function mainCommand(commands: readonly Command[]): Command | undefined {
     ({ words: [first], operator }) => first && operator !== '(' && !RESERVED.has(first) && !HOUSEKEEPING.test(first),
   )
   const last = working.findLast((command) => command.words[0] !== 'exec' || isExec(command))
-  if (!last || isExec(last)) return last
+  const onlyWaits = last !== undefined && /^(tail|sleep)$/.test(last.words[1] ?? '')
+  if (!last || (isExec(last) && !onlyWaits)) return last
   const isApp = ({ words }: Command) => RUNTIME.test(programOf(words)) || words[0] === '$@'
   if (isApp(last)) return last
   const isFollowed = (command: Command) => command.background || command.operator === '|'
-  return working.findLast(isExec) ?? working.findLast((command) => isApp(command) && isFollowed(command)) ?? last
+  return (
+    (onlyWaits ? undefined : working.findLast(isExec)) ??
+    working.findLast((command) => isApp(command) && isFollowed(command)) ??
+    last
+  )
 }

@@ -149,8 +149,13 @@ function withArguments(words: Words, args: Words): Words {
 function scriptVerdict(commands: readonly Command[], main: Command): Verdict {
   if (isExec(main) && !main.background && main.operator !== '|') return PASSES
   const has = (...names: string[]) => commands.some(({ words }) => names.includes(words[0] ?? ''))
-  if (has('trap') && has('wait') && commands.some(({ background }) => background)) return PASSES
-  if (commands.some(({ words }) => words[0] === 'trap' && words.some((word) => /^((SIG)?TERM|15)$/i.test(word)))) {
+  // A variable may hold the signal's name.
+  if (
+    commands.some(
+      ({ words }) => words[0] === 'trap' && words.slice(2).some((word) => /^((SIG)?TERM|15|\$.*)$/i.test(word)),
+    )
+  ) {
+    if (main.background || (has('wait') && commands.some(({ background }) => background))) return PASSES
     const why = 'The shell runs its trap only once the command in the foreground has ended.'
     return { passesSignal: 'maybe', why, fix: USE_EXEC }
   }

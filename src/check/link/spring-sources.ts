@@ -45,7 +45,11 @@ export class SpringSources {
     const evident = runsJava || showsSpring(container)
     if (isPublic && !container.build && !runsJava) return undefined
     const own = built && this.#byFolder.get(built.folder)
-    if (own) return { project: own, certain: built.certain }
+    if (own)
+      return {
+        project: own,
+        certain: built.certain || (own.names.map(normal).includes(image) && this.#byName.count(image) === 1),
+      }
     if (!evident && (container.role === 'sidecar' || last?.kind === 'app')) return undefined
 
     // A build's context may be the root of many modules, or hold only a Dockerfile.

@@ -38,6 +38,7 @@ function workloadOf({ name, layers, at, awaited }: Service, envFiles: EnvFiles):
   const command = (item: Item | undefined) =>
     item && stated(item.isList ? item.items().map((each) => text(each) ?? '') : splitWords(text(item) ?? ''), item.at)
   const unseen = layers[0]?.get('extends')
+  const serves = ['ports', 'expose', 'healthcheck'].some((key) => find(key))
   const init = fact(find('init'))
   return {
     name,
@@ -46,6 +47,10 @@ function workloadOf({ name, layers, at, awaited }: Service, envFiles: EnvFiles):
     at,
     grace: graceOf(fact(find('stop_grace_period')), unseen?.exists ? unseen.at : undefined),
     job: awaited || /-job$/.test(find('deploy', 'mode')?.text ?? ''),
+    mayBeJob:
+      !!(find('entrypoint') ?? find('command')) &&
+      !serves &&
+      !/^(always|unless-stopped)$/.test(text(find('restart')) ?? ''),
     containers: [
       {
         name,

@@ -62,7 +62,7 @@ function workloadOf(name: string, file: string, all: Setting[]): Workload {
     for (const word of splitWords(setting.value)) {
       const [key = '', ...rest] = word.split('=')
       const value = rest.join('=')
-      env.set(key, /\{\{|%[a-zA-Z]/.test(value) ? unknown('filled in later', setting.at) : stated(value, setting.at))
+      env.set(key, /%[a-zA-Z]/.test(value) ? unknown('filled in later', setting.at) : stated(value, setting.at))
     }
   }
   return {
@@ -79,8 +79,11 @@ function workloadOf(name: string, file: string, all: Setting[]): Workload {
         role: 'app',
         image: undefined,
         entrypoint: start && stated(commandOf(start.value), start.at),
-        // With ExecStop, the unit stops its app in a way of its own.
-        signalsAll: !['mixed', 'process', 'none'].includes(last('KillMode')?.value ?? '') || !!last('ExecStop'),
+        // With ExecStop, the unit stops its app in a way of its own. A forking unit's signal goes to the daemon itself.
+        signalsAll:
+          !['mixed', 'process', 'none'].includes(last('KillMode')?.value ?? '') ||
+          !!last('ExecStop') ||
+          last('Type')?.value === 'forking',
         stopSignal: signal && stated(signal.value, signal.at),
         env,
         moreEnv: last('EnvironmentFile')?.at,

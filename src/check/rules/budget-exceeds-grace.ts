@@ -1,6 +1,7 @@
 import { formatDuration } from '../../lifecycle/duration.js'
+import { lowerBound } from '../fact.js'
 import { timelineOf } from '../timeline.js'
-import { cite, graceSetting, isKnown, type Rule, timeAfterSignal } from './rule.js'
+import { cite, FARGATE, graceSetting, isKnown, type Rule, timeAfterSignal } from './rule.js'
 
 const MARGIN = 5000
 
@@ -8,29 +9,38 @@ export const budgetExceedsGrace: Rule = {
   id: 'budget-exceeds-grace',
   summary: 'The preStop hook and the app’s own timeouts add up to more than the grace period',
   judge(container, workload) {
-    const { app, preStop } = container
+    const { app } = container
+    const preStop = container.preStop && lowerBound(container.preStop)
     const { grace } = workload
     if (!app || !isKnown(grace) || (isKnown(preStop) && preStop.value >= grace.value)) return undefined
     // Whatever is unknown can only add to the sum.
-    const steps = timelineOf(workload, container).steps.flatMap(({ label, time }) =>
-      isKnown(time) ? [{ label, time }] : [],
-    )
+    const steps = timelineOf(workload, container).steps.flatMap((step) => {
+      const time = lowerBound(step.time)
+      return isKnown(time) ? [{ label: step.label, time }] : []
+    })
     const total = steps.reduce((sum, { time }) => sum + time.value, 0)
     if (total <= grace.value) return undefined
 
     const statedTotal = steps.reduce((sum, { time }) => sum + (time.how === 'stated' ? time.value : 0), 0)
     const lameduck = app.kind === 'lameduck'
-    const left = timeAfterSignal(container, workload) ?? grace.value
+    const left = timeAfterSignal({ ...container, preStop }, workload) ?? grace.value
     const setting = lameduck ? 'LAMEDUCK_GRACE_PERIOD' : 'spring.lifecycle.timeout-per-shutdown-phase'
-    const lower = `set ${setting} to ${formatDuration(lameduck ? left : left * 0.8)}`
-    const raise = `Set ${graceSetting(workload, total + (lameduck ? 0 : MARGIN))}`
+    const shorten = app.waits.length > 1 || left < MARGIN
+    const lower = shorten ? 'shorten these waits' : `set ${setting} to ${formatDuration(lameduck ? left : left * 0.8)}`
+    const needed = total + (lameduck ? 0 : MARGIN)
+    const canRaise = !workload.fargate || needed <= FARGATE.longest
     const sum = steps.map(({ label, time }) => `${label} ${cite(time)}`).join(' + ')
     return {
       at: grace.at ?? preStop?.at ?? container.at,
       // lameduck's options in code, which beat its defaults, cannot be seen.
-      proven: app.certain && (statedTotal > grace.value || (!lameduck && app.shutdown?.how === 'stated')),
+      proven:
+        app.certain &&
+        app.graceful?.value !== false &&
+        (statedTotal > grace.value || (!lameduck && app.shutdown?.how === 'stated')),
       message: `The stop may take ${formatDuration(total)}: ${sum}. SIGKILL comes after ${cite(grace)}, and cuts whatever is still running.`,
-      fix: app.waits.length > 1 ? `${raise}, or shorten these waits.` : `${raise}, or ${lower}.`,
+      fix: canRaise
+        ? `Set ${graceSetting(workload, needed)}, or ${lower}.`
+        : `Fargate allows at most 120s, so ${lower}.`,
     }
   },
 }

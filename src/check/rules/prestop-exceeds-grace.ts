@@ -1,3 +1,4 @@
+import { lowerBound } from '../fact.js'
 import { cite, graceSetting, isKnown, type Rule } from './rule.js'
 
 const USUAL_STOP = 30_000
@@ -5,7 +6,8 @@ const USUAL_STOP = 30_000
 export const prestopExceedsGrace: Rule = {
   id: 'prestop-exceeds-grace',
   summary: 'The preStop hook uses up the whole grace period',
-  judge({ preStop, at, role, app }, workload) {
+  judge({ preStop: hook, at, role, app }, workload) {
+    const preStop = hook && lowerBound(hook)
     const { grace } = workload
     if (!isKnown(preStop) || !isKnown(grace) || preStop.value === 0 || preStop.value < grace.value) return undefined
     return {

@@ -18,6 +18,8 @@ export interface Rule {
   judge(container: Container, workload: Workload): Fault | readonly Fault[] | undefined
 }
 
+export const FARGATE = { shortest: 2000, longest: 120_000 }
+
 const GRACE_SETTING = {
   kubernetes: 'terminationGracePeriodSeconds',
   ecs: 'stopTimeout',

@@ -1,6 +1,5 @@
-import { cite, type Fault, graceSetting, isKnown, isMain, type Rule } from './rule.js'
+import { cite, FARGATE, type Fault, graceSetting, isKnown, isMain, type Rule } from './rule.js'
 
-const FARGATE = { shortest: 2000, longest: 120_000 }
 const USUAL = 30_000
 
 export const stopTimeoutRange: Rule = {

@@ -24,10 +24,21 @@ export function preStopOf(container: Value, env: Env, moreEnv: boolean): Fact<nu
       hook.at,
     )
   }
-  const time = commandTime(command.value, (script) => scriptTime(script, env, moreEnv))
-  return time === undefined
-    ? unknown('the hook runs a command of unknown length', command.at)
-    : stated(time, command.at)
+  // No shell reads it, so "sleep 10" as one word names a program that does not exist.
+  if (/^\S+ /.test(command.value[0] ?? '')) return stated(0, command.at)
+  let atLeast = 0
+  const time = commandTime(command.value, (script) => {
+    const times = scriptTimes(script, env, moreEnv)
+    atLeast = sum(times.slice(0, Math.max(times.indexOf(undefined), 0))) ?? 0
+    return sum(times)
+  })
+  if (time !== undefined) return stated(time, command.at)
+  return {
+    how: 'unknown',
+    why: 'the hook runs a command of unknown length',
+    at: command.at,
+    ...(atLeast > 0 && { atLeast }),
+  }
 }
 
 function commandTime(
@@ -48,7 +59,7 @@ function commandTime(
   return script === undefined ? undefined : timeScript?.(script)
 }
 
-function scriptTime(script: string, env: Env, moreEnv: boolean): number | undefined {
+function scriptTimes(script: string, env: Env, moreEnv: boolean): (number | undefined)[] {
   const substitute = (word: string) =>
     word.replace(
       /\$(\w+)|\$\{(\w+)(?::?-([\w.]*))?\}/g,
@@ -57,9 +68,9 @@ function scriptTime(script: string, env: Env, moreEnv: boolean): number | undefi
         return (variable ? variable.value : moreEnv ? undefined : fallback) ?? reference
       },
     )
-  const commands = parseShell(script)
-  if (commands.some(({ background, operator }) => background || !IN_SEQUENCE.has(operator))) return undefined
-  return sum(commands.map(({ words }) => commandTime(words.map(substitute))))
+  return parseShell(script).map(({ words, background, operator }) => {
+    return background || !IN_SEQUENCE.has(operator) ? undefined : commandTime(words.map(substitute))
+  })
 }
 
 function sleepTime(operand: string): number | undefined {
