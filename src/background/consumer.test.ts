@@ -92,6 +92,18 @@ describe.concurrent('consumer', () => {
     expect(handle).not.toHaveBeenCalled()
   })
 
+  test('a poll that is overdue is not aborted, and what it still brings is handled', async () => {
+    const answer = deferred()
+    const signals = []
+    const receive = ({ signal }) => (signals.push(signal) === 1 ? answer.promise : Promise.resolve([]))
+    const { life, queue } = await consume([], { receive }, '1s')
+    await until(() => signals.length > 1)
+    expect(signals[0].aborted).toBe(false)
+    answer.resolve(['late'])
+    await until(() => queue.acknowledged.includes('late'))
+    await life.shutdown()
+  })
+
   test('acknowledgements are batched, and rejected entries alone are sent again', async () => {
     const batches = []
     const acknowledge = async (batch) => (batches.push(batch) === 1 ? [1] : [])

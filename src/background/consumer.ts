@@ -26,6 +26,8 @@ export interface ConsumerOptions<Message> extends Omit<Queue<Message>, 'name'> {
 
 const OPTIONS = 'name handle concurrency batchSize receive isFatal acknowledge release lease reject groupOf idOf lag'
 const LONGEST_POLL = 20_000
+/** A poll that is given up stays open this much longer, since a slow broker may still fill it. */
+const LATE_ANSWER = 60_000
 /** For a queue with no long polling. */
 const SHORTEST_EMPTY_POLL = 200
 
@@ -70,8 +72,8 @@ async function pollUntilStop<Message>(
     const began = performance.now()
     try {
       // Delivered from inside, so that even an answer that comes after the timeout is not left hidden.
-      await callBroker(wait + brokerPatience(context), async (signal) => {
-        const messages = await queue.receive({ max, wait, signal })
+      await callBroker(wait + brokerPatience(context), async (overdue) => {
+        const messages = await queue.receive({ max, wait, signal: delayed(overdue, LATE_ANSWER) })
         flowing = messages.length > 0
         engine.deliver(messages)
       })
@@ -102,4 +104,10 @@ async function pollUntilStop<Message>(
     polls.add(pending)
   }
   await Promise.all(polls)
+}
+
+function delayed(signal: AbortSignal, ms: number): AbortSignal {
+  const later = new AbortController()
+  signal.addEventListener('abort', () => setTimeout(() => later.abort(), ms).unref())
+  return later.signal
 }

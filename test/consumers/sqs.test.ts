@@ -21,17 +21,19 @@ const began = ({ lines }) => lines.filter((line) => line.startsWith('began ')).m
 
 describe.skipIf(!installed(MOTO, "pip install 'moto[server]'"))('sqsConsumer', () => {
   let sqs
+  /** moto spins while a FIFO group is locked, which would stall the shared suite's polls until they are given up. */
+  let undisturbed
   beforeAll(async () => {
-    sqs = await startSqs()
+    ;[sqs, undisturbed] = await Promise.all([startSqs(), startSqs()])
   })
-  afterAll(() => sqs?.stop())
+  afterAll(() => Promise.all([sqs?.stop(), undisturbed?.stop()]))
 
   async function createQueue(attributes, server = sqs) {
     return { adapter, ...(await server.createQueue({ VisibilityTimeout: '600', ...attributes })) }
   }
 
   sharedSuite('as every adapter', async (_, { quickRetry }) => {
-    const queue = await createQueue(quickRetry && { VisibilityTimeout: '3' })
+    const queue = await createQueue(quickRetry && { VisibilityTimeout: '3' }, undisturbed)
     return { ...queue, unsettled: () => queue.counts().then(({ visible, hidden }) => visible + hidden) }
   })
 
