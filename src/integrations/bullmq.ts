@@ -4,7 +4,7 @@ import { requireCount, requireFunctions } from '../background/queue.js'
 import type { Component, ComponentContext, StopSignals } from '../lifecycle/component.js'
 import { invalidOption, LameduckError, messageOf, refuseUnknownOptions } from '../lifecycle/errors.js'
 import { within } from '../lifecycle/wait.js'
-import { Jobs } from './bullmq-jobs.js'
+import { Jobs } from './bullmq/jobs.js'
 
 /** Left out are those that would break the guarantee (`autorun`, `skipLockRenewal`), and those of sandboxes. */
 const WORKER_OPTIONS = [

@@ -1,9 +1,9 @@
 import type { Server } from '@grpc/grpc-js'
 import type { Component } from '../lifecycle/component.js'
 import { invalidOption, refuseUnknownOptions } from '../lifecycle/errors.js'
-import { GrpcDrain } from './grpc-drain.js'
-import { HealthService } from './grpc-health.js'
-import { internalsOf } from './grpc-internals.js'
+import { GrpcDrain } from './grpc/drain.js'
+import { HealthService } from './grpc/health.js'
+import { internalsOf } from './grpc/internals.js'
 
 export interface GrpcServerOptions {
   /** Its name in logs and in the report. Default: `grpc`. */

@@ -3,12 +3,12 @@ import { type Handler, requireCount, requireFunctions } from '../background/queu
 import type { Component, ComponentContext } from '../lifecycle/component.js'
 import { invalidOption, messageOf, refuseUnknownOptions } from '../lifecycle/errors.js'
 import { deferred, within } from '../lifecycle/wait.js'
-import { Batches, type KafkaMessage } from './kafka-batches.js'
-import { patienceLeft } from './kafka-claim.js'
-import { type BatchPayload, dialectOf, isOutage, type KafkaClient } from './kafka-client.js'
+import { Batches, type KafkaMessage } from './kafka/batches.js'
+import { patienceLeft } from './kafka/claim.js'
+import { type BatchPayload, dialectOf, isOutage, type KafkaClient } from './kafka/client.js'
 
-export type { KafkaMessage } from './kafka-batches.js'
-export type { KafkaClient, KafkaRecord } from './kafka-client.js'
+export type { KafkaMessage } from './kafka/batches.js'
+export type { KafkaClient, KafkaRecord } from './kafka/client.js'
 
 export interface KafkaConsumerOptions {
   /** From `kafka.consumer()`. The component connects, subscribes, runs and disconnects it. */

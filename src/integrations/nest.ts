@@ -1,9 +1,10 @@
+import { type Framework, frameworkComponent } from '../http/framework.js'
 import type { AnyHttpServer, HttpServerOptions } from '../http/http-server.js'
+import { wrapMethod } from '../http/wrap-method.js'
 import type { Component, ComponentContext } from '../lifecycle/component.js'
 import { invalidOption } from '../lifecycle/errors.js'
 import type { Lifecycle } from '../lifecycle/types.js'
-import { type Framework, frameworkComponent, wrapMethod } from './fastify-and-nest.js'
-import { extraServersOf, runPreCloseHooks } from './fastify-internals.js'
+import { extraServersOf, runPreCloseHooks } from './fastify/internals.js'
 
 /** What `NestFactory.create()` resolves to. */
 export interface NestApp {

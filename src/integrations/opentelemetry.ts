@@ -1,6 +1,6 @@
 import { type MeterProvider, metrics } from '@opentelemetry/api'
 import type { Component } from '../lifecycle/component.js'
-import { stopGauges } from './metrics.js'
+import { stopGauges } from '../lifecycle/gauges.js'
 
 /**
  * Reports work in flight, and the figures of the stop, as OpenTelemetry gauges. Those figures exist only at the very

@@ -1,6 +1,6 @@
 import { Gauge, type Registry, register } from 'prom-client'
 import type { Component } from '../lifecycle/component.js'
-import { stopGauges } from './metrics.js'
+import { stopGauges } from '../lifecycle/gauges.js'
 
 /**
  * Reports work in flight, and the figures of the stop, as prom-client gauges. Those figures exist only at the very

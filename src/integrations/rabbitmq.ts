@@ -6,7 +6,7 @@ import type { Component, ComponentContext } from '../lifecycle/component.js'
 import { invalidOption, LameduckError, messageOf, refuseUnknownOptions } from '../lifecycle/errors.js'
 import type { Log } from '../lifecycle/log.js'
 import { within } from '../lifecycle/wait.js'
-import { type ChannelObserver, ConsumerChannel, type Delivery } from './rabbitmq-channel.js'
+import { type ChannelObserver, ConsumerChannel, type Delivery } from './rabbitmq/channel.js'
 
 /** What amqplib's `connect` resolves to, with or without `recovery`. */
 export interface RabbitConnection {

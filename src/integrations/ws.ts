@@ -2,8 +2,8 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import type { Component } from '../lifecycle/component.js'
 import { type Duration, parseDuration } from '../lifecycle/duration.js'
 import { invalidOption, refuseUnknownOptions } from '../lifecycle/errors.js'
-import { type Clients, Farewell } from './ws-farewell.js'
-import { isSocketIo, type SocketIoServer, socketIoClients } from './ws-socket-io.js'
+import { type Clients, Farewell } from './ws/farewell.js'
+import { isSocketIo, type SocketIoServer, socketIoClients } from './ws/socket-io.js'
 
 export interface WebSocketsOptions {
   /** Its name in logs and in the report. Default: `websockets`. */

@@ -1,8 +1,8 @@
 // Fastify has no public way to reach its extra servers, or to run preClose without also refusing requests.
 import type { Server } from 'node:net'
-import type { ComponentContext } from '../lifecycle/component.js'
-import { LameduckError } from '../lifecycle/errors.js'
-import { wrapMethod } from './fastify-and-nest.js'
+import { wrapMethod } from '../../http/wrap-method.js'
+import type { ComponentContext } from '../../lifecycle/component.js'
+import { LameduckError } from '../../lifecycle/errors.js'
 
 type PreCloseHook = (this: object, done?: (error?: unknown) => void) => unknown
 

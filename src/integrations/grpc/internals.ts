@@ -2,7 +2,7 @@
 // send GOAWAY only by closing the port, which would refuse the calls of a router that is late.
 import type { Http2Server, ServerHttp2Session } from 'node:http2'
 import type { Server } from '@grpc/grpc-js'
-import { invalidOption } from '../lifecycle/errors.js'
+import { invalidOption } from '../../lifecycle/errors.js'
 
 export interface Handler {
   func(call: unknown, respond?: (...args: unknown[]) => void): unknown

@@ -1,5 +1,5 @@
-import type { ComponentContext } from '../lifecycle/component.js'
-import { PHASES, type Report } from '../lifecycle/report.js'
+import type { ComponentContext } from './component.js'
+import { PHASES, type Report } from './report.js'
 
 export interface Reading {
   value: number

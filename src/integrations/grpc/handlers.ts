@@ -1,6 +1,6 @@
 import type { EventEmitter } from 'node:events'
-import type { ComponentContext } from '../lifecycle/component.js'
-import type { Handler } from './grpc-internals.js'
+import type { ComponentContext } from '../../lifecycle/component.js'
+import type { Handler } from './internals.js'
 
 export const UNAVAILABLE = 14
 const CUT = { code: UNAVAILABLE, details: 'The server has stopped' }

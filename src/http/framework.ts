@@ -1,7 +1,8 @@
-import type { HttpDrain } from '../http/drain.js'
-import { type AnyHttpServer, drainingComponent, type HttpServerOptions } from '../http/http-server.js'
 import type { Component, ComponentContext } from '../lifecycle/component.js'
 import { deferred } from '../lifecycle/wait.js'
+import type { HttpDrain } from './drain.js'
+import { type AnyHttpServer, drainingComponent, type HttpServerOptions } from './http-server.js'
+import { wrapMethod } from './wrap-method.js'
 
 export interface Framework {
   server: AnyHttpServer
@@ -12,8 +13,6 @@ export interface Framework {
   sayGoodbye(context: ComponentContext): unknown
   close(context: ComponentContext): unknown
 }
-
-type Method = (...args: unknown[]) => unknown
 
 const CONNECTION_CLOSERS = ['closeIdleConnections', 'closeAllConnections', 'closeHttp2Sessions']
 
@@ -57,20 +56,6 @@ export function frameworkComponent(owner: string, framework: Framework, options:
       return http.exit?.(context)
     },
   }
-}
-
-/** Does nothing if there is no such method. It defines rather than assigns, because Nest's proxy drops assignments. */
-export function wrapMethod(
-  target: object,
-  name: string,
-  wrapper: (original: Method, args: unknown[]) => unknown,
-): void {
-  const original: unknown = Reflect.get(Object.hasOwn(target, name) ? target : Object.getPrototypeOf(target), name)
-  if (typeof original !== 'function') return
-  const value = function (this: unknown, ...args: unknown[]) {
-    return wrapper(original.bind(this), args)
-  }
-  Object.defineProperty(target, name, { value, configurable: true, writable: true })
 }
 
 /** Lets the framework believe that it has closed the server, which must answer liveness until the exit. */

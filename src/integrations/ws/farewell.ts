@@ -1,4 +1,4 @@
-import type { Component } from '../lifecycle/component.js'
+import type { Component } from '../../lifecycle/component.js'
 
 /** The long-lived connections of one library's server. */
 export interface Clients<Client> {

@@ -1,4 +1,4 @@
-import { invalidOption } from '../lifecycle/errors.js'
+import { invalidOption } from '../../lifecycle/errors.js'
 
 /** A record as both clients give it. */
 export interface KafkaRecord {

@@ -1,5 +1,5 @@
 import type { Channel, ConsumeMessage } from 'amqplib'
-import { deferred } from '../lifecycle/wait.js'
+import { deferred } from '../../lifecycle/wait.js'
 
 const CONFIRM_INTERVAL = 50
 

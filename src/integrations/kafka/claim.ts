@@ -1,6 +1,6 @@
-import { brokerPatience, Outage } from '../background/broker-call.js'
-import type { ComponentContext } from '../lifecycle/component.js'
-import { type BatchPayload, type Dialect, isRebalance } from './kafka-client.js'
+import { brokerPatience, Outage } from '../../background/broker-call.js'
+import type { ComponentContext } from '../../lifecycle/component.js'
+import { type BatchPayload, type Dialect, isRebalance } from './client.js'
 
 /** kafkajs skips those that come sooner than its `heartbeatInterval`. Confluent's client sends its own. */
 const HEARTBEAT_CHECK = 250

@@ -1,9 +1,9 @@
 import { type Job, RATE_LIMIT_ERROR, WaitingError } from 'bullmq'
-import { causedBy, signalsOf } from '../background/loop.js'
-import { Tally } from '../background/queue.js'
-import type { ComponentContext, StopSignals } from '../lifecycle/component.js'
-import { LameduckError, messageOf } from '../lifecycle/errors.js'
-import { deferred } from '../lifecycle/wait.js'
+import { causedBy, signalsOf } from '../../background/loop.js'
+import { Tally } from '../../background/queue.js'
+import type { ComponentContext, StopSignals } from '../../lifecycle/component.js'
+import { LameduckError, messageOf } from '../../lifecycle/errors.js'
+import { deferred } from '../../lifecycle/wait.js'
 
 type Handle<Data, Result> = (job: Job<Data, Result>, signals: StopSignals) => Result | PromiseLike<Result>
 type Outcome<Result> = { result: Result } | { error: Error }

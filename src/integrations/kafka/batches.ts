@@ -1,11 +1,11 @@
-import { backoff } from '../background/backoff.js'
-import { causedBy, signalsOf } from '../background/loop.js'
-import { type Handler, Tally } from '../background/queue.js'
-import type { ComponentContext, StopSignals } from '../lifecycle/component.js'
-import { LameduckError, messageOf } from '../lifecycle/errors.js'
-import { pause } from '../lifecycle/wait.js'
-import { Claim } from './kafka-claim.js'
-import type { BatchPayload, Dialect, KafkaRecord, TopicPartition } from './kafka-client.js'
+import { backoff } from '../../background/backoff.js'
+import { causedBy, signalsOf } from '../../background/loop.js'
+import { type Handler, Tally } from '../../background/queue.js'
+import type { ComponentContext, StopSignals } from '../../lifecycle/component.js'
+import { LameduckError, messageOf } from '../../lifecycle/errors.js'
+import { pause } from '../../lifecycle/wait.js'
+import { Claim } from './claim.js'
+import type { BatchPayload, Dialect, KafkaRecord, TopicPartition } from './client.js'
 
 const FAILURE_PAUSE = { first: 500, longest: 30_000 }
 

@@ -1,7 +1,7 @@
 import type { EventEmitter } from 'node:events'
 import type { IncomingMessage, ServerResponse } from 'node:http'
-import { intercept } from '../http/intercept.js'
-import type { Clients } from './ws-farewell.js'
+import { intercept } from '../../http/intercept.js'
+import type { Clients } from './farewell.js'
 
 /** What is used of a Socket.IO server. It has neither `engine` nor `httpServer` until it is attached. */
 export interface SocketIoServer {
