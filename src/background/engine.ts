@@ -1,12 +1,14 @@
 import type { Component, ComponentContext, StopSignals } from '../lifecycle/component.js'
-import { LameduckError, messageOf } from '../lifecycle/errors.js'
+import { messageOf } from '../lifecycle/errors.js'
 import { deferred, pause, within } from '../lifecycle/wait.js'
 import { backoff } from './backoff.js'
 import { Batcher } from './batcher.js'
 import { brokerPatience, callBroker } from './broker-call.js'
 import { Leases } from './leases.js'
 import { causedBy, signalsOf } from './loop.js'
-import { type Queue, requireCount, requireFunctions, Tally } from './queue.js'
+import { type Queue, requireCount, requireFunctions } from './queue.js'
+import { Tally } from './tally.js'
+import { FLUSH_MARGIN, Unconfirmed } from './unconfirmed.js'
 
 const FAILURE_PAUSE = { first: 500, longest: 5000 }
 const FAILURES_WITHOUT_BRAKE = 3
@@ -15,8 +17,6 @@ const MOST_UNSETTLED_PER_SLOT = 2
 const FEWEST_UNSETTLED = 20
 /** A message is fetched ahead only if a slot is likely to free up for it within this time. */
 const SOON = 500
-/** Lets the flush name its loss before the phase's own deadline does. */
-const FLUSH_MARGIN = 20
 
 /** Runs the messages that it is given, and sees each through to its acknowledgement or its return. */
 export class Engine<Message> {
@@ -37,7 +37,7 @@ export class Engine<Message> {
   #usualDuration: number | undefined
   /** Messages on their way back to the broker, either way. */
   #unsettled = 0
-  readonly #lostInStop = { count: 0, cause: undefined as unknown }
+  readonly #unconfirmed = new Unconfirmed()
   #change: ReturnType<typeof deferred<void>> | undefined
 
   constructor(queue: Queue<Message>, context: ComponentContext) {
@@ -113,13 +113,7 @@ export class Engine<Message> {
     const timeLeft = () => this.#context.timeLeft() - FLUSH_MARGIN
     while (this.#unsettled + this.#pausing > 0 && timeLeft() > 0) await within(timeLeft(), this.changed())
     this.#leases.dropAll()
-    const { count, cause = 'no answer in time' } = this.#lostInStop
-    if (count + this.#unsettled === 0) return
-    throw new LameduckError(
-      'LAMEDUCK_UNCONFIRMED',
-      `the broker did not confirm ${count + this.#unsettled} messages, and will deliver them again: ${messageOf(cause)}`,
-      { cause },
-    )
+    this.#unconfirmed.throwIfAny(this.#unsettled)
   }
 
   stats(): Record<string, number> {
@@ -233,9 +227,7 @@ export class Engine<Message> {
     const { name } = this.#queue
     const problem = `cannot ${action} ${count} messages, which will be delivered again`
     this.#context.log.error(`${name} ${problem}: ${messageOf(err)}`, { component: name, err })
-    if (!this.#context.stopping.aborted) return
-    this.#lostInStop.count += count
-    this.#lostInStop.cause = err
+    if (this.#context.stopping.aborted) this.#unconfirmed.add(count, err)
   }
 
   /** One slow group must not keep the other slots idle, so its followers take no room, up to a batch for each of those. */

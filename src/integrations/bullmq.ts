@@ -1,6 +1,7 @@
 import { type Job, Worker, type WorkerOptions } from 'bullmq'
 import { brokerPatience } from '../background/broker-call.js'
 import { requireCount, requireFunctions } from '../background/queue.js'
+import { FLUSH_MARGIN } from '../background/unconfirmed.js'
 import type { Component, ComponentContext, StopSignals } from '../lifecycle/component.js'
 import { invalidOption, LameduckError, messageOf, refuseUnknownOptions } from '../lifecycle/errors.js'
 import { within } from '../lifecycle/wait.js'
@@ -30,9 +31,6 @@ const WORKER_OPTIONS = [
   'skipVersionCheck',
   'skipWaitingForReady',
 ] as const
-
-/** Lets the flush name its loss before the phase's own deadline does. */
-const FLUSH_MARGIN = 20
 
 export interface BullWorkerOptions<Data, Result> extends Pick<WorkerOptions, (typeof WORKER_OPTIONS)[number]> {
   /** The queue's name. It is also the name in logs and in the report, unless `name` is given. */
@@ -101,7 +99,7 @@ export function bullWorker<Data = any, Result = any>(
         // A second worker.close(true) would only join the first.
         await within(timeLeft(), worker.getBackend().close(true))
       }
-      jobs.requireConfirmed()
+      jobs.throwIfUnconfirmed()
     },
     stats: () => jobs.stats(),
   }

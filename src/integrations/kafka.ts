@@ -1,5 +1,6 @@
 import { Outage } from '../background/broker-call.js'
 import { type Handler, requireCount, requireFunctions } from '../background/queue.js'
+import { FLUSH_MARGIN } from '../background/unconfirmed.js'
 import type { Component, ComponentContext } from '../lifecycle/component.js'
 import { invalidOption, messageOf, refuseUnknownOptions } from '../lifecycle/errors.js'
 import { deferred, within } from '../lifecycle/wait.js'
@@ -28,8 +29,6 @@ export interface KafkaConsumerOptions {
 
 const OPTIONS = ['consumer', 'topics', 'handle', 'concurrency', 'fromBeginning', 'name']
 const CLIENT_METHODS = ['connect', 'subscribe', 'run', 'commitOffsets', 'disconnect'] as const
-/** Lets a step say what went wrong before the phase's own deadline does. */
-const MARGIN = 20
 /** kafkajs first waits for the fetch under way, which takes up to 5 s by default. */
 const LONGEST_LEAVE = 10_000
 
@@ -106,11 +105,11 @@ export function kafkaConsumer(options: KafkaConsumerOptions): Component {
     inFlight: () => batches.inFlight(),
     cut: () => batches.cut(),
     async flush({ timeLeft }) {
-      await within(timeLeft() - MARGIN, batches.settled())
+      await within(timeLeft() - FLUSH_MARGIN, batches.settled())
       batches.throwIfUnconfirmed()
     },
     async close({ timeLeft, log }) {
-      if (await within(Math.min(timeLeft() - MARGIN, LONGEST_LEAVE), leaving)) return
+      if (await within(Math.min(timeLeft() - FLUSH_MARGIN, LONGEST_LEAVE), leaving)) return
       log.warn(`${name} did not leave its group in time, so its partitions wait for the session timeout`, {
         component: name,
       })

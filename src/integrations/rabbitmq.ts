@@ -2,6 +2,7 @@ import type { Channel, ConsumeMessage } from 'amqplib'
 import { brokerPatience, Outage } from '../background/broker-call.js'
 import { engineComponent } from '../background/engine.js'
 import { type Handler, requireFunctions } from '../background/queue.js'
+import { FLUSH_MARGIN, Unconfirmed } from '../background/unconfirmed.js'
 import type { Component, ComponentContext } from '../lifecycle/component.js'
 import { invalidOption, LameduckError, messageOf, refuseUnknownOptions } from '../lifecycle/errors.js'
 import type { Log } from '../lifecycle/log.js'
@@ -33,8 +34,8 @@ const LARGEST_PREFETCH = 65_535
 const LONGEST_QUEUE_NAME = 255
 /** A recovering connection holds `createChannel` through an outage, so only one that has ended keeps refusing. */
 const MOST_REFUSALS = 3
-/** Lets the flush name its loss before the phase's own deadline does. */
-const FLUSH_MARGIN = 10
+/** The channel closes after the engine's flush, which may have waited right up to its own margin. */
+const CLOSE_MARGIN = FLUSH_MARGIN / 2
 
 /**
  * Consumes a RabbitMQ queue on a channel of its own. At the signal it cancels the consumer, finishes what has started,
@@ -61,7 +62,7 @@ export function rabbitConsumer(options: RabbitConsumerOptions): Component {
   })
   let channel: ConsumerChannel | undefined
   let acknowledged = 0
-  const lostInStop = { count: 0, cause: undefined as unknown }
+  const unconfirmed = new Unconfirmed()
 
   const observer = ({ log, stopping }: ComponentContext): ChannelObserver => ({
     delivered: (delivery) => engine().deliver([delivery]),
@@ -71,9 +72,7 @@ export function rabbitConsumer(options: RabbitConsumerOptions): Component {
     lost(count, err) {
       const problem = `cannot acknowledge ${count} messages, which may be delivered again`
       log.error(`${name} ${problem}: ${messageOf(err)}`, { component: name, err })
-      if (!stopping.aborted) return
-      lostInStop.count += count
-      lostInStop.cause = err
+      if (stopping.aborted) unconfirmed.add(count, err)
     },
   })
 
@@ -120,13 +119,10 @@ export function rabbitConsumer(options: RabbitConsumerOptions): Component {
     },
     async flush(context) {
       await hooks.flush().finally(async () => {
-        const patience = Math.min(brokerPatience(context), context.timeLeft() - FLUSH_MARGIN)
+        const patience = Math.min(brokerPatience(context), context.timeLeft() - CLOSE_MARGIN)
         if (!(await within(patience, channel?.close()))) channel?.abandon(new Error('no answer in time'))
       })
-      const { count, cause } = lostInStop
-      if (count === 0) return
-      const problem = `the broker did not confirm ${count} messages, and may deliver them again`
-      throw new LameduckError('LAMEDUCK_UNCONFIRMED', `${problem}: ${messageOf(cause)}`, { cause })
+      unconfirmed.throwIfAny(0, 'may')
     },
     stats: () => ({ ...hooks.stats(), acknowledged }),
   }

@@ -1,6 +1,6 @@
 import { type Job, RATE_LIMIT_ERROR, WaitingError } from 'bullmq'
 import { causedBy, signalsOf } from '../../background/loop.js'
-import { Tally } from '../../background/queue.js'
+import { Tally } from '../../background/tally.js'
 import type { ComponentContext, StopSignals } from '../../lifecycle/component.js'
 import { LameduckError, messageOf } from '../../lifecycle/errors.js'
 import { deferred } from '../../lifecycle/wait.js'
@@ -93,7 +93,7 @@ export class Jobs<Data, Result> {
     while (this.#held.size > 0) await Promise.allSettled(this.#held)
   }
 
-  requireConfirmed(): void {
+  throwIfUnconfirmed(): void {
     if (this.#unconfirmed.size === 0) return
     const jobs = [...this.#unconfirmed].map(label).join(', ')
     throw new LameduckError('LAMEDUCK_UNCONFIRMED', `Redis did not confirm the outcome of ${jobs}, which may run again`)

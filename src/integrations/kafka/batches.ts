@@ -1,8 +1,10 @@
 import { backoff } from '../../background/backoff.js'
 import { causedBy, signalsOf } from '../../background/loop.js'
-import { type Handler, Tally } from '../../background/queue.js'
+import type { Handler } from '../../background/queue.js'
+import { Tally } from '../../background/tally.js'
+import { Unconfirmed } from '../../background/unconfirmed.js'
 import type { ComponentContext, StopSignals } from '../../lifecycle/component.js'
-import { LameduckError, messageOf } from '../../lifecycle/errors.js'
+import { messageOf } from '../../lifecycle/errors.js'
 import { pause } from '../../lifecycle/wait.js'
 import { Claim } from './claim.js'
 import type { BatchPayload, Dialect, KafkaRecord, TopicPartition } from './client.js'
@@ -36,7 +38,7 @@ export class Batches {
   readonly #claims = new Map<Claim, Promise<void>>()
   /** Each running handler's message, and the function that ends the wait for it. */
   readonly #running = new Map<KafkaMessage, (outcome: Outcome) => void>()
-  readonly #lostInStop = { count: 0, cause: undefined as unknown }
+  readonly #unconfirmed = new Unconfirmed()
 
   constructor(name: string, dialect: Dialect, handle: Handler<KafkaMessage>, context: ComponentContext) {
     this.#name = name
@@ -79,14 +81,7 @@ export class Batches {
   }
 
   throwIfUnconfirmed(): void {
-    const { count, cause = 'no answer in time' } = this.#lostInStop
-    const total = [...this.#claims.keys()].reduce((sum, claim) => sum + claim.unconfirmed, count)
-    if (total === 0) return
-    throw new LameduckError(
-      'LAMEDUCK_UNCONFIRMED',
-      `the broker did not confirm ${total} messages, and will deliver them again: ${messageOf(cause)}`,
-      { cause },
-    )
+    this.#unconfirmed.throwIfAny([...this.#claims.keys()].reduce((sum, claim) => sum + claim.unconfirmed, 0))
   }
 
   stats(assignment: TopicPartition[]): Record<string, number> {
@@ -170,8 +165,6 @@ export class Batches {
   #commitLost(partition: TopicPartition, count: number, err: unknown): void {
     const problem = `cannot commit ${count} messages of ${keyOf(partition)}, which may be delivered again`
     this.#context.log.warn(`${this.#name} ${problem}: ${messageOf(err)}`, { component: this.#name, err })
-    if (!this.#context.stopping.aborted) return
-    this.#lostInStop.count += count
-    this.#lostInStop.cause = err
+    if (this.#context.stopping.aborted) this.#unconfirmed.add(count, err)
   }
 }

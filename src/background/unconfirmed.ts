@@ -1,0 +1,24 @@
+import { LameduckError, messageOf } from '../lifecycle/errors.js'
+
+/** Milliseconds by which a consumer stops waiting early, so that it names its loss before the phase's deadline does. */
+export const FLUSH_MARGIN = 20
+
+/** Messages that the broker failed to confirm after the signal. Any at all make the flush fail. */
+export class Unconfirmed {
+  #count = 0
+  #cause: unknown
+
+  add(count: number, cause: unknown): void {
+    this.#count += count
+    this.#cause = cause
+  }
+
+  /** `pending` are still without an answer. `redelivery` is `may` if the broker could have them all the same. */
+  throwIfAny(pending: number, redelivery: 'will' | 'may' = 'will'): void {
+    const total = this.#count + pending
+    if (total === 0) return
+    const cause = this.#cause === undefined ? 'no answer in time' : this.#cause
+    const problem = `the broker did not confirm ${total} messages, and ${redelivery} deliver them again`
+    throw new LameduckError('LAMEDUCK_UNCONFIRMED', `${problem}: ${messageOf(cause)}`, { cause })
+  }
+}
