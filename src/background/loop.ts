@@ -1,6 +1,7 @@
 import type { Component, ComponentContext, StopSignals } from '../lifecycle/component.js'
 import { invalidOption, messageOf } from '../lifecycle/errors.js'
 import { pause } from '../lifecycle/wait.js'
+import { causedBy, signalsOf } from './stop-signals.js'
 
 export interface Schedule {
   /** Milliseconds, on the clock that the schedule follows. */
@@ -11,16 +12,6 @@ export interface Schedule {
 
 /** A wall clock can be set while we sleep. */
 const LONGEST_SLEEP = 60_000
-
-export function signalsOf({ stopping, aborting, timeLeft }: StopSignals): StopSignals {
-  return { stopping, aborting, timeLeft }
-}
-
-/** Whether `error` is work's way of obeying `signal`. */
-export function causedBy(signal: AbortSignal, error: unknown): boolean {
-  const { name, code } = (error ?? {}) as NodeJS.ErrnoException
-  return signal.aborted && (error === signal.reason || name === 'AbortError' || code === 'LAMEDUCK_NO_TIME_LEFT')
-}
 
 /** Runs never overlap, none starts after the signal, and one that throws does not end the loop. */
 export function loop(name: string, schedule: Schedule, run: (signals: StopSignals, due: number) => unknown): Component {

@@ -1,5 +1,5 @@
 import { type Job, RATE_LIMIT_ERROR, WaitingError } from 'bullmq'
-import { causedBy, signalsOf } from '../../background/loop.js'
+import { causedBy, signalsOf } from '../../background/stop-signals.js'
 import { Tally } from '../../background/tally.js'
 import type { ComponentContext, StopSignals } from '../../lifecycle/component.js'
 import { LameduckError, messageOf } from '../../lifecycle/errors.js'

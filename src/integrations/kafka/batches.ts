@@ -1,6 +1,6 @@
 import { backoff } from '../../background/backoff.js'
-import { causedBy, signalsOf } from '../../background/loop.js'
 import type { Handler } from '../../background/queue.js'
+import { causedBy, signalsOf } from '../../background/stop-signals.js'
 import { Tally } from '../../background/tally.js'
 import { Unconfirmed } from '../../background/unconfirmed.js'
 import type { ComponentContext, StopSignals } from '../../lifecycle/component.js'
