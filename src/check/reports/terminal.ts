@@ -1,5 +1,5 @@
 import { Screen } from '../../terminal/screen.js'
-import { clip, oneLine } from '../../terminal/text.js'
+import { clip, joinSections, oneLine, plural } from '../../terminal/text.js'
 import type { Place } from '../fact.js'
 import type { CheckResult, Finding, Skipped } from '../result.js'
 import { timelineOf } from '../timeline.js'
@@ -22,10 +22,7 @@ export function terminalReport(result: CheckResult, stream: NodeJS.WriteStream):
     result.workloads.length === 0
       ? [skipped, screen.paragraph(NOTHING_FOUND)]
       : [...describeWorkloads(result, screen), skipped, summarise(result, screen)]
-  return sections
-    .filter((lines) => lines.length > 0)
-    .map((lines) => lines.join('\n'))
-    .join('\n\n')
+  return joinSections(sections)
 }
 
 function describeWorkloads(result: CheckResult, screen: Screen): string[][] {
@@ -95,10 +92,10 @@ function describeSkipped(skipped: readonly Skipped[], screen: Screen): string[] 
 
 function summarise(result: CheckResult, screen: Screen): string[] {
   const { workloads, dockerfiles, errors, warnings, silenced, skipped } = totalsOf(result)
-  const checked = [workloads && count(workloads, 'workload'), dockerfiles && count(dockerfiles, 'Dockerfile')]
+  const checked = [workloads && plural(workloads, 'workload'), dockerfiles && plural(dockerfiles, 'Dockerfile')]
   const found = [
-    count(errors, 'error'),
-    count(warnings, 'warning'),
+    plural(errors, 'error'),
+    plural(warnings, 'warning'),
     silenced && `${silenced} silenced`,
     skipped && `${skipped} skipped`,
   ]
@@ -114,7 +111,6 @@ function countRules(findings: readonly Finding[], screen: Screen): string[] {
 }
 
 const placeOf = ({ file, line }: Place) => `${file}:${line}`
-const count = (amount: number, noun: string) => `${amount} ${noun}${amount === 1 ? '' : 's'}`
 
 function groupBy<Value, Key>(values: readonly Value[], keyOf: (value: Value) => Key): Map<Key, Value[]> {
   const groups = new Map<Key, Value[]>()

@@ -1,13 +1,14 @@
 import { formatDuration } from '../../lifecycle/duration.js'
+import { plural } from '../../terminal/text.js'
 import type { Evidence, Finding } from '../result.js'
 import type { EffectsFacts, ProbeFacts, Timeline } from '../timeline.js'
 import type { Scene } from './causes.js'
 import { type FindingId, fixFor } from './fixes.js'
 import { attributeLosses, type Loss } from './losses.js'
+import { routeNames } from './route-names.js'
 import { type Runtime, runtimeOf } from './runtime.js'
 import { unexpectedStatuses } from './statuses.js'
 import type { Stop } from './stop.js'
-import { counted, routeNames } from './words.js'
 
 /** A process that ends by SIGTERM later than this has handled the signal and raised it again, which is sound. */
 const AT_ONCE = 250
@@ -55,7 +56,7 @@ function observeRestarts(replicas: Timeline['replicas']): Observation[] {
 
 function observeStatuses(timeline: Timeline, scene: Scene): Observation[] {
   const counts = unexpectedStatuses(timeline, scene)
-  const list = [...counts].map(([status, count]) => `${counted(count, 'request')} got ${status}`).join(', ')
+  const list = [...counts].map(([status, count]) => `${plural(count, 'request')} got ${status}`).join(', ')
   const message = `${list} during the stop, and none did before it.`
   const evidence = [...counts.values()].map((count) => ({ count }))
   return counts.size > 0 ? [{ id: 'unexpected-status', severity: 'error', message, evidence }] : []
@@ -72,10 +73,10 @@ function observeLoss(id: FindingId, loss: Loss, { setup, census }: Scene): Obser
       ? `Nothing listened for ${loss}${first}.`
       : `The service stopped accepting while the router still sent to it, and lost ${loss}${first}.`,
     'keep-alive-reset': `The service closed kept-alive connections that were still in use, and lost ${loss}${first}.`,
-    'errors-while-stopping': `${counted(loss.count, 'request')} got a 5xx that the baseline does not explain${first}.`,
-    'truncated-response': `${counted(loss.count, 'response')} began and did not finish${first}.`,
+    'errors-while-stopping': `${plural(loss.count, 'request')} got a 5xx that the baseline does not explain${first}.`,
+    'truncated-response': `${plural(loss.count, 'response')} began and did not finish${first}.`,
     'ready-too-early': `The service looked ready before it could serve, and failed ${loss}${loss.first('that')}.`,
-    'never-answered': `${counted(loss.count, 'id')} sent to ${routes} still failed, or got 408, 409, 425 or 429, at the last retry.`,
+    'never-answered': `${plural(loss.count, 'id')} sent to ${routes} still failed, or got 408, 409, 425 or 429, at the last retry.`,
     'baseline-fails': `With nothing being stopped, ${routes} failed ${how}. That accounts for ${loss}.`,
   }
   const hung = first !== '' && loss.kinds.timeout === loss.count
@@ -172,7 +173,7 @@ function observeEffects(effects: EffectsFacts | undefined): Observation[] {
         ? `"${facts.command}" printed no id of this drill at all, so check that command first.`
         : `By "${facts.command}": ${facts[kind].count}, such as ${facts[kind].examples.slice(0, 3).join(', ')}.`,
     )
-    const ids = counted(effects[kind], kind === 'lost' ? 'acknowledged id' : 'id')
+    const ids = plural(effects[kind], kind === 'lost' ? 'acknowledged id' : 'id')
     const evidence = commands.map((facts) => ({ count: facts[kind].count }))
     return [{ id, severity: 'error', message: [`${ids} ${what}.`, ...details].join(' '), evidence }]
   })

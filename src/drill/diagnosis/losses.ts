@@ -1,10 +1,10 @@
 import { formatDuration } from '../../lifecycle/duration.js'
+import { plural } from '../../terminal/text.js'
 import type { Evidence, FailureKind } from '../result.js'
 import type { Timeline } from '../timeline.js'
 import { causeOf, type Scene } from './causes.js'
 import { failureOf, noFailures } from './failures.js'
 import type { FindingId } from './fixes.js'
-import { counted } from './words.js'
 
 /** The lost requests that share a cause. */
 export class Loss {
@@ -37,7 +37,7 @@ export class Loss {
   toString(): string {
     const kinds = Object.entries(this.kinds).filter(([, count]) => count > 0)
     const parts = kinds.map(([kind, count]) => (kinds.length > 1 ? `${count} ${kind}` : kind))
-    return `${counted(this.count, 'request')} (${parts.join(', ')})`
+    return `${plural(this.count, 'request')} (${parts.join(', ')})`
   }
 
   /** Such as `, the first 3ms after SIGTERM`. */

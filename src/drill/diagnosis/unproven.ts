@@ -1,7 +1,8 @@
+import { plural } from '../../terminal/text.js'
 import type { Setup } from '../result.js'
 import type { ReplicaFacts, Timeline } from '../timeline.js'
 import type { Scene } from './causes.js'
-import { counted, routeNames } from './words.js'
+import { routeNames } from './route-names.js'
 
 const FEWEST_REQUESTS = 10
 /** The share of the load that may be late or skipped. */
@@ -21,7 +22,7 @@ export function doubtsOf({ load, effects, replicas }: Timeline, { setup, census,
   const acknowledged = effects?.acknowledged ?? (setup.mode === 'crash' ? ok - census.clientErrors : undefined)
   return sentences([
     sent < FEWEST_REQUESTS &&
-      `${counted(sent, 'request')} went out, and a verdict needs ${FEWEST_REQUESTS}. Raise --rate.`,
+      `${plural(sent, 'request')} went out, and a verdict needs ${FEWEST_REQUESTS}. Raise --rate.`,
     slipped > Math.max(1, (sent + load.skipped) * TOLERATED_SLIP) &&
       `The drill could not keep up its rate: ${load.late} late and ${load.skipped} skipped, of ${sent + load.skipped}. Lower --rate, or use a quieter machine.`,
     nothingWorks &&

@@ -1,8 +1,7 @@
 import { formatDuration } from '../../lifecycle/duration.js'
-import { lastLines } from '../../terminal/text.js'
+import { lastLines, plural } from '../../terminal/text.js'
 import type { DrillResult } from '../result.js'
 import type { ReplicaFacts } from '../timeline.js'
-import { plural } from './wording.js'
 
 const QUOTED_REPLICAS = 3
 

@@ -1,3 +1,4 @@
+import { plural } from '../../terminal/text.js'
 import type { DrillResult, Finding, StopSummary } from '../result.js'
 import { describeCrashes, mostTelling, quotedOutput } from './digest.js'
 import { type Content, type Markup, markup } from './markup.js'
@@ -16,7 +17,6 @@ import {
   latency,
   MILESTONES,
   offset,
-  plural,
 } from './wording.js'
 
 const STOPS_SHOWN = 50

@@ -1,10 +1,11 @@
 import { formatDuration } from '../../lifecycle/duration.js'
+import { plural } from '../../terminal/text.js'
 import type { DrillResult } from '../result.js'
 import type { ReplicaFacts } from '../timeline.js'
 import { mostTelling } from './digest.js'
 import { type Content, type Markup, markup } from './markup.js'
 import { type Interval, roundUp, type Series, seriesOf } from './series.js'
-import { describeExit, latency, plural } from './wording.js'
+import { describeExit, latency } from './wording.js'
 
 const WIDTH = 960
 const LEFT = 78

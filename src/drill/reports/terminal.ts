@@ -1,21 +1,11 @@
 import { formatDuration } from '../../lifecycle/duration.js'
 import { Screen, type Style } from '../../terminal/screen.js'
-import { fold, lastLines, printable } from '../../terminal/text.js'
+import { fold, joinSections, lastLines, plural, printable } from '../../terminal/text.js'
 import type { CannotRun } from '../errors.js'
 import type { DrillResult, Finding, StopSummary, Verdict } from '../result.js'
 import { describeCrashes, mostTelling, type Quote, quotedOutput } from './digest.js'
 import { seriesOf } from './series.js'
-import {
-  brief,
-  describeEffect,
-  describeExit,
-  failureCounts,
-  headline,
-  latency,
-  MILESTONES,
-  offset,
-  plural,
-} from './wording.js'
+import { brief, describeEffect, describeExit, failureCounts, headline, latency, MILESTONES, offset } from './wording.js'
 
 const VERDICT_STYLES: Record<Verdict, Style> = { pass: 'green', fail: 'red', inconclusive: 'yellow' }
 const STOPS_SHOWN = 4
@@ -40,10 +30,7 @@ export function terminalReport(result: DrillResult, stream: NodeJS.WriteStream):
     // By now the first line has scrolled away.
     result.findings.length > 0 ? verdict : [],
   ]
-  return sections
-    .filter((lines) => lines.length > 0)
-    .map((lines) => lines.join('\n'))
-    .join('\n\n')
+  return joinSections(sections)
 }
 
 export function describeCannotRun({ message, output }: CannotRun): string {

@@ -1,5 +1,5 @@
 import { formatDuration } from '../../lifecycle/duration.js'
-import { clip, oneLine } from '../../terminal/text.js'
+import { clip, oneLine, plural } from '../../terminal/text.js'
 import type { DrillPlatform } from '../plan.js'
 import type { DrillResult, FailureKind, Setup, StopSummary } from '../result.js'
 import type { EffectFacts, IdList, ReplicaFacts } from '../timeline.js'
@@ -17,10 +17,6 @@ const ROLLOUTS: Record<DrillPlatform, string> = {
   kubernetes: 'a Kubernetes rollout',
   ecs: 'an ECS rollout',
   compose: 'a Compose rollout',
-}
-
-export function plural(count: number, one: string, many = `${one}s`): string {
-  return `${count} ${count === 1 ? one : many}`
 }
 
 export function latency(ms: number | undefined): string {

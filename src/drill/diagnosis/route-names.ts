@@ -1,9 +1,5 @@
 import type { Setup } from '../result.js'
 
-export function counted(count: number, noun: string): string {
-  return `${count} ${noun}${count === 1 ? '' : 's'}`
-}
-
 export function routeNames(lines: readonly number[], { requests, feed }: Setup): string {
   if (feed !== undefined) return 'the feed command'
   return lines.map((line) => `${requests[line]?.method} ${requests[line]?.path}`).join(', ')
