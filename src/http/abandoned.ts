@@ -4,7 +4,12 @@ import { isEndless } from './event-streams.js'
 import { type Exchange, labelOf } from './exchange.js'
 
 const LONGEST_WAIT = 30_000
-const MOST_REMEMBERED = 1000
+export const MOST_REMEMBERED = 1000
+
+/** When to stop waiting for a handler whose client has just left, on the clock of `performance.now()`. */
+export function giveUpTime({ budget }: ComponentContext): number {
+  return performance.now() + Math.min(budget.gracePeriod / 2, LONGEST_WAIT)
+}
 
 interface Handler {
   label: string
@@ -29,8 +34,7 @@ export class AbandonedHandlers {
 
   add(exchange: Exchange): void {
     if (exchange.isProbe || (exchange.headersSent && isEndless(exchange))) return
-    const wait = Math.min(this.#context.budget.gracePeriod / 2, LONGEST_WAIT)
-    const handler = { label: `${labelOf(exchange)} (client left)`, giveUpAt: performance.now() + wait }
+    const handler = { label: `${labelOf(exchange)} (client left)`, giveUpAt: giveUpTime(this.#context) }
     this.#handlers.add(handler)
     for (const output of exchange.outputs) this.#releaseOnEnd(output, handler, exchange.headersSent)
     for (const oldest of this.#handlers) {

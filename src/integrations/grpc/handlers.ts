@@ -1,11 +1,10 @@
 import type { EventEmitter } from 'node:events'
+import { giveUpTime, MOST_REMEMBERED } from '../../http/abandoned.js'
 import type { ComponentContext } from '../../lifecycle/component.js'
 import type { Handler } from './internals.js'
 
 export const UNAVAILABLE = 14
 const CUT = { code: UNAVAILABLE, details: 'The server has stopped' }
-const LONGEST_WAIT = 30_000
-const MOST_REMEMBERED = 1000
 
 /** Follows the app's handlers, which can outlive their HTTP/2 streams and are the only way to send a status. */
 export class RunningHandlers {
@@ -51,8 +50,7 @@ export class RunningHandlers {
   }
 
   #abandon(call: EventEmitter, path: string): void {
-    const wait = Math.min(this.#context.budget.gracePeriod / 2, LONGEST_WAIT)
-    this.#abandoned.set(call, { path, giveUpAt: performance.now() + wait })
+    this.#abandoned.set(call, { path, giveUpAt: giveUpTime(this.#context) })
     for (const oldest of this.#abandoned.keys()) {
       if (this.#abandoned.size <= MOST_REMEMBERED) break
       this.#abandoned.delete(oldest)
