@@ -8,6 +8,8 @@ import { DATABASES } from './drivers.js'
 import { fleet, until } from './jobs-support.js'
 
 const CLEAN = { code: 0, signal: null }
+/** Tokens may skip: a claim that was under way at the signal can take the job once more, and hand it back unstarted. */
+const owners = (tokens) => tokens.map((token) => new Set(tokens.filter((other) => other <= token)).size)
 
 describe.each(DATABASES)('on $name', (driver) => {
   test.concurrent('a job with one permitted attempt crosses three deploys', async (t) => {
@@ -23,8 +25,8 @@ describe.each(DATABASES)('on $name', (driver) => {
       t.expect(await store.job(id)).toMatchObject({ state: 'waiting', progress: step + 1, attempts: 0 })
     }
     replica(options)
-    t.expect(await settled(id)).toMatchObject({ state: 'done', result: { token: 4 } })
-    t.expect(await writers(id)).toEqual([1, 1, 2, 2, 3, 3, 4])
+    t.expect(await settled(id)).toMatchObject({ state: 'done', attempts: 1 })
+    t.expect(owners(await writers(id))).toEqual([1, 1, 2, 2, 3, 3, 4])
   })
 
   test.concurrent("a handler that swallows the checkpoint's error at a deploy does not complete its job", async (t) => {
@@ -35,7 +37,7 @@ describe.each(DATABASES)('on $name', (driver) => {
     await old.signal()
     t.expect(await old.exited).toEqual(CLEAN)
     t.expect(await store.job(id)).toMatchObject({ state: 'waiting', progress: 2, attempts: 0 })
-    t.expect(await writers(id)).toEqual([1, 1])
+    t.expect(owners(await writers(id))).toEqual([1, 1])
   })
 
   test.concurrent('idle workers poll at a bounded rate, and do not hold up the exit', async (t) => {
@@ -116,7 +118,7 @@ describe.runIf(installed(INITDB, 'apt-get install postgresql'))('when PostgreSQL
     ids.push(await add({ steps: 30 }))
     for (const id of ids) {
       t.expect(await settled(id)).toMatchObject({ state: 'done' })
-      t.expect(await writers(id)).toHaveLength(30)
+      t.expect(owners(await writers(id))).toHaveLength(30)
     }
     await worker.signal()
     t.expect(await worker.exited).toEqual(CLEAN)
