@@ -1,7 +1,7 @@
 import { byDefault, type Fact } from './fact.js'
 import type { Container, Workload } from './workload.js'
 
-export interface StopTimeline {
+interface StopTimeline {
   readonly grace: Fact<number>
   /** 0 on Kubernetes with no hook, and undefined on other platforms. */
   readonly preStop: Fact<number> | undefined

@@ -17,13 +17,13 @@ import type { ReplicaFacts, Step, Timeline } from './timeline.js'
 
 const TICK = 250
 
-export interface Observer {
+interface Observer {
   step(step: Step, replica: ReplicaFacts): void
   note(text: string): void
   tick(counts: { elapsed: number; sent: number; failed: number }): void
 }
 
-export interface DrillControls {
+interface DrillControls {
   /** Ends the drill early. It then rejects with the signal's reason. */
   signal?: AbortSignal
   observer?: Partial<Observer>

@@ -7,7 +7,7 @@ import type { Timeline } from './timeline.js'
 /** Blanking anything shorter would garble the text around it, and hide no secret. */
 const SHORTEST_SECRET = 4
 
-export type Blank = (text: string) => string
+type Blank = (text: string) => string
 
 /** Header values are often credentials, and services log them. Their parts count too, as a bearer token does. */
 export function blankerFor({ headers }: Plan): Blank {

@@ -3,7 +3,7 @@ import { within } from '../lifecycle/wait.js'
 import type { Plan } from './plan.js'
 import { Container } from './replicas/container.js'
 
-export interface ShellRun {
+interface ShellRun {
   /** What went wrong, as in "exited with code 1". Undefined if it exited 0. */
   problem: string | undefined
   output: string

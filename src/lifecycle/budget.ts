@@ -53,7 +53,7 @@ const LONGEST_RESERVE = 10_000
 const CRASH_GRACE_PERIOD = 5000
 
 /** Work gets all but a reserve, which the later phases and the margin share. */
-export function deadlinesFor(gracePeriod: number): Deadlines {
+function deadlinesFor(gracePeriod: number): Deadlines {
   const reserve = Math.min(gracePeriod / 4, LONGEST_RESERVE)
   const leaving = (share: number) => Math.round(gracePeriod - reserve * share)
   return { abort: leaving(1), finish: leaving(0.8), flush: leaving(0.6), close: leaving(0.3), exit: leaving(0.2) }

@@ -1,7 +1,7 @@
 import type { ComponentContext } from './component.js'
 import { PHASES, type Report } from './report.js'
 
-export interface Reading {
+interface Reading {
   value: number
   labels: Record<string, string>
 }

@@ -28,7 +28,7 @@ export const PLATFORMS = {
   pm2: { gracePeriod: 1600, drainDelay: 1000, markers: { pm_id: true } },
 } as const satisfies Record<string, Platform>
 
-export type PlatformName = keyof typeof PLATFORMS
+type PlatformName = keyof typeof PLATFORMS
 
 /** Every platform that the environment shows, the shortest grace period first. */
 export function detectPlatforms(env: Environment): PlatformName[] {

@@ -7,7 +7,7 @@ import { within } from './wait.js'
 
 export type StopSignal = 'SIGTERM' | 'SIGINT'
 
-export interface ProcessListener {
+interface ProcessListener {
   signalled(signal: StopSignal): void
   crashed(error: unknown): void
   ranOutOfWork(): void

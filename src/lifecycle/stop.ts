@@ -15,7 +15,7 @@ const DRAIN_POLL = 20
 /** What a slow step must leave for each step after it, but never more than half of the time left. */
 const STEP_RESERVE = 2000
 
-export interface StopPlan {
+interface StopPlan {
   reason: string
   budget: Budget
   deadlines: Deadlines

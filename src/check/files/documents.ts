@@ -21,7 +21,7 @@ const MOST_EXPANDED = 100_000
 const DEEPEST = 200
 const TEMPLATE_ACTION = /\{\{|\{%/
 
-export interface Documents {
+interface Documents {
   readonly items: Item[]
   /** A template's `reason` is left empty: the command that renders it depends on the files around it. */
   readonly skipped: Skipped[]

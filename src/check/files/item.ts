@@ -1,7 +1,7 @@
 import { isAlias, isMap, isScalar, isSeq, type LineCounter, type Node, type Pair } from 'yaml'
 import { type Fact, type Place, stated, unknown } from '../fact.js'
 
-export interface Origin {
+interface Origin {
   readonly file: string
   /** Of the text's first line, which is not 1 in a ConfigMap. */
   readonly firstLine: number

@@ -13,7 +13,7 @@ const PUBLISHERS =
   oliver006 opensearchproject openzipkin otel pgvector portainer postgis prom prometheus redis registry.k8s.io timescale
   valkey wurstmeister xray`)
 
-export interface ImageName {
+interface ImageName {
   /** The last part of its path, without the tag. */
   readonly name: string
   readonly isOfficial: boolean

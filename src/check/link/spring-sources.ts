@@ -10,7 +10,7 @@ const JAVA_PROGRAM = /^(java|mvnw?|gradlew?)$|\.[jw]ar$/
 /** Too common to tell one service from another as part of a longer name. */
 const GENERIC = /^(app|application|api|backend|server|service|web|worker)$/
 
-export interface SpringSource {
+interface SpringSource {
   readonly project: SpringProject
   readonly certain: boolean
 }

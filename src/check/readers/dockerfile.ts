@@ -15,7 +15,7 @@ export interface Source {
   readonly at: Place
 }
 
-export interface Copied {
+interface Copied {
   readonly sources: readonly string[]
   readonly destination: string
   /** Null for an image that is not built here. */

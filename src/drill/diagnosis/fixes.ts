@@ -117,7 +117,7 @@ export type FindingId = keyof typeof ADVICE
 
 const GRACE_SETTING = { kubernetes: 'terminationGracePeriodSeconds', ecs: 'stopTimeout', compose: 'stop_grace_period' }
 
-export interface FixContext {
+interface FixContext {
   readonly runtime: Runtime
   readonly setup: Setup
   /** The service itself got the signal, and ignored it. */

@@ -12,7 +12,7 @@ const LAST_OUTPUT_WAIT = 1000
 
 export type Exit = number | NodeJS.Signals
 
-export interface ContainerSpec {
+interface ContainerSpec {
   program: string
   args: readonly string[]
   cwd: string

@@ -48,7 +48,7 @@ export async function isPortOpen(port: number): Promise<boolean> {
   return open
 }
 
-export type Discovery = { paths: ProbePaths; refusesEverything: boolean } | undefined
+type Discovery = { paths: ProbePaths; refusesEverything: boolean } | undefined
 
 /** Finds the probe paths that the plan does not name. Undefined if the service gives no HTTP response. */
 export async function discoverProbes(plan: Plan, port: number): Promise<Discovery> {

@@ -8,7 +8,7 @@ const INTERVAL = 25
 /** How long an open port may give an answer that waiting is unlikely to change. Routes can be mounted late. */
 const PATIENCE = 5000
 
-export type StartUp = { paths: ProbePaths } | { problem: string }
+type StartUp = { paths: ProbePaths } | { problem: string }
 
 /** Waits until a replica is ready. `known` are the paths that an earlier replica showed. */
 export async function awaitReady(

@@ -42,7 +42,7 @@ export function quotedOutput(result: DrillResult, count: number): Quote[] {
     .map(({ name, output }) => ({ title: `Last output of ${name}`, lines: lastLines(output, count) }))
 }
 
-export interface CrashTotals {
+interface CrashTotals {
   readonly count: number
   readonly inFlight: number
   readonly recovered: number

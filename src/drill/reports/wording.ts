@@ -4,7 +4,7 @@ import type { DrillPlatform } from '../plan.js'
 import type { DrillResult, FailureKind, Setup, StopSummary } from '../result.js'
 import type { EffectFacts, IdList, ReplicaFacts } from '../timeline.js'
 
-export const FAILURE_LABELS: Record<FailureKind, string> = {
+const FAILURE_LABELS: Record<FailureKind, string> = {
   refused: 'connection refused',
   reset: 'closed with no response',
   truncated: 'response cut short',

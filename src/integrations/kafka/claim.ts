@@ -12,7 +12,7 @@ export function patienceLeft(context: ComponentContext): number {
   return Math.min(brokerPatience(context), Math.max(context.timeLeft(), flush - finish))
 }
 
-export interface ClaimOptions {
+interface ClaimOptions {
   readonly name: string
   readonly dialect: Dialect
   readonly context: ComponentContext

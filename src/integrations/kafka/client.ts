@@ -14,7 +14,7 @@ export interface TopicPartition {
   partition: number
 }
 
-export interface Position extends TopicPartition {
+interface Position extends TopicPartition {
   offset: string
 }
 
@@ -54,7 +54,7 @@ interface Confluent extends KafkaClient {
   assignment(): TopicPartition[]
 }
 
-export interface Watcher {
+interface Watcher {
   crashed(error: Error, restarts: boolean): void
   joined(): void
 }

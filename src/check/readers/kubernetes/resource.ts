@@ -38,7 +38,7 @@ export function groupOf({ body }: Resource): string {
 }
 
 /** An object without a namespace can be applied to any. */
-export function shareNamespace(one: Resource, other: Resource): boolean {
+function shareNamespace(one: Resource, other: Resource): boolean {
   return one.namespace === undefined || other.namespace === undefined || one.namespace === other.namespace
 }
 
