@@ -1,49 +1,84 @@
-// Takes the same server through a rollout twice: as it is, and with lameduck. Run it with `npm run demo`.
-import { constants } from 'node:os'
+// Takes a plain server and the orders service through a rollout, then crashes the service. Run it with `npm run demo`.
+import { mkdtempSync, rmSync } from 'node:fs'
+import { constants, tmpdir } from 'node:os'
+import { join } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import { runDrill } from '../dist/drill/drill.js'
-import { describeConditions, FAILURE_LABELS } from '../dist/drill/reports/wording.js'
-import { formatDuration } from '../dist/lifecycle/duration.js'
+import { describeConditions, failureCounts } from '../dist/drill/reports/wording.js'
 import { Screen } from '../dist/terminal/screen.js'
 
-// An exit takes the replicas with it, which death by a signal would not.
+const KILLS = 10
+const TABLES = ['orders', 'mails']
+const LOAD = {
+  cwd: fileURLToPath(new URL('..', import.meta.url)),
+  rate: 100,
+  requests: [{ method: 'POST', path: '/orders' }],
+  headers: [['Idempotency-Key', '{id}']],
+  body: '{"reference":"{id}","item":"tea"}',
+}
+
+const folder = mkdtempSync(join(tmpdir(), 'lameduck-demo-'))
+process.on('exit', () => rmSync(folder, { recursive: true, force: true, maxRetries: 5 }))
+// An exit takes the replicas and the folder with it, which death by a signal would not.
 for (const name of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(name, () => process.exit(128 + constants.signals[name]))
+
+// The replicas inherit the environment, and must not find a real database or broker in it.
+delete process.env.DATABASE_URL
+delete process.env.AMQP_URL
+process.env.ORDERS_DB = join(folder, 'orders.db')
 
 const screen = new Screen(process.stdout)
 const say = (text, options) => console.log(screen.paragraph(text, options).join('\n'))
+const printRow = (label, cells) => console.log(label.padEnd(28) + cells.map((cell) => `${cell}`.padStart(16)).join(''))
 
-async function drill(file) {
-  say(`Rehearsing a Kubernetes rollout of ${file} ...`)
-  return runDrill({ command: ['node', file], cwd: fileURLToPath(new URL('..', import.meta.url)) })
-}
-
-const plain = await drill('examples/plain-server.js')
-const graceful = await drill('examples/lameduck-server.js')
-say(`${describeConditions(plain.setup)}\n`, { style: 'dim' })
-
-function printRow(label, cell) {
-  console.log(label.padEnd(38) + [plain, graceful].map((result) => String(cell(result)).padStart(16)).join(''))
-}
-
-printRow('', (result) => (result === plain ? 'plain Node' : 'with lameduck'))
-printRow('Requests sent', ({ requests }) => requests.sent)
-printRow('Requests lost', ({ requests }) => requests.failed)
-for (const [kind, label] of Object.entries(FAILURE_LABELS)) {
-  if (plain.failures[kind] + graceful.failures[kind] > 0) printRow(`  ${label}`, ({ failures }) => failures[kind])
-}
-printRow('Longest time from SIGTERM to exit', ({ stops }) => {
-  return formatDuration(Math.max(...stops.map((stop) => stop.exitedAfter)))
-})
-printRow('Verdict', ({ verdict }) => verdict)
-
-for (const [name, { findings }] of Object.entries({ 'the plain server': plain, 'the lameduck server': graceful })) {
-  const errors = findings.filter(({ severity }) => severity === 'error')
-  if (errors.length > 0) say(`\nWhy ${name} lost requests`, { style: 'bold' })
-  for (const { id, message } of errors) {
+/** Runs one drill under a heading, and prints why it did not pass. */
+async function act(heading, file, options) {
+  say(heading, { style: 'bold' })
+  const result = await runDrill({ ...LOAD, command: [process.execPath, file], ...options })
+  say(describeConditions(result.setup), { style: 'dim' })
+  const kinds = failureCounts(result).map(([label, count]) => `${label}: ${count}`)
+  const { sent, failed } = result.requests
+  say(`It lost ${failed} of ${sent} requests${kinds.length > 0 ? ` (${kinds.join(', ')})` : ''}.`)
+  for (const { id, message } of result.findings.filter(({ severity }) => severity === 'error')) {
     say(id, { lead: '  ', style: 'red' })
     say(message, { lead: '    ' })
   }
+  if (result.verdict === 'inconclusive') say(result.summary)
+  console.log()
+  return result
 }
-say('\nFor timelines and fixes, run: node dist/cli/main.js drill -- node examples/plain-server.js')
 
-process.exitCode = graceful.verdict === 'pass' ? 0 : 1
+const plain = await act('1. A plain Node server goes through a rollout', 'examples/plain-server.js')
+
+const rollout = await act('2. The orders service, with lameduck, goes through the same', 'examples/orders/server.js')
+const counts = (name) => [plain.requests[name], rollout.requests[name]]
+printRow('', ['plain Node', 'with lameduck'])
+printRow('Requests sent', counts('sent'))
+printRow('Requests lost', counts('failed'))
+console.log()
+
+const crash = await act(`3. It gets SIGKILL ${KILLS} times, and its clients retry`, 'examples/orders/server.js', {
+  kills: KILLS,
+  effects: TABLES.map((table) => `node examples/orders/effects.js ${table}`),
+})
+const { acknowledged, commands } = crash.timeline.effects
+const effects = (name) => commands.map((command) => command[name].count)
+printRow('', TABLES)
+printRow('Acknowledged', [acknowledged, acknowledged])
+printRow('Missing', effects('lost'))
+printRow('Present twice', effects('duplicated'))
+console.log()
+
+const claims = [
+  ['The plain server lost requests in a rollout', plain.verdict === 'fail' && plain.requests.failed > 0],
+  ['The orders service lost none', rollout.verdict === 'pass' && rollout.requests.failed === 0],
+  [
+    `After ${crash.crashes.length} crashes, each of ${acknowledged} orders and its mail exists exactly once`,
+    crash.verdict === 'pass' && acknowledged > 0,
+  ],
+]
+for (const [claim, holds] of claims)
+  say(`${holds ? 'Shown' : 'NOT SHOWN'}: ${claim}.`, { style: holds ? 'green' : 'red' })
+say('\nThe service is in examples/orders. To drill your own:\n  node dist/cli/main.js drill -- node server.js')
+
+process.exitCode = claims.every(([, holds]) => holds) ? 0 : 1

@@ -1,0 +1,148 @@
+import { execFile } from 'node:child_process'
+import { cpSync, mkdtempSync, renameSync, rmSync } from 'node:fs'
+import { tmpdir } from 'node:os'
+import { join } from 'node:path'
+import { promisify } from 'node:util'
+import { afterAll, beforeAll, describe, test } from 'vitest'
+import { installed } from './support/programs.js'
+import { INITDB, startPostgres } from './support/servers/postgres.js'
+import { RABBITMQ_SERVER, startRabbitmq } from './support/servers/rabbitmq.js'
+import { freePort, neutralEnv, ROOT, run } from './support/service.js'
+
+const SERVER = 'examples/orders/server.js'
+const EFFECTS = 'examples/orders/effects.js'
+const PATIENTLY = { timeout: 40_000, interval: 200 }
+
+function scratchFolder(t) {
+  const folder = mkdtempSync(join(tmpdir(), 'lameduck-orders-'))
+  t.onTestFinished(() => rmSync(folder, { recursive: true, force: true }))
+  return folder
+}
+
+const onSqlite = (t) => ({ ORDERS_DB: join(scratchFolder(t), 'orders.db'), DATABASE_URL: '', AMQP_URL: '' })
+
+function node(args, env) {
+  return promisify(execFile)(process.execPath, args, { cwd: ROOT, env: neutralEnv(env) })
+}
+
+async function start(t, env) {
+  const PORT = await freePort()
+  const service = run(t, process.execPath, [SERVER], { env: { ...env, PORT, LAMEDUCK_DRAIN_DELAY: '0s' } })
+  await service.ready()
+  const request = (path, options) => fetch(`http://127.0.0.1:${PORT}${path}`, options)
+  function order(key, body = { reference: key, item: 'tea' }) {
+    const headers = { 'content-type': 'application/json', ...(key && { 'idempotency-key': key }) }
+    return request('/orders', { method: 'POST', headers, body: typeof body === 'string' ? body : JSON.stringify(body) })
+  }
+  const effects = async (table) => (await node([EFFECTS, table], env)).stdout.split('\n').filter(Boolean)
+  return { ...service, request, order, effects }
+}
+
+async function servesItsRoutes(t, env) {
+  const { expect } = t
+  const { order, request, effects, signal, exited } = await start(t, env)
+
+  const [first, again] = [await order('a'), await order('a')]
+  expect([first.status, again.status, again.headers.get('idempotent-replayed')]).toEqual([201, 201, 'true'])
+  expect([await first.json(), await again.json()]).toEqual(Array(2).fill({ id: 1, reference: 'a', item: 'tea' }))
+  expect((await order('a', { reference: 'a', item: 'coffee' })).status).toBe(422)
+  expect((await order('', { reference: 'b', item: 'tea' })).status).toBe(400)
+  for (const body of ['{', { item: 'tea' }, { reference: 'two\nlines', item: 'tea' }, { reference: 'b', item: '\0' }]) {
+    expect((await order('b', body)).status).toBe(400)
+  }
+  expect((await order("it's")).status).toBe(201)
+  expect(await effects('orders')).toEqual(['a', "it's"])
+  await expect.poll(async () => (await effects('mails')).sort(), PATIENTLY).toEqual(['a', "it's"])
+
+  const accepted = await request('/exports', { method: 'POST' })
+  expect(accepted.status).toBe(202)
+  const location = accepted.headers.get('location')
+  const stream = await request(`${location}/events`, { headers: { accept: 'text/event-stream' } })
+  const done = { state: 'done', progress: 2, result: { lines: 2 } }
+  expect((await stream.text()).trim().split('\n\n').at(-1)).toBe(`data: ${JSON.stringify(done)}`)
+  expect(await (await request(location)).json()).toEqual(done)
+  for (const path of ['none', 'none/events', '%00']) expect((await request(`/exports/${path}`)).status).toBe(404)
+
+  await signal()
+  expect((await exited).code).toBe(0)
+}
+
+describe.concurrent('the orders example', () => {
+  test('serves its routes on SQLite', (t) => servesItsRoutes(t, onSqlite(t)))
+
+  test('starts an export on its schedule', async (t) => {
+    const env = onSqlite(t)
+    await (await start(t, { ...env, EXPORT_SCHEDULE: '* * * * * *' })).order('a')
+    const source = `const db = await (await import('./examples/orders/database.js')).open()
+      console.log((await db.query('select reference from export_lines'))[0]?.reference)`
+    const exported = async () => (await node(['--input-type=module', '--eval', source], env)).stdout
+    await t.expect.poll(exported, PATIENTLY).toBe('a\n')
+  })
+
+  test('has every order and mail exactly once after crashes', async (t) => {
+    const load = [
+      '--request=POST /orders',
+      '--header=Idempotency-Key: {id}',
+      '--body={"reference":"{id}","item":"tea"}',
+    ]
+    const effects = ['orders', 'mails'].map((table) => `--effects=node ${EFFECTS} ${table}`)
+    const drill = ['dist/cli/main.js', 'drill', '--json', '--kill=3', '--rate=30', '--warm-up=1s', ...load, ...effects]
+    const result = JSON.parse((await node([...drill, '--', process.execPath, SERVER], onSqlite(t))).stdout)
+    t.expect(result).toMatchObject({ verdict: 'pass', crashes: { count: 3 }, effects: { lost: 0, duplicated: 0 } })
+    t.expect(result.effects.acknowledged).toBeGreaterThan(0)
+  })
+
+  test('has deployment files that pass a strict check, in place and once copied', async (t) => {
+    const copy = scratchFolder(t)
+    cpSync(join(ROOT, 'examples/orders'), copy, { recursive: true })
+    renameSync(join(copy, 'deploy/package.json'), join(copy, 'package.json'))
+    const check = async (folder) => (await node(['dist/cli/main.js', 'check', '--strict', folder])).stdout
+    t.expect(await check('examples/orders')).toMatch(/Checked 2 workloads.*: 0 errors, 0 warnings/)
+    t.expect((await check(copy)).match(/signal → .*/g)).toEqual(Array(2).fill(t.expect.stringMatching(/→ node /)))
+  })
+})
+
+const hasServers =
+  installed(INITDB, 'apt-get install postgresql') && installed(RABBITMQ_SERVER, 'apt-get install rabbitmq-server')
+
+describe.skipIf(!hasServers)('the orders example on PostgreSQL and RabbitMQ', () => {
+  let postgres
+  let rabbitmq
+  let env
+  beforeAll(async () => {
+    postgres = await startPostgres()
+    rabbitmq = await startRabbitmq()
+    env = { DATABASE_URL: postgres.url, AMQP_URL: rabbitmq.url }
+  }, 90_000)
+  afterAll(() => Promise.all([postgres?.stop(), rabbitmq?.stop()]))
+
+  test('serves its routes', (t) => servesItsRoutes(t, env))
+
+  test('answers 503 while the database is down, and takes the same order afterwards', async (t) => {
+    const { order, effects } = await start(t, env)
+    let starting
+    await postgres.restart(async () => {
+      starting = start(t, env)
+      const refused = await order('database')
+      t.expect([refused.status, refused.headers.get('retry-after')]).toEqual([503, '1'])
+    })
+    t.expect((await order('database')).status).toBe(201)
+    t.expect((await (await starting).order('database')).headers.get('idempotent-replayed')).toBe('true')
+    await t.expect.poll(() => effects('mails'), PATIENTLY).toContain('database')
+  })
+
+  test('starts and takes orders while the broker is down, and mails them afterwards', {
+    timeout: 120_000,
+  }, async (t) => {
+    const early = await start(t, env)
+    let late
+    await rabbitmq.restart(async () => {
+      late = await start(t, env)
+      t.expect([(await early.order('early')).status, (await late.order('late')).status]).toEqual([201, 201])
+    })
+    const mails = async () => (await early.effects('mails')).filter((name) => /early|late/.test(name)).sort()
+    await t.expect.poll(mails, PATIENTLY).toEqual(['early', 'late'])
+    for (const { signal } of [early, late]) await signal()
+    t.expect([(await early.exited).code, (await late.exited).code]).toEqual([0, 0])
+  })
+})
