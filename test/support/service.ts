@@ -1,9 +1,10 @@
 import { spawn } from 'node:child_process'
 import { EventEmitter, once } from 'node:events'
-import { createServer } from 'node:net'
 import { createInterface } from 'node:readline'
 import { fileURLToPath } from 'node:url'
 import { PLATFORMS } from '../../src/lifecycle/platforms.js'
+
+export { freePort } from './ports.js'
 
 export const ROOT = fileURLToPath(new URL('../..', import.meta.url))
 
@@ -12,14 +13,6 @@ export function neutralEnv(extra = {}) {
   const markers = Object.values(PLATFORMS).flatMap((platform) => Object.keys(platform.markers))
   const inherited = Object.entries(process.env).filter(([name]) => !markers.includes(name) && !/^LAMEDUCK_/.test(name))
   return { ...Object.fromEntries(inherited), ...extra }
-}
-
-export async function freePort() {
-  const server = createServer().listen(0, '127.0.0.1')
-  await once(server, 'listening')
-  const { port } = server.address()
-  await new Promise((resolve) => server.close(resolve))
-  return port
 }
 
 /** Runs module source as a real process. It can import 'lameduck', as a user would. */

@@ -1,9 +1,9 @@
-import { spawn } from 'node:child_process'
-import { once } from 'node:events'
 import { chmodSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
-import { freePort, unprivileged } from './postgres.js'
+import { freePort } from '../ports.js'
+import { launchServer } from './launch.js'
+import { unprivileged } from './postgres.js'
 
 /** Starts `program` in transaction mode, in front of every database of the server at `url`. */
 export async function startPgBouncer(program, url) {
@@ -28,28 +28,11 @@ server_idle_timeout = 2
 server_round_robin = 1
 `,
   )
-  const server = spawn(program, ['pgbouncer.ini'], {
-    ...unprivileged(),
-    cwd: folder,
-    stdio: ['ignore', 'ignore', 'pipe'],
-  })
-  const closed = once(server, 'close')
-  const kill = () => server.kill('SIGKILL')
-  process.once('exit', kill)
-  await new Promise((resolve, reject) => {
-    let output = ''
-    server.stderr.on('data', (chunk) => {
-      output = (output + chunk).slice(-4000)
-      if (output.includes('process up')) resolve()
-    })
-    closed.then(() => reject(new Error(`PgBouncer did not start:\n${output}`)), reject)
-  })
+  const server = await launchServer(program, ['pgbouncer.ini'], { ...unprivileged(), cwd: folder, ready: /process up/ })
   return {
     port,
     async stop() {
-      process.off('exit', kill)
-      kill()
-      await closed
+      await server.stop()
       rmSync(folder, { recursive: true, force: true })
     },
   }

@@ -1,9 +1,9 @@
-import { execFileSync, spawn } from 'node:child_process'
-import { once } from 'node:events'
+import { execFileSync } from 'node:child_process'
 import { chownSync, existsSync, mkdtempSync, readdirSync, rmSync } from 'node:fs'
-import { createServer } from 'node:net'
 import { tmpdir } from 'node:os'
 import { delimiter, join } from 'node:path'
+import { freePort } from '../ports.js'
+import { launchServer } from './launch.js'
 
 const DEBIAN = '/usr/lib/postgresql'
 const folders = [
@@ -21,14 +21,6 @@ export function unprivileged() {
   return process.getuid() === 0 ? { uid: idOf('-u'), gid: idOf('-g') } : {}
 }
 
-export async function freePort() {
-  const server = createServer().listen(0, '127.0.0.1')
-  await once(server, 'listening')
-  const { port } = server.address()
-  await new Promise((resolve) => server.close(resolve))
-  return port
-}
-
 /** Starts a PostgreSQL of its own on loopback. Its data survives `restart`, which awaits `whileDown` in between. */
 export async function startPostgres({ settings = {} } = {}) {
   const folder = mkdtempSync(join(tmpdir(), 'lameduck-postgres-'))
@@ -40,9 +32,9 @@ export async function startPostgres({ settings = {} } = {}) {
     options,
   )
   const port = await freePort()
-  let end
+  let server
 
-  function launch() {
+  async function launch() {
     const all = {
       listen_addresses: '127.0.0.1',
       port,
@@ -52,25 +44,11 @@ export async function startPostgres({ settings = {} } = {}) {
       ...settings,
     }
     const args = Object.entries(all).flatMap(([name, value]) => ['-c', `${name}=${value}`])
-    const server = spawn(join(bin, 'postgres'), ['-D', 'data', ...args], {
+    const ready = /ready to accept connections/
+    server = await launchServer(join(bin, 'postgres'), ['-D', 'data', ...args], {
       ...options,
-      stdio: ['ignore', 'ignore', 'pipe'],
-    })
-    const closed = once(server, 'close')
-    const kill = () => server.kill('SIGQUIT')
-    process.once('exit', kill)
-    end = (signal) => {
-      process.off('exit', kill)
-      server.kill(signal)
-      return closed
-    }
-    return new Promise((resolve, reject) => {
-      let output = ''
-      server.stderr.on('data', (chunk) => {
-        output = (output + chunk).slice(-4000)
-        if (output.includes('ready to accept connections')) resolve()
-      })
-      closed.then(() => reject(new Error(`PostgreSQL did not start:\n${output}`)), reject)
+      ready,
+      killSignal: 'SIGQUIT',
     })
   }
 
@@ -78,12 +56,12 @@ export async function startPostgres({ settings = {} } = {}) {
   return {
     url: `postgres://postgres@127.0.0.1:${port}/postgres`,
     async stop() {
-      await end('SIGQUIT')
+      await server.stop()
       rmSync(folder, { recursive: true, force: true })
     },
     /** With `crash`, it ends with no checkpoint and has to recover. */
     async restart(whileDown, { crash = false } = {}) {
-      await end(crash ? 'SIGQUIT' : 'SIGINT')
+      await server.stop(crash ? 'SIGQUIT' : 'SIGINT')
       await whileDown?.()
       await launch()
     },

@@ -1,10 +1,8 @@
-import { spawn } from 'node:child_process'
 import { randomUUID } from 'node:crypto'
-import { once } from 'node:events'
 import { existsSync } from 'node:fs'
-import { createInterface } from 'node:readline'
 import { fileURLToPath } from 'node:url'
 import { SQS } from '@aws-sdk/client-sqs'
+import { launchServer } from './launch.js'
 
 const LOCAL_MOTO = fileURLToPath(new URL('../../../.tools/moto/bin/moto_server', import.meta.url))
 const CUSTOMISATION = fileURLToPath(new URL('moto', import.meta.url))
@@ -46,26 +44,9 @@ export function sqsClient(endpoint) {
 
 async function launch(port) {
   const env = { ...process.env, PYTHONPATH: CUSTOMISATION, PYTHONDONTWRITEBYTECODE: '1' }
-  const child = spawn(MOTO, ['-H', '127.0.0.1', '-p', String(port)], { env, stdio: ['ignore', 'ignore', 'pipe'] })
-  const kill = () => child.kill('SIGKILL')
-  process.once('exit', kill)
-  const closed = once(child, 'close').finally(() => process.off('exit', kill))
-  const url = await new Promise((resolve, reject) => {
-    let lastLine
-    createInterface({ input: child.stderr }).on('line', (line) => {
-      lastLine = line
-      const address = /Running on (http:\/\/127\.0\.0\.1:\d+)/.exec(line)
-      if (address) resolve(address[1])
-    })
-    closed.then(() => reject(new Error(`moto did not start: ${lastLine}`)), reject)
-  })
-  return {
-    url,
-    async stop() {
-      kill()
-      await closed
-    },
-  }
+  const ready = /Running on (http:\/\/127\.0\.0\.1:\d+)\D/
+  const { match, stop } = await launchServer(MOTO, ['-H', '127.0.0.1', '-p', String(port)], { env, ready })
+  return { url: match[1], stop }
 }
 
 async function createQueue(client, env, Attributes = {}) {
