@@ -5,6 +5,8 @@ import { delimiter, join } from 'node:path'
 import { freePort } from '../ports.js'
 import { launchServer } from './launch.js'
 
+export { freePort }
+
 const DEBIAN = '/usr/lib/postgresql'
 const folders = [
   ...(existsSync(DEBIAN) ? readdirSync(DEBIAN).map((version) => join(DEBIAN, version, 'bin')) : []),
