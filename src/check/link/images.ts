@@ -3,9 +3,9 @@ import { unknown } from '../fact.js'
 import type { Repository } from '../files/repository.js'
 import { parseDockerfile, type Stage } from '../readers/dockerfile.js'
 import type { Container, Workload } from '../workload.js'
-import { fileInImage } from './images-files.js'
-import { ancestorsOf, type Candidate, Candidates, PROJECT_FILES } from './images-index.js'
-import { imageName } from './images-known.js'
+import { fileInImage } from './images/files.js'
+import { imageName } from './images/known.js'
+import { ancestorsOf, type Candidate, Candidates, PROJECT_FILES } from './images/lookup.js'
 import { signalPathOf } from './signal-path.js'
 
 interface Link extends Candidate {

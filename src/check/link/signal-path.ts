@@ -3,8 +3,8 @@ import type { Fact, Place } from '../fact.js'
 import type { Invocation, Source, Stage } from '../readers/dockerfile.js'
 import { type Command, parseShell, splitWords } from '../shell.js'
 import type { Container, Hop } from '../workload.js'
-import { packageIn } from './images-files.js'
-import { entrypointOf, type Shell, shellOf } from './images-known.js'
+import { packageIn } from './images/files.js'
+import { entrypointOf, type Shell, shellOf } from './images/known.js'
 import {
   BUILD_TOOL,
   behindHelper,
@@ -18,7 +18,7 @@ import {
   WAITER,
   withoutAssignments,
   withoutOptions,
-} from './signal-path-programs.js'
+} from './programs.js'
 
 type Words = readonly string[]
 type Verdict = Pick<Hop, 'passesSignal' | 'why' | 'fix'>

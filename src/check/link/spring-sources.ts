@@ -2,7 +2,7 @@ import { posix } from 'node:path'
 import type { Repository } from '../files/repository.js'
 import { type SpringProject, springProjects } from '../readers/spring/projects.js'
 import type { Container, Workload } from '../workload.js'
-import { imageName } from './images-known.js'
+import { imageName } from './images/known.js'
 import { NearestByName } from './nearest.js'
 
 const ANY = '*'

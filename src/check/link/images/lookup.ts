@@ -1,6 +1,6 @@
 import { posix } from 'node:path'
-import type { Repository } from '../files/repository.js'
-import { packageIn } from './images-files.js'
+import type { Repository } from '../../files/repository.js'
+import { packageIn } from './files.js'
 
 /** What an image could be built from. */
 export interface Candidate {

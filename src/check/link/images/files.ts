@@ -1,6 +1,6 @@
 import { posix } from 'node:path'
-import type { Repository } from '../files/repository.js'
-import type { Source, Stage } from '../readers/dockerfile.js'
+import type { Repository } from '../../files/repository.js'
+import type { Source, Stage } from '../../readers/dockerfile.js'
 
 const ON_PATH = ['/usr/local/bin', '/usr/bin', '/bin', '/usr/local/sbin', '/usr/sbin']
 
