@@ -163,6 +163,12 @@ describe('rules', () => {
     expect(fix).toMatch(/terminationGracePeriodSeconds: 40, or set .* to 16s/)
   })
 
+  test('an image is linked to the root folder of its name', async (t) => {
+    const files = { ...pod(), Dockerfile: 'FROM node:22\nCMD node a.js && node b.js\n' }
+    const folder = folderOf(t, Object.fromEntries(Object.entries(files).map(([path, text]) => [`shop/${path}`, text])))
+    expect(named(await runCheck({ cwd: `${folder}/shop` }))).toEqual(['error shell-form'])
+  })
+
   test('every rule has a case here and a row in the manual', () => {
     const manual = readFileSync(new URL('../../docs/rules.md', import.meta.url), 'utf8')
     const covered = new Set(FAULTS.map(([finding]) => finding.split(' ')[1]))

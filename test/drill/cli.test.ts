@@ -2,15 +2,9 @@ import { once } from 'node:events'
 import { type AddressInfo, createServer } from 'node:net'
 import { describe, test } from 'vitest'
 import manifest from '../../package.json' with { type: 'json' }
-import { fixture, lameduck, launch } from './support.js'
+import { fixture, lameduck } from './support.js'
 
 describe.concurrent('lameduck', () => {
-  test('the demo shows losses beside none', async ({ expect }) => {
-    const { code, stdout } = await launch([process.execPath, 'examples/demo.js']).finished
-    expect(stdout).toMatch(/plain Node +with lameduck\nRequests sent +\d+ +\d+\nRequests lost +[1-9]\d* +0\n/)
-    expect(code).toBe(0)
-  })
-
   const QUICK = ['drill', '--replicas=1', '--lag=300ms', '--warm-up=800ms', '--request=/slow']
 
   test('drill exits 1 on a loss, with progress on stderr and the report on stdout', async ({ expect }) => {

@@ -1,5 +1,5 @@
 import { closeSync, openSync, readFileSync, readSync, statSync } from 'node:fs'
-import { join, posix } from 'node:path'
+import { basename, join, posix } from 'node:path'
 import { legacyHookDecode } from '@exodus/bytes/encoding-lite.js'
 import type { Skipped } from '../result.js'
 import { parseDocuments } from './documents.js'
@@ -29,6 +29,11 @@ export class Repository {
     this.targets = targets
     this.#paths = new Set(paths)
     this.#stdin = stdin
+  }
+
+  /** The root folder's own name, which often is its image's too. */
+  get name(): string {
+    return basename(this.#root)
   }
 
   has(path: string): boolean {

@@ -30,7 +30,10 @@ export class Candidates {
     const built = new Set<string>()
     const namesOf = (folder: string) => {
       const { name } = packageIn(repository.read(posix.join(folder, 'package.json')))
-      return [posix.basename(folder), ...(typeof name === 'string' ? [posix.basename(name)] : [])]
+      return [
+        folder === '.' ? repository.name : posix.basename(folder),
+        ...(typeof name === 'string' ? [posix.basename(name)] : []),
+      ]
     }
     for (const path of repository.paths) {
       const file = posix.basename(path)
