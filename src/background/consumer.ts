@@ -1,10 +1,10 @@
 import { setImmediate as nextTurn } from 'node:timers/promises'
 import type { Component, ComponentContext } from '../lifecycle/component.js'
-import { refuseUnknownOptions } from '../lifecycle/errors.js'
+import { refuseUnknownOptions, requireFunctions } from '../lifecycle/errors.js'
 import { pause } from '../lifecycle/wait.js'
 import { brokerPatience, callBroker, Outage } from './broker-call.js'
 import { type Engine, engineComponent } from './engine.js'
-import { type Queue, requireFunctions } from './queue.js'
+import type { Queue } from './queue.js'
 
 export interface Poll {
   /** The most messages to return. Each can start at once, or soon. */

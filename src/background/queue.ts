@@ -1,5 +1,4 @@
 import type { StopSignals } from '../lifecycle/component.js'
-import { invalidOption } from '../lifecycle/errors.js'
 
 /** It succeeds by returning, and fails by throwing. Its own calls obey `aborting`, not `stopping`. */
 export type Handler<Message> = (message: Message, signals: StopSignals) => unknown
@@ -42,15 +41,4 @@ export interface Queue<Message> {
   idOf?: ((message: Message) => string | undefined) | undefined
   /** Messages waiting in the broker, if the client knows that anyway. */
   lag?: (() => number | undefined) | undefined
-}
-
-export function requireCount(name: string, value: number): number {
-  if (Number.isInteger(value) && value >= 1) return value
-  throw invalidOption(`${name} is ${JSON.stringify(value)}. Give a whole number of 1 or more.`)
-}
-
-export function requireFunctions(owner: string, functions: Record<string, unknown>): void {
-  for (const [name, value] of Object.entries(functions)) {
-    if (typeof value !== 'function') throw invalidOption(`${owner} needs the function "${name}".`)
-  }
 }

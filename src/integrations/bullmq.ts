@@ -1,9 +1,15 @@
 import { type Job, Worker, type WorkerOptions } from 'bullmq'
 import { brokerPatience } from '../background/broker-call.js'
-import { requireCount, requireFunctions } from '../background/queue.js'
 import { FLUSH_MARGIN } from '../background/unconfirmed.js'
 import type { Component, ComponentContext, StopSignals } from '../lifecycle/component.js'
-import { invalidOption, LameduckError, messageOf, refuseUnknownOptions } from '../lifecycle/errors.js'
+import {
+  invalidOption,
+  LameduckError,
+  messageOf,
+  refuseUnknownOptions,
+  requireCount,
+  requireFunctions,
+} from '../lifecycle/errors.js'
 import { within } from '../lifecycle/wait.js'
 import { Jobs } from './bullmq/jobs.js'
 

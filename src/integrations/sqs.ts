@@ -8,10 +8,10 @@ import {
   type SQSClient,
 } from '@aws-sdk/client-sqs'
 import { consumer } from '../background/consumer.js'
-import { type Handler, requireFunctions } from '../background/queue.js'
+import type { Handler } from '../background/queue.js'
 import type { Component } from '../lifecycle/component.js'
 import { type Duration, formatDuration, parseDuration } from '../lifecycle/duration.js'
-import { invalidOption, LameduckError, messageOf, refuseUnknownOptions } from '../lifecycle/errors.js'
+import { invalidOption, LameduckError, messageOf, refuseUnknownOptions, requireFunctions } from '../lifecycle/errors.js'
 
 export interface SqsConsumerOptions {
   client: SQSClient

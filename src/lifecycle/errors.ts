@@ -22,3 +22,14 @@ export function refuseUnknownOptions(owner: string, options: object, known: read
 export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error)
 }
+
+export function requireCount(name: string, value: number): number {
+  if (Number.isInteger(value) && value >= 1) return value
+  throw invalidOption(`${name} is ${JSON.stringify(value)}. Give a whole number of 1 or more.`)
+}
+
+export function requireFunctions(owner: string, functions: Record<string, unknown>): void {
+  for (const [name, value] of Object.entries(functions)) {
+    if (typeof value !== 'function') throw invalidOption(`${owner} needs the function "${name}".`)
+  }
+}

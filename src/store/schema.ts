@@ -84,7 +84,7 @@ export function tablesOf(prefix: string): Tables {
 }
 
 /** Everything after version `from`, with the rows that record it. */
-export function migrationStatements({ types }: Dialect, prefix: string, from = 0): string[] {
+function migrationStatements({ types }: Dialect, prefix: string, from = 0): string[] {
   requirePrefix(prefix)
   return MIGRATIONS.flatMap(({ oldestCode, statements }, index) => {
     const record = `INSERT INTO ${prefix}schema VALUES (${index + 1}, ${oldestCode}) ON CONFLICT DO NOTHING`

@@ -1,6 +1,5 @@
-import { requireCount } from '../background/queue.js'
 import { formatDuration, parseDuration } from '../lifecycle/duration.js'
-import { invalidOption, refuseUnknownOptions } from '../lifecycle/errors.js'
+import { invalidOption, refuseUnknownOptions, requireCount } from '../lifecycle/errors.js'
 import type { Database } from './database.js'
 import { Doorbell } from './doorbell.js'
 import { Jobs } from './jobs.js'

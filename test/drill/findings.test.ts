@@ -1,11 +1,9 @@
 import { spawnSync } from 'node:child_process'
 import { writeFileSync } from 'node:fs'
 import { join } from 'node:path'
-import { describe, expect, test, vi } from 'vitest'
+import { describe, expect, test } from 'vitest'
 import { diagnose } from '../../src/drill/diagnosis/diagnose.js'
 import { fixture, get, quickDrill, ROOT, scratchFolder } from './support.js'
-
-vi.setConfig({ maxConcurrency: 5 })
 
 const PLAN = { ready: '/readyz', live: '/livez', warmUp: 800, rate: 60 }
 const server = (...faults) => fixture('faults/server.js', ...faults)

@@ -14,8 +14,14 @@ export function fixture(name: string, ...args: string[]): [string, ...string[]] 
   return [process.execPath, join(ROOT, 'test/drill/fixtures', name), ...args]
 }
 
-export function quickDrill(options: PlanOptions) {
-  return runDrill({ replicas: 1, lag: 300, warmUp: 200, rate: 100, ...options })
+/** A drill that says the machine was too busy for a verdict is run again, as its user would. */
+export async function quickDrill(options: PlanOptions) {
+  for (let tries = 1; ; tries++) {
+    const result = await runDrill({ replicas: 1, lag: 300, warmUp: 200, rate: 100, ...options })
+    const tooBusy =
+      result.verdict === 'inconclusive' && result.unproven.some((line) => line.includes('quieter machine'))
+    if (!tooBusy || tries === 3) return result
+  }
 }
 
 /** Starts a replica and sends it the one request that is due at once. */

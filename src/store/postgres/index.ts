@@ -1,5 +1,5 @@
 import type { Pool, PoolClient } from 'pg'
-import type { Duration } from '../../lifecycle/duration.js'
+import { type Duration, LONGEST_TIMER } from '../../lifecycle/duration.js'
 import { invalidOption } from '../../lifecycle/errors.js'
 import { DEFAULT_PREFIX, migrationScript } from '../schema.js'
 import { openStore, settingsOf, wholeMilliseconds } from '../store.js'
@@ -11,8 +11,6 @@ import { fromPool, isPool } from './pg.js'
 export type * from '../public-types.js'
 export type { PostgresAdapter }
 export type PostgresStore<Tx = PoolClient> = Store<Tx, 'async'>
-
-const LONGEST_TIMEOUT = 2 ** 31 - 1
 
 export interface PostgresOptions extends StoreOptions {
   /** One of the store's transactions that is silent for this long is ended, which frees its keys. Default: 10 s. */
@@ -31,7 +29,7 @@ export async function postgresStore<Tx = PoolClient>(
 ): Promise<PostgresStore<Tx>> {
   const settings = settingsOf('postgresStore', options, ['idleTimeout'])
   const idleTimeout = wholeMilliseconds(options.idleTimeout ?? 10_000, 'idleTimeout')
-  if (Math.max(idleTimeout, settings.lockTimeout) > LONGEST_TIMEOUT) {
+  if (Math.max(idleTimeout, settings.lockTimeout) > LONGEST_TIMER) {
     throw invalidOption('lockTimeout or idleTimeout is longer than PostgreSQL allows. Give at most 24 days.')
   }
   return openStore(new PostgresDatabase(adapterOf(source), settings.lockTimeout, idleTimeout), settings)
