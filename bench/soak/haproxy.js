@@ -4,7 +4,7 @@ import { mkdtempSync, rmSync, writeFileSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { delimiter, join } from 'node:path'
 import { createInterface } from 'node:readline'
-import { freePort } from '../../test/support/servers/postgres.js'
+import { freePort } from '../../test/support/ports.js'
 
 export const CHECK_INTERVAL = 100
 

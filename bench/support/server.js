@@ -1,7 +1,8 @@
 import { fork } from 'node:child_process'
 import { once } from 'node:events'
-import { connect, createServer } from 'node:net'
+import { connect } from 'node:net'
 import { setTimeout as sleep } from 'node:timers/promises'
+import { freePort } from '../../test/support/ports.js'
 
 const INSTRUMENT = new URL('instrument.js', import.meta.url).href
 const START_TIMEOUT = 20_000
@@ -102,14 +103,6 @@ class ServerProcess {
       this.#child.on('message', onMessage).once('close', onClose)
     })
   }
-}
-
-async function freePort() {
-  const server = createServer().listen(0, '127.0.0.1')
-  await once(server, 'listening')
-  const { port } = server.address()
-  await once(server.close(), 'close')
-  return port
 }
 
 async function accepts(port) {

@@ -5,8 +5,6 @@ import { delimiter, join } from 'node:path'
 import { freePort } from '../ports.js'
 import { launchServer } from './launch.js'
 
-export { freePort }
-
 const DEBIAN = '/usr/lib/postgresql'
 const folders = [
   ...(existsSync(DEBIAN) ? readdirSync(DEBIAN).map((version) => join(DEBIAN, version, 'bin')) : []),
