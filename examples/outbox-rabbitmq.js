@@ -13,10 +13,12 @@ const store = await postgresStore(pool)
 const connection = await connect(process.env.AMQP_URL ?? 'amqp://127.0.0.1', { recovery: true, noDelay: true })
 life.onClose('rabbitmq', () => connection.close())
 
+// RabbitMQ confirms a message that it has no queue for, but returns it first.
+const returned = new Set()
 async function openChannel() {
   const channel = await connection.createConfirmChannel()
   channel.on('error', console.error).on('close', () => (opening = undefined))
-  // RabbitMQ also confirms a message that it has no queue for.
+  channel.on('return', ({ properties }) => returned.add(properties.messageId))
   await channel.assertQueue('orders', { durable: true })
   return channel
 }
@@ -30,7 +32,9 @@ async function send({ id, payload }) {
   })
   const channel = await opening
   const content = Buffer.from(JSON.stringify(payload))
-  await promisify(channel.sendToQueue).call(channel, 'orders', content, { messageId: id, persistent: true })
+  const options = { messageId: id, persistent: true, mandatory: true }
+  await promisify(channel.sendToQueue).call(channel, 'orders', content, options)
+  if (returned.delete(id)) throw new Error('The queue is missing')
 }
 life.add(store.relay(send))
 

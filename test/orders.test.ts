@@ -3,6 +3,7 @@ import { cpSync, mkdtempSync, renameSync, rmSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { promisify } from 'node:util'
+import { connect } from 'amqplib'
 import { afterAll, beforeAll, describe, test } from 'vitest'
 import { installed } from './support/programs.js'
 import { INITDB, startPostgres } from './support/servers/postgres.js'
@@ -54,7 +55,7 @@ async function servesItsRoutes(t, env) {
   expect(await effects('orders')).toEqual(['a', "it's"])
   await expect.poll(async () => (await effects('mails')).sort(), PATIENTLY).toEqual(['a', "it's"])
 
-  const accepted = await request('/exports', { method: 'POST' })
+  const accepted = await request('/exports', { method: 'POST', headers: { 'idempotency-key': 'e' } })
   expect(accepted.status).toBe(202)
   const location = accepted.headers.get('location')
   const stream = await request(`${location}/events`, { headers: { accept: 'text/event-stream' } })
@@ -117,6 +118,24 @@ describe.skipIf(!hasServers)('the orders example on PostgreSQL and RabbitMQ', ()
   afterAll(() => Promise.all([postgres?.stop(), rabbitmq?.stop()]))
 
   test('serves its routes', (t) => servesItsRoutes(t, env))
+
+  test('loses no mail to a deleted queue, and none waits behind messages that are not events', async (t) => {
+    const { order, effects } = await start(t, env)
+    const mailed = (reference) => t.expect.poll(() => effects('mails'), { timeout: 30_000 }).toContain(reference)
+    await order('before')
+    await mailed('before')
+    const connection = await connect(env.AMQP_URL)
+    t.onTestFinished(() => connection.close())
+    const channel = await connection.createConfirmChannel()
+    for (let count = 0; count < 10; count++) channel.sendToQueue('order.placed', Buffer.from('junk'))
+    await channel.waitForConfirms()
+    await order('behind-junk')
+    await mailed('behind-junk')
+
+    await channel.deleteQueue('order.placed')
+    await order('no-queue')
+    await mailed('no-queue')
+  })
 
   test('answers 503 while the database is down, and takes the same order afterwards', async (t) => {
     const { order, effects } = await start(t, env)

@@ -14,6 +14,6 @@ export function blame(attempt, replicas, outage) {
   const had = (signal) => (replica) => replica.signal === signal && replica.signalled <= attempt.ended
   if (receivers.length === 0 || receivers.some(had('SIGTERM'))) return 'graceful'
   if (attempt.termination.startsWith('S') && receivers.every(had('SIGKILL'))) return 'kill'
-  if (attempt.termination === '--' && attempt.outcome >= 500 && overlap(attempt, outage)) return 'database'
+  if (attempt.termination === '--' && attempt.outcome === 503 && overlap(attempt, outage)) return 'database'
   return 'graceful'
 }

@@ -38,7 +38,10 @@ export function watchEffects(databaseUrl, brokerUrl, signal) {
     waiting,
     async untilMailsCatchUp() {
       const orders = await count('orders')
-      await until(async () => (await count('mails')) >= orders)
+      const caughtUp = async () => (await count('mails')) >= orders
+      await until(caughtUp)
+      // Fresh replicas would clear the backlog, and hide that these never recovered.
+      if (!(await caughtUp())) throw new Error('The replicas did not resume their mails after the database came back.')
     },
     untilNoneWaits: () => until(async () => (await waiting()) === 0),
     async tally(table, references) {

@@ -84,7 +84,7 @@ const METHOD =
   `HAProxy checks readiness every ${CHECK_INTERVAL} ms and retries nothing; the drain delay is ${DRAIN_DELAY}. Clients ` +
   'connect anew for each attempt, back off, and retry with the same key; HAProxy reuses its connections to the replicas. ' +
   "A failure is a kill's if HAProxy logged a broken or refused connection to a killed replica, " +
-  "and the database's if a replica that was not stopping answered 5xx during the outage. Any other counts as a " +
+  "and the database's if a replica that was not stopping answered 503 during the outage. Any other counts as a " +
   "graceful stop's. Outcomes are a status and HAProxy's termination state: SC is refused, SH is cut before the answer."
 
 const CAUSES = { graceful: 'a graceful stop, or unexplained', kill: 'a SIGKILL', database: 'the database outage' }

@@ -11,7 +11,7 @@ const SCHEMA = `
 
 export async function open() {
   const connectionString = process.env.DATABASE_URL
-  const pool = new pg.Pool({ connectionString, max: 20, connectionTimeoutMillis: 5000, query_timeout: 10_000 })
+  const pool = new pg.Pool({ connectionString, max: 10, connectionTimeoutMillis: 5000, query_timeout: 10_000 })
   const store = await postgresStore(pool)
   await store.transaction((tx) => tx.query(SCHEMA))
 

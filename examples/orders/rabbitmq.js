@@ -11,6 +11,15 @@ async function declareQueue(connection) {
   await channel.close()
 }
 
+function eventIn({ properties, content }) {
+  try {
+    const payload = JSON.parse(content)
+    return properties.messageId && payload?.reference ? { id: properties.messageId, payload } : undefined
+  } catch {
+    return undefined
+  }
+}
+
 const warn = (error) => console.warn(`RabbitMQ: ${error.message}`)
 
 /** Has `consume` called for each event in the queue, and returns the function that puts one there. */
@@ -21,13 +30,20 @@ export async function throughRabbitmq(life, url, consume) {
   connection.on('error', warn).on('connect-failed', warn)
   life.onClose('rabbitmq', () => connection.close())
 
-  const handle = ({ properties, content }) => consume({ id: properties.messageId, payload: JSON.parse(content) })
+  function handle(message) {
+    const event = eventIn(message)
+    // A throw has it delivered again, which could never help this one, and would cost a slot for good.
+    return event ? consume(event) : warn(new Error(`dropped a message in ${QUEUE} that is not an event`))
+  }
   life.add(rabbitConsumer({ connection, queue: QUEUE, concurrency: 8, handle }))
 
+  // RabbitMQ confirms a message that it has no queue for, but returns it first.
+  const returned = new Set()
   let opening
   async function openChannel() {
     try {
       const channel = await connection.createConfirmChannel()
+      channel.on('return', ({ properties }) => returned.add(properties.messageId))
       return channel.on('error', warn).on('close', () => (opening = undefined))
     } catch (error) {
       opening = undefined
@@ -39,6 +55,10 @@ export async function throughRabbitmq(life, url, consume) {
     opening ??= openChannel()
     const channel = await opening
     const content = Buffer.from(JSON.stringify(payload))
-    await promisify(channel.sendToQueue).call(channel, QUEUE, content, { messageId: id, persistent: true })
+    const options = { messageId: id, persistent: true, mandatory: true }
+    await promisify(channel.sendToQueue).call(channel, QUEUE, content, options)
+    if (!returned.delete(id)) return
+    await declareQueue(connection)
+    throw new Error(`the queue ${QUEUE} was missing`)
   }
 }

@@ -8,7 +8,7 @@ import { startExport } from './work.js'
 const isText = (value) => typeof value === 'string' && /^[^\p{Cc}\p{Cs}]{1,200}$/u.test(value)
 const refusal = (status, message) => Object.assign(new Error(message), { status })
 
-export function createApp(db) {
+export function createApp(db, stopping) {
   const app = express().disable('x-powered-by').use(express.json())
 
   app.post('/orders', async (request, response) => {
@@ -23,8 +23,8 @@ export function createApp(db) {
     response.status(201).set('Idempotent-Replayed', String(replayed)).json(result)
   })
 
-  app.post('/exports', async (_request, response) => {
-    const id = await startExport(db)
+  app.post('/exports', async (request, response) => {
+    const id = await startExport(db, idempotencyKey(request.headers))
     response.status(202).location(`/exports/${id}`).json({ id })
   })
 
@@ -47,7 +47,7 @@ export function createApp(db) {
       if (!sent) response.writeHead(200, { 'content-type': 'text/event-stream', 'cache-control': 'no-store' })
       if (event !== sent) response.write(event)
       sent = event
-      if (status.state === 'done' || status.state === 'dead') break
+      if (status.state === 'done' || status.state === 'dead' || stopping.aborted) break
       await sleep(250)
     }
     response.end()

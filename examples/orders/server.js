@@ -11,7 +11,11 @@ const { PORT = 3000, AMQP_URL, EXPORT_SCHEDULE = '0 3 * * *' } = process.env
 const life = createLifecycle()
 
 // A replica may start while the database restarts.
-const db = await retry(open, { signal: life.stopping, retryIf: isUnavailable, attempts: 30, maxDelay: '2s' })
+function waitForDatabase(error) {
+  console.error(`Cannot open the database: ${error.message}`)
+  return isUnavailable(error)
+}
+const db = await retry(open, { signal: life.stopping, retryIf: waitForDatabase, attempts: 30, maxDelay: '2s' })
 life.onClose('database', () => db.close())
 const { store } = db
 
@@ -20,6 +24,7 @@ const send = AMQP_URL ? await throughRabbitmq(life, AMQP_URL, consume) : consume
 life.add(store.relay(send))
 
 life.add(store.worker('export', (job) => runExport(db, job), { concurrency: 2 }))
-life.add(cron('scheduled export', EXPORT_SCHEDULE, () => startExport(db), { store, timezone: 'UTC' }))
-life.add(httpServer(createServer(createApp(db)).listen(PORT)))
+const exportOnSchedule = ({ scheduledAt }) => startExport(db, `scheduled ${scheduledAt.toISOString()}`)
+life.add(cron('scheduled export', EXPORT_SCHEDULE, exportOnSchedule, { store, timezone: 'UTC' }))
+life.add(httpServer(createServer(createApp(db, life.stopping)).listen(PORT)))
 await life.start()

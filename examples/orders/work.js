@@ -8,10 +8,13 @@ export function recordMail(db, { id, payload: order }) {
   })
 }
 
-/** Resolves to the id of a job that exports the orders placed so far. */
-export async function startExport(db) {
+/** Resolves to the id of a job that exports the orders placed so far. The same key gives the same job. */
+export async function startExport(db, key) {
   const [{ last }] = await db.query('select coalesce(max(id), 0) as last from orders')
-  return db.store.transaction((tx) => db.store.enqueue(tx, 'export', { last }))
+  const { result } = await db.store.idempotent({ scope: 'exports', key }, (tx) =>
+    db.store.enqueue(tx, 'export', { last }),
+  )
+  return result
 }
 
 /** Each page commits with the cursor, so after a deploy or a crash another replica goes on from there. */

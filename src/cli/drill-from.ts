@@ -61,7 +61,9 @@ async function chooseWorkload(path: string, name: string | undefined): Promise<W
   const [only] = named
   if (!only) throw usageError(`--workload is "${name}". Give one of:\n${list(all)}`)
   if (named.length === 1) return only
-  const remedy = name === undefined ? 'Choose one with --workload <name>' : 'Give --from the file of just one'
+  const remedy = named.some((workload) => workload.name !== only.name)
+    ? 'Choose one with --workload <name>'
+    : 'Give --from the file of just one'
   throw usageError(`--from found ${named.length} workloads. ${remedy}:\n${list(named)}`)
 }
 

@@ -67,7 +67,7 @@ describe.concurrent('the load', () => {
 
 describe.concurrent('a pinned connection', () => {
   const pinned = (...traits) => {
-    return quickDrill({ command: fixture('server.js', 'drains=1200', ...traits), connections: ['pinned'], warmUp: 600 })
+    return quickDrill({ command: fixture('server.js', 'drains=3000', ...traits), connections: ['pinned'], warmUp: 600 })
   }
 
   test('outlives the removal until the server closes it', async ({ expect }) => {

@@ -20,7 +20,8 @@ export async function quickDrill(options: PlanOptions) {
     const result = await runDrill({ replicas: 1, lag: 300, warmUp: 200, rate: 100, ...options })
     const tooBusy =
       result.verdict === 'inconclusive' && result.unproven.some((line) => line.includes('quieter machine'))
-    if (!tooBusy || tries === 3) return result
+    // Effects of the first try would still be there.
+    if (!tooBusy || tries === 3 || options.effects) return result
   }
 }
 
