@@ -21,19 +21,17 @@ const began = ({ lines }) => lines.filter((line) => line.startsWith('began ')).m
 
 describe.skipIf(!installed(MOTO, "pip install 'moto[server]'"))('sqsConsumer', () => {
   let sqs
-  /** moto spins while a FIFO group is locked, which would stall the shared suite's polls until they are given up. */
-  let undisturbed
   beforeAll(async () => {
-    ;[sqs, undisturbed] = await Promise.all([startSqs(), startSqs()])
+    sqs = await startSqs()
   })
-  afterAll(() => Promise.all([sqs?.stop(), undisturbed?.stop()]))
+  afterAll(() => sqs?.stop())
 
   async function createQueue(attributes, server = sqs) {
     return { adapter, ...(await server.createQueue({ VisibilityTimeout: '600', ...attributes })) }
   }
 
   sharedSuite('as every adapter', async (_, { quickRetry }) => {
-    const queue = await createQueue(quickRetry && { VisibilityTimeout: '3' }, undisturbed)
+    const queue = await createQueue(quickRetry && { VisibilityTimeout: '3' })
     return { ...queue, unsettled: () => queue.counts().then(({ visible, hidden }) => visible + hidden) }
   })
 
