@@ -1,5 +1,5 @@
 import { execFile } from 'node:child_process'
-import { cpSync, mkdtempSync, renameSync, rmSync } from 'node:fs'
+import { cpSync, mkdtempSync, readFileSync, renameSync, rmSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { promisify } from 'node:util'
@@ -36,7 +36,7 @@ async function start(t, env) {
     return request('/orders', { method: 'POST', headers, body: typeof body === 'string' ? body : JSON.stringify(body) })
   }
   const effects = async (table) => (await node([EFFECTS, table], env)).stdout.split('\n').filter(Boolean)
-  return { ...service, request, order, effects }
+  return { ...service, port: PORT, request, order, effects }
 }
 
 async function servesItsRoutes(t, env) {
@@ -91,6 +91,28 @@ describe.concurrent('the orders example', () => {
     const result = JSON.parse((await node([...drill, '--', process.execPath, SERVER], onSqlite(t))).stdout)
     t.expect(result).toMatchObject({ verdict: 'pass', crashes: { count: 3 }, effects: { lost: 0, duplicated: 0 } })
     t.expect(result.effects.acknowledged).toBeGreaterThan(0)
+  })
+
+  test('takes a signal while it waits for the database as an ordinary stop', async (t) => {
+    const env = { DATABASE_URL: `postgres://127.0.0.1:${await freePort()}/orders`, AMQP_URL: '' }
+    const { line, signal, exited, logs, report } = run(t, process.execPath, [SERVER], { env })
+    await line(/Cannot open the database/)
+    await signal()
+    t.expect((await exited).code).toBe(0)
+    t.expect(report()).toMatchObject({ reason: 'SIGTERM', failed: [], cut: [] })
+    t.expect(logs().filter(({ level }) => level !== 'info')).toEqual([])
+  })
+
+  test('has an ECS health check that passes only while it runs', async (t) => {
+    const task = JSON.parse(readFileSync(join(ROOT, 'examples/orders/deploy/ecs-task-definition.json'), 'utf8'))
+    const [{ healthCheck, portMappings }] = task.containerDefinitions
+    const { port, signal, exited } = await start(t, onSqlite(t))
+    const [, , ...args] = healthCheck.command.map((word) => word.replace(/:\d+\//, `:${port}/`))
+    t.expect(healthCheck.command.join(' ')).toContain(`:${portMappings[0].containerPort}/`)
+    await node(args)
+    await signal()
+    await exited
+    await t.expect(node(args)).rejects.toMatchObject({ code: 1 })
   })
 
   test('has deployment files that pass a strict check, in place and once copied', async (t) => {
