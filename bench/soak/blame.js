@@ -1,4 +1,4 @@
-const overlap = (a, b) => a.began <= b.ended && b.began <= a.ended
+export const overlap = (a, b) => a.began <= b.ended && b.began <= a.ended
 
 /** The replicas that can have got an attempt: those that held its slot at some time while it was open. */
 export function receiversOf(attempt, replicas) {
@@ -10,10 +10,11 @@ export function receiversOf(attempt, replicas) {
  * HAProxy's termination state begins with S when the server refused or broke the connection, and is -- when it answered.
  */
 export function blame(attempt, replicas, outage) {
+  const { termination, outcome, text } = attempt
   const receivers = receiversOf(attempt, replicas)
-  const had = (signal) => (replica) => replica.signal === signal && replica.signalled <= attempt.ended
-  if (receivers.length === 0 || receivers.some(had('SIGTERM'))) return 'graceful'
-  if (attempt.termination.startsWith('S') && receivers.every(had('SIGKILL'))) return 'kill'
-  if (attempt.termination === '--' && attempt.outcome === 503 && overlap(attempt, outage)) return 'database'
-  return 'graceful'
+  const killed = ({ signal, signalled }) => signal === 'SIGKILL' && signalled <= attempt.ended
+  if (receivers.length > 0 && termination.startsWith('S') && receivers.every(killed)) return 'kill'
+  // Only a route that ran and met the outage says this. The 503 with which a stop turns a request away does not.
+  const metOutage = termination === '--' && outcome === 503 && text.includes('The database is unavailable')
+  return metOutage && overlap(attempt, outage) ? 'database' : 'graceful'
 }

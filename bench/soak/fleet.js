@@ -2,11 +2,10 @@ import { spawn } from 'node:child_process'
 import { once } from 'node:events'
 import { mapConcurrently } from '../support/schedule.js'
 
-export const REPLICAS = 3
 const STARTING_AT_ONCE = 2
 const GRACE_PERIOD = 10_000
 
-/** The service's processes. A replica is signalled only once HAProxy routes to its successor. */
+/** The service's processes. A new one counts as serving once HAProxy routes to it. */
 export class Fleet {
   /** Every replica so far. It holds its `slot` from `began` until `ended`, when it is gone and HAProxy knows it. */
   history = []
@@ -27,23 +26,44 @@ export class Fleet {
     process.once('exit', this.#killAll)
   }
 
-  async start() {
-    await Promise.all(Array.from({ length: REPLICAS }, () => this.#add()))
+  async grow(count) {
+    await Promise.all(Array.from({ length: count }, () => this.#add()))
+  }
+
+  /** Signals the oldest replica, and resolves once it is gone. */
+  retire(signal) {
+    const replica = this.#serving.shift()
+    Object.assign(replica, { signal, signalled: performance.now() })
+    replica.child.kill(signal)
+    const deadline = setTimeout(() => replica.child.kill('SIGKILL'), GRACE_PERIOD)
+    replica.gone = replica.closed.then(async () => {
+      clearTimeout(deadline)
+      await this.#proxy.until(replica.slot, 'DOWN')
+      replica.ended = performance.now()
+      this.#free.push(replica.slot)
+    })
+    replica.gone.catch(this.#fail)
+    return replica.gone
   }
 
   /** Replaces the oldest replica once for each signal. Starts and stops overlap, and all are over when this resolves. */
   async replace(signals) {
     await mapConcurrently(signals, STARTING_AT_ONCE, async (signal) => {
       await this.#add()
-      this.#retire(this.#serving.shift(), signal)
+      this.retire(signal)
     })
     await Promise.all(this.#leaving())
   }
 
   /** Lets the last replicas finish what they hold. */
   async retireAll() {
-    for (const replica of this.#serving.splice(0)) this.#retire(replica, 'SIGTERM')
+    while (this.#serving.length > 0) this.retire('SIGTERM')
     await Promise.all(this.#leaving())
+  }
+
+  /** How many of the lines that the replicas have written so far match. */
+  countLines(pattern) {
+    return this.history.flatMap(({ output }) => output.split('\n')).filter((line) => pattern.test(line)).length
   }
 
   async stop() {
@@ -59,7 +79,7 @@ export class Fleet {
     const child = spawn(process.execPath, [this.#script], { env, stdio: ['ignore', 'pipe', 'pipe'] })
     const replica = { slot, child, began: performance.now(), ended: Infinity, output: '' }
     for (const stream of [child.stdout, child.stderr]) {
-      stream.on('data', (chunk) => (replica.output = (replica.output + chunk).slice(-4000)))
+      stream.on('data', (chunk) => (replica.output += chunk))
     }
     replica.closed = once(child, 'close').then(([code, signal]) => {
       replica.exit = code ?? signal
@@ -68,19 +88,6 @@ export class Fleet {
     this.history.push(replica)
     await this.#proxy.until(slot, 'UP')
     this.#serving.push(replica)
-  }
-
-  #retire(replica, signal) {
-    Object.assign(replica, { signal, signalled: performance.now() })
-    replica.child.kill(signal)
-    const deadline = setTimeout(() => replica.child.kill('SIGKILL'), GRACE_PERIOD)
-    replica.gone = replica.closed.then(async () => {
-      clearTimeout(deadline)
-      await this.#proxy.until(replica.slot, 'DOWN')
-      replica.ended = performance.now()
-      this.#free.push(replica.slot)
-    })
-    replica.gone.catch(this.#fail)
   }
 
   #leaving() {

@@ -8,20 +8,23 @@ import { freePort } from '../../test/support/ports.js'
 
 export const CHECK_INTERVAL = 100
 
+/** It retries nothing, so every loss reaches the client. */
+export const HAPROXY_DEFAULTS = `defaults
+  mode http
+  retries 0
+  timeout connect 5s
+  timeout client 30s
+  timeout server 30s
+  timeout check 5s`
+
 const configure = (port, slots) => `
 global
   maxconn 2000
   log stdout format raw local0
-defaults
-  mode http
-  log global
-  retries 0
-  http-reuse always
-  timeout connect 5s
-  timeout client 30s
-  timeout server 30s
-  timeout check 5s
+${HAPROXY_DEFAULTS}
 listen app
+  log global
+  http-reuse always
   bind 127.0.0.1:${port}
   http-request capture req.hdr(x-attempt) len 20
   log-format "attempt %[capture.req.hdr(0)] %s %ts"
@@ -30,7 +33,7 @@ ${slots.map((slot) => `  server ${slot} 127.0.0.1:${slot} check inter ${CHECK_IN
 `
 
 /**
- * A slot is a port on which a replica may listen. HAProxy retries nothing, so every loss reaches the client.
+ * A slot is a port on which a replica may listen.
  * `routes` tells, by the X-Attempt header, which slot got a request and HAProxy's termination state for it.
  */
 export async function startHaproxy(slotCount, signal) {

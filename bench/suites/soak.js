@@ -2,20 +2,25 @@ import { setMaxListeners } from 'node:events'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { startPostgres } from '../../test/support/servers/postgres.js'
 import { startRabbitmq } from '../../test/support/servers/rabbitmq.js'
-import { blame, receiversOf } from '../soak/blame.js'
 import { bundleService } from '../soak/bundle.js'
 import { startClients } from '../soak/clients.js'
 import { watchEffects } from '../soak/effects.js'
-import { Fleet, REPLICAS } from '../soak/fleet.js'
+import { Fleet } from '../soak/fleet.js'
 import { CHECK_INTERVAL, startHaproxy } from '../soak/haproxy.js'
-import { exactly } from '../support/table.js'
+import { coverageTable, effectTable, requestTable, stopTable } from '../soak/tables.js'
 
 export const packages = ['express', 'pg', 'amqplib']
 
+const REPLICAS = 3
 const RATE = 50
+const EARLIER_ORDERS = 5000
 const SLOTS = 16
 const DRAIN_DELAY = '500ms'
-const DATABASE_DOWNTIME = 1000
+/** In ms. Slow commits make kills land where they hurt: after a write is sure to commit, and before anyone is told. */
+const COMMIT_DELAY = 30
+const DOWNTIME = 1000
+/** An export that no client asked for would count as doubled. */
+const LEAP_DAY = '0 3 29 2 *'
 const LONGEST_RUN = 10 * 60_000
 
 export async function run({ quick }) {
@@ -27,14 +32,21 @@ export async function run({ quick }) {
   const started = []
   const own = (part) => started[started.push(part) - 1]
   try {
-    const database = own(await startPostgres({ settings: { fsync: 'on' } }))
+    const settings = { fsync: 'on', commit_delay: COMMIT_DELAY * 1000, commit_siblings: 0 }
+    const database = own(await startPostgres({ settings }))
     const broker = own(await startRabbitmq())
     const proxy = own(await startHaproxy(SLOTS, signal))
-    const env = { DATABASE_URL: database.url, AMQP_URL: broker.url, LAMEDUCK_DRAIN_DELAY: DRAIN_DELAY }
+    const env = {
+      DATABASE_URL: database.url,
+      AMQP_URL: broker.url,
+      LAMEDUCK_DRAIN_DELAY: DRAIN_DELAY,
+      EXPORT_SCHEDULE: LEAP_DAY,
+    }
     const fleet = own(new Fleet(await bundleService(), proxy, env, fail))
-    await fleet.start()
-    const clients = own(startClients(proxy.url, RATE, signal))
+    await fleet.grow(REPLICAS)
     const effects = watchEffects(database.url, broker.url, signal)
+    await effects.addEarlierOrders(EARLIER_ORDERS)
+    const clients = own(startClients(proxy.url, RATE, signal, fail))
     return await soak({ database, broker, proxy, fleet, clients, effects }, quick ? 10 : 200)
   } catch (error) {
     throw signal.aborted ? signal.reason : error
@@ -46,96 +58,54 @@ export async function run({ quick }) {
 }
 
 async function soak({ database, broker, proxy, fleet, clients, effects }, stopsOfEachKind) {
-  const signals = Array.from({ length: stopsOfEachKind }, () => ['SIGTERM', 'SIGKILL']).flat()
-  const third = Math.floor(signals.length / 3)
+  /** No replica can start without the database, so the successors come first. Those that stay must recover unaided. */
+  async function outageOf(name, restart) {
+    await fleet.grow(3)
+    const mailsBefore = await effects.mailsInNextSecond()
+    const began = performance.now()
+    const stops = [fleet.retire('SIGTERM')]
+    await restart(() => {
+      stops.push(fleet.retire('SIGTERM'), fleet.retire('SIGKILL'))
+      return sleep(DOWNTIME)
+    })
+    const ended = performance.now()
+    await Promise.all(stops)
+    await effects.untilCaughtUp(`the ${name}'s outage`)
+    return { name, began, ended, mailsBefore }
+  }
+
   const began = performance.now()
-
-  await fleet.replace(signals.slice(0, third))
-  const outage = await during(() => database.restart(() => sleep(DATABASE_DOWNTIME), { crash: true }))
-  // The replicas that lived through the outage must recover by themselves, before a replacement can hide that they did not.
-  const recovery = await during(effects.untilMailsCatchUp)
-  const brokerRestart = during(broker.restart)
-  const outcomes = await Promise.allSettled([brokerRestart, fleet.replace(signals.slice(third))])
-  const failure = outcomes.find(({ status }) => status === 'rejected')
-  if (failure) throw failure.reason
-  const stopped = fleet.history.filter(({ signal }) => signal)
-  const mailedUnderFire = await effects.count('mails')
-  await clients.finish()
+  await fleet.replace(Array.from({ length: stopsOfEachKind }, () => ['SIGKILL', 'SIGTERM']).flat())
+  await effects.untilCaughtUp('the replacements')
+  // Counted now, since an outage repeats work too. An interruption by a graceful stop costs no attempt.
+  const repeats = {
+    redelivered: fleet.countLines(/^Event .* came again/),
+    resumedAfterStop: fleet.countLines(/^Export .* resumes .* attempt 1\./),
+    resumedAfterKill: fleet.countLines(/^Export .* resumes .* attempt (?!1\.)/),
+  }
+  const outages = {
+    database: await outageOf('database', (whileDown) => database.restart(whileDown, { crash: true })),
+    broker: await outageOf('broker', broker.restart),
+  }
   const load = { began, ended: performance.now() }
-
-  await effects.untilMailsCatchUp()
+  await clients.finish()
   await effects.untilNoneWaits()
+  const stopped = fleet.history.filter(({ signal }) => signal)
   await fleet.retireAll()
 
-  const attempts = clients.attempts.map((attempt) => ({ ...attempt, ...proxy.routes.get(attempt.id) }))
+  const attempts = clients.attempts.map((attempt) => ({
+    ...attempt,
+    termination: 'unlogged',
+    ...proxy.routes.get(attempt.id),
+  }))
+  const facts = { attempts, replicas: fleet.history, stopped, outages, repeats }
   const story =
-    `${REPLICAS} or more ready replicas of examples/orders, bundled to start faster, ` +
-    `took ${RATE} orders a second for ${seconds(load)}. PostgreSQL (fsync on) was ` +
-    `stopped without a checkpoint and was away for ${seconds(outage)}; replacements paused until the mails had caught ` +
-    `up, ${seconds(recovery)} later. RabbitMQ's restart took ${seconds(await brokerRestart)}, and they went on meanwhile.`
-  return [
-    requestTable(attempts, fleet.history, outage, [story, METHOD]),
-    stopTable(stopped, attempts),
-    await effectTable(effects, clients.references, mailedUnderFire),
-  ]
-}
-
-const METHOD =
-  `HAProxy checks readiness every ${CHECK_INTERVAL} ms and retries nothing; the drain delay is ${DRAIN_DELAY}. Clients ` +
-  'connect anew for each attempt, back off, and retry with the same key; HAProxy reuses its connections to the replicas. ' +
-  "A failure is a kill's if HAProxy logged a broken or refused connection to a killed replica, " +
-  "and the database's if a replica that was not stopping answered 503 during the outage. Any other counts as a " +
-  "graceful stop's. Outcomes are a status and HAProxy's termination state: SC is refused, SH is cut before the answer."
-
-const CAUSES = { graceful: 'a graceful stop, or unexplained', kill: 'a SIGKILL', database: 'the database outage' }
-
-function requestTable(attempts, replicas, outage, notes) {
-  const failed = attempts.filter(({ ok }) => !ok)
-  const rows = Object.entries(CAUSES).map(([cause, label]) => {
-    const blamed = failed.filter((attempt) => blame(attempt, replicas, outage) === cause)
-    const outcomes = summarise(blamed.map(({ outcome, termination = 'unlogged' }) => `${outcome} ${termination}`))
-    return { label, value: blamed.length, target: cause === 'graceful' ? exactly(0) : undefined, details: { outcomes } }
-  })
-  return { title: `Failures among ${attempts.length} attempts, by cause`, unit: 'failed', rows, notes }
-}
-
-function stopTable(stopped, attempts) {
-  const graceful = stopped.filter(({ signal }) => signal === 'SIGTERM')
-  const unclean = graceful.filter(({ exit }) => exit !== 0)
-  const answeredWhileStopping = attempts.filter(
-    (attempt) => attempt.ok && receiversOf(attempt, graceful).some(({ signalled }) => signalled <= attempt.began),
-  )
-  const rows = [
-    { label: 'SIGKILLs', value: stopped.length - graceful.length },
-    { label: 'graceful stops', value: graceful.length },
-    { label: 'graceful stops that did not exit 0', value: unclean.length, target: exactly(0) },
-    { label: 'requests sent to a replica after its SIGTERM, and accepted', value: answeredWhileStopping.length },
-  ]
-  const notes = unclean.slice(0, 3).map(({ exit, output }) => `A replica that ended with ${exit} wrote:\n${output}`)
-  return { title: 'Stops under load', unit: 'count', rows, notes }
-}
-
-async function effectTable(effects, references, mailedUnderFire) {
-  const rows = []
-  for (const table of ['orders', 'mails']) {
-    const details = await effects.tally(table, references)
-    rows.push({ label: table, value: details.lost + details.doubled, target: exactly(0), details })
-  }
-  rows.push({ label: 'events left in the outbox or the queue', value: await effects.waiting(), target: exactly(0) })
-  const note =
-    `No constraint keeps a duplicate out of either table. ${mailedUnderFire} mails were written before the last stop ` +
-    "ended. A killed relay's lease is left to run out, and events wait in the outbox until then."
-  return { title: `Effects of ${references.length} accepted orders`, unit: 'wrong', rows, notes: [note] }
-}
-
-async function during(work) {
-  const began = performance.now()
-  await work()
-  return { began, ended: performance.now() }
+    `${REPLICAS} or more ready replicas of examples/orders, bundled to start faster, took ${RATE} orders and one export ` +
+    `a second for ${seconds(load)}. After the replacements, PostgreSQL (fsync on, commit_delay ${COMMIT_DELAY} ms) was ` +
+    `stopped without a checkpoint and was away for ${seconds(outages.database)}, and RabbitMQ's restart took ` +
+    `${seconds(outages.broker)}. HAProxy checks readiness every ${CHECK_INTERVAL} ms and retries nothing; the drain ` +
+    `delay is ${DRAIN_DELAY}. Clients connect anew for each attempt, back off, and retry with the same key.`
+  return [requestTable(facts, story), stopTable(facts), await effectTable(effects, clients), coverageTable(facts)]
 }
 
 const seconds = ({ began, ended }) => `${((ended - began) / 1000).toFixed(1)} s`
-
-function summarise(names) {
-  return [...new Set(names)].map((name) => `${name}: ${names.filter((other) => other === name).length}`).join(', ')
-}

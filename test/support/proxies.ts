@@ -4,6 +4,7 @@ import { connect } from 'node:net'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { vi } from 'vitest'
+import { HAPROXY_DEFAULTS } from '../../bench/soak/haproxy.js'
 import { findProgram } from './programs.js'
 import { freePort, run } from './service.js'
 
@@ -35,13 +36,7 @@ export function startHaproxy(t, ports) {
   const configure = (port) => `
 global
   maxconn 1000
-defaults
-  mode http
-  retries 0
-  timeout connect 5s
-  timeout client 30s
-  timeout server 30s
-  timeout check 5s
+${HAPROXY_DEFAULTS}
 listen app
   bind 127.0.0.1:${port}
   option httpchk GET /health/ready
