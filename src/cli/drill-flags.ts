@@ -146,6 +146,9 @@ function refuseSenselessPlan(plan: Plan): void {
   if (plan.body !== undefined && plan.requests.every(({ method }) => method === 'GET' || method === 'HEAD')) {
     throw usageError("--body is not sent with a GET. Add a request that takes one: --request 'POST /orders'")
   }
+  if (plan.settle !== undefined && plan.effects.length === 0 && plan.url === undefined) {
+    throw usageError('--settle is for --effects or --url.')
+  }
   const hasId = plan.feed?.includes(ID) ?? plan.requests.some((line) => carriesId(line, plan))
   if (plan.effects.length > 0 && !hasId) {
     const where = plan.feed === undefined ? "a path, a header or the body: --header 'Idempotency-Key: {id}'" : '--feed.'

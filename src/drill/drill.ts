@@ -17,7 +17,7 @@ import type { ReplicaFacts, Step, Timeline } from './timeline.js'
 
 const TICK = 250
 
-interface Observer {
+export interface Observer {
   step(step: Step, replica: ReplicaFacts): void
   note(text: string): void
   tick(counts: { elapsed: number; sent: number; failed: number }): void

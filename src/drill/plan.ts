@@ -1,4 +1,4 @@
-import { type Environment, PLATFORMS } from '../lifecycle/platforms.js'
+import { type Environment, PLATFORMS, timeAfterPreStop } from '../lifecycle/platforms.js'
 import type { ConnectionKind } from './timeline.js'
 
 export const DRILL_PLATFORMS = ['kubernetes', 'ecs', 'compose'] as const
@@ -76,6 +76,11 @@ export type Mode = 'rollout' | 'crash' | 'live'
 export function modeOf({ url, kills }: Plan): Mode {
   if (url !== undefined) return 'live'
   return kills > 0 ? 'crash' : 'rollout'
+}
+
+/** From SIGTERM to SIGKILL. */
+export function graceAfterSignal({ grace, preStop }: Pick<Plan, 'grace' | 'preStop'>): number {
+  return preStop > 0 ? timeAfterPreStop(grace, preStop) : grace
 }
 
 export function completePlan(options: PlanOptions): Plan {

@@ -1,5 +1,6 @@
 import { formatDuration } from '../lifecycle/duration.js'
 import { within } from '../lifecycle/wait.js'
+import { howItEnded } from './outcomes.js'
 import type { Plan } from './plan.js'
 import { Container } from './replicas/container.js'
 
@@ -32,8 +33,7 @@ export async function runShell(
     kill()
     await shell.closed
     const exit = await shell.exited
-    const how = typeof exit === 'number' ? `exited with code ${exit}` : `was ended by ${exit}`
-    const problem = inTime ? how : `did not end within ${formatDuration(timeout)}`
+    const problem = inTime ? howItEnded(exit) : `did not end within ${formatDuration(timeout)}`
     return { problem: exit === 0 ? undefined : problem, output: shell.output }
   } finally {
     signal.removeEventListener('abort', kill)

@@ -15,8 +15,8 @@ export type ConnectionKind = (typeof CONNECTION_KINDS)[number]
 export const ENDINGS = ['answered', 'refused', 'reset', 'truncated', 'timeout', 'other'] as const
 export type Ending = (typeof ENDINGS)[number]
 
-/** A crash drill also retries after these: the first attempt may still be running. */
-export const TRY_AGAIN = [408, 409, 425, 429]
+/** An exit code, or the signal that ended the process. */
+export type Exit = number | NodeJS.Signals
 
 /** One attempt at a request. */
 export interface RequestFacts {
@@ -84,8 +84,9 @@ export interface ReplicaFacts {
   processes: ProcessFacts[]
   /** It took a crashed replica's place, and then exited by itself or never became ready. */
   failedToRestart?: true
-  /** The exit code, or the signal that ended it. */
-  exit?: number | NodeJS.Signals
+  /** When the router's lag ran out. A drill that is short of CPU gets to the removal later. */
+  removalDue?: number
+  exit?: Exit
   /** The end of its stdout and stderr. */
   output: string
 }
@@ -98,6 +99,13 @@ export interface LoadFacts {
   readonly late: number
   /** Requests that were never sent, because too many were open or the drill was a second behind. */
   readonly skipped: number
+  /** The times when the drill got no CPU, and so sent and saw nothing, for over half a second. */
+  readonly stalls: readonly Stall[]
+}
+
+export interface Stall {
+  readonly from: number
+  readonly to: number
 }
 
 /** What one effects command printed, once it had settled. Only this drill's own ids count. */

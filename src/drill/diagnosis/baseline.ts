@@ -1,7 +1,7 @@
+import { failureOf, noFailures } from '../outcomes.js'
 import type { FailureKind, Setup } from '../result.js'
 import type { RequestFacts, Timeline } from '../timeline.js'
 import type { Census } from './census.js'
-import { failureOf, noFailures } from './failures.js'
 
 /** `young` is a replica's first moments in the router. They are kept out of the baseline, which they would spoil. */
 export type Phase = 'young' | 'baseline' | 'steady' | 'disturbed'

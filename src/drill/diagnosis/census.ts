@@ -1,6 +1,6 @@
+import { failureOf, noFailures, TRY_AGAIN } from '../outcomes.js'
 import type { CrashSummary, Setup } from '../result.js'
-import { type ReplicaFacts, type RequestFacts, type Timeline, TRY_AGAIN } from '../timeline.js'
-import { failureOf, noFailures } from './failures.js'
+import type { ReplicaFacts, RequestFacts, Timeline } from '../timeline.js'
 import { Histogram } from './histogram.js'
 
 /** What the requests to one replica show. Times are the timeline's, and infinite for what never happened. */

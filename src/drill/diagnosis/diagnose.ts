@@ -3,10 +3,11 @@ import type { Timeline } from '../timeline.js'
 import { Baseline } from './baseline.js'
 import { Census } from './census.js'
 import { findingsOf } from './findings.js'
+import { attributeLosses } from './losses.js'
 import { examineStop, type Stop } from './stop.js'
 import { doubtsOf, gapsOf } from './unproven.js'
 
-/** Judges a timeline. It reads the requests three times at most, and keeps none of them. */
+/** Judges a timeline. It reads the requests a few times, and keeps none of them. */
 export function diagnose(timeline: Timeline, setup: Setup): Diagnosis {
   const census = new Census(timeline, setup)
   const stops = new Map<number, Stop>()
@@ -15,8 +16,11 @@ export function diagnose(timeline: Timeline, setup: Setup): Diagnosis {
     if (stop) stops.set(id, stop)
   }
   const scene = { setup, census, stops, baseline: new Baseline(timeline, setup, census) }
-  const findings = findingsOf(timeline, scene)
-  const doubts = doubtsOf(timeline, scene)
+  const losses = [...attributeLosses(timeline, scene)]
+  const proven = new Map(losses.filter(([, loss]) => loss.suspect < loss.count))
+  const suspect = losses.reduce((sum, [id, loss]) => sum + (proven.has(id) ? 0 : loss.count), 0)
+  const findings = findingsOf(timeline, scene, proven)
+  const doubts = doubtsOf(timeline, scene, suspect)
   const { acknowledged = 0, lost = 0, duplicated = 0 } = timeline.effects ?? {}
   return {
     verdict: verdictOf(findings, doubts),

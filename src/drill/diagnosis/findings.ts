@@ -1,10 +1,11 @@
 import { formatDuration } from '../../lifecycle/duration.js'
 import { plural } from '../../terminal/text.js'
+import { howItEnded } from '../outcomes.js'
 import type { Evidence, Finding } from '../result.js'
 import type { EffectsFacts, ProbeFacts, Timeline } from '../timeline.js'
 import type { Scene } from './causes.js'
 import { type FindingId, fixFor } from './fixes.js'
-import { attributeLosses, type Loss } from './losses.js'
+import type { Loss } from './losses.js'
 import { routeNames } from './route-names.js'
 import { type Runtime, runtimeOf } from './runtime.js'
 import { unexpectedStatuses } from './statuses.js'
@@ -17,10 +18,10 @@ interface Observation extends Omit<Finding, 'id' | 'fix'> {
   readonly id: FindingId
 }
 
-export function findingsOf(timeline: Timeline, scene: Scene): Finding[] {
+export function findingsOf(timeline: Timeline, scene: Scene, proven: ReadonlyMap<FindingId, Loss>): Finding[] {
   const { setup } = scene
   const runtime = runtimeOf(timeline.replicas, setup)
-  const losses = attributeLosses(timeline, scene)
+  const losses = new Map(proven)
   for (const id of followOns(timeline, losses)) losses.delete(id)
   const stops = [...scene.stops.values()]
   const ofStops = observeStops(stops, runtime, losses)
@@ -65,7 +66,10 @@ function observeStatuses(timeline: Timeline, scene: Scene): Observation[] {
 function observeLoss(id: FindingId, loss: Loss, { setup, census }: Scene): Observation {
   const live = setup.mode === 'live'
   const first = loss.first(live ? 'the deploy began' : 'SIGTERM')
-  const routes = routeNames([...loss.lines].sort(), setup)
+  const routes = routeNames(
+    [...loss.lines].sort((a, b) => a - b),
+    setup,
+  )
   const how = [...loss.lines].every((line) => census.isBroken(line)) ? 'every time' : 'at times'
   const messages: Partial<Record<FindingId, string>> = {
     'killed-in-flight': `The service dropped ${loss} that it had not finished${first}.`,
@@ -145,9 +149,7 @@ function exitedUncleanly({ unheard, traffic, summary }: Stop, runtime: Runtime):
 }
 
 function describeExit({ traffic, summary }: Stop): string {
-  const { exit } = traffic.replica
-  const how = typeof exit === 'number' ? `exited with code ${exit}` : `was ended by ${exit}`
-  return `The service ${how}, ${formatDuration(summary.exitedAfter)} after the signal.`
+  return `The service ${howItEnded(traffic.replica.exit ?? 0)}, ${formatDuration(summary.exitedAfter)} after the signal.`
 }
 
 function describeUnheard({ unheard, traffic }: Stop): string {

@@ -1,14 +1,16 @@
 import { formatDuration } from '../../lifecycle/duration.js'
 import { plural } from '../../terminal/text.js'
+import { failureOf, noFailures } from '../outcomes.js'
 import type { Evidence, FailureKind } from '../result.js'
-import type { Timeline } from '../timeline.js'
+import type { RequestFacts, Stall, Timeline } from '../timeline.js'
 import { causeOf, type Scene } from './causes.js'
-import { failureOf, noFailures } from './failures.js'
 import type { FindingId } from './fixes.js'
 
 /** The lost requests that share a cause. */
 export class Loss {
   count = 0
+  /** Those of them that the drill may have lost itself. */
+  suspect = 0
   readonly kinds = noFailures()
   readonly lines = new Set<number>()
   readonly #replicas = new Map<number, { count: number; first: number }>()
@@ -48,7 +50,7 @@ export class Loss {
 }
 
 /** The third pass: every lost request goes to exactly one cause. */
-export function attributeLosses({ requests, deploy }: Timeline, scene: Scene): Map<FindingId, Loss> {
+export function attributeLosses({ requests, deploy, load }: Timeline, scene: Scene): Map<FindingId, Loss> {
   const losses = new Map<FindingId, Loss>()
   if (scene.census.requests.failed + scene.census.retries === 0) return losses
   for (const request of requests) {
@@ -61,7 +63,18 @@ export function attributeLosses({ requests, deploy }: Timeline, scene: Scene): M
     const after = origin === undefined || cause === 'baseline-fails' ? Infinity : request.endedAt - origin
     const loss = losses.get(cause) ?? new Loss()
     loss.add(request.replica, request.line, kind, after)
+    if (cause !== 'baseline-fails' && isSuspect(request, scene, load.stalls)) loss.suspect++
     losses.set(cause, loss)
   }
   return losses
+}
+
+/** A drill that is short of CPU sends to a stopping replica for longer than the lag, or falls silent before its end. */
+function isSuspect({ replica, sentAt, connection, reused }: RequestFacts, { stops }: Scene, stalls: readonly Stall[]) {
+  const stop = stops.get(replica)
+  if (!stop) return false
+  const outlivesRemoval = connection === 'pinned' && reused
+  if (!outlivesRemoval && sentAt > (stop.traffic.replica.removalDue ?? Infinity)) return true
+  // A stall that all but ended with the signal is no silence in the stop.
+  return stalls.some(({ from, to }) => to <= sentAt && to - stop.signalled > (to - from) / 2)
 }

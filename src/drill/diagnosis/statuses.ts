@@ -1,4 +1,5 @@
-import { type Timeline, TRY_AGAIN } from '../timeline.js'
+import { TRY_AGAIN } from '../outcomes.js'
+import type { Timeline } from '../timeline.js'
 import type { Scene } from './causes.js'
 
 /**

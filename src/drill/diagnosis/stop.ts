@@ -1,4 +1,5 @@
-import { timeAfterPreStop } from '../../lifecycle/platforms.js'
+import { passes } from '../outcomes.js'
+import { graceAfterSignal } from '../plan.js'
 import type { Setup, StopSummary } from '../result.js'
 import type { ProbeFacts } from '../timeline.js'
 import type { Traffic } from './census.js'
@@ -55,13 +56,9 @@ export function examineStop(traffic: Traffic, setup: Setup): Stop | undefined {
       lastRequestIn: since(traffic.lastRequestIn),
       lastResponseOut: since(traffic.lastResponseOut),
       exitedAfter: exited - signalled,
-      deadline: setup.preStop > 0 ? timeAfterPreStop(setup.grace, setup.preStop) : setup.grace,
+      deadline: graceAfterSignal(setup),
     },
   }
-}
-
-function passes({ ending, status }: ProbeFacts): boolean {
-  return ending === 'answered' && status < 400
 }
 
 /** A closed port is not an answer: every server closes it at some point of a sound stop. */

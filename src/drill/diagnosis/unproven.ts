@@ -1,29 +1,32 @@
+import { formatDuration } from '../../lifecycle/duration.js'
 import { plural } from '../../terminal/text.js'
-import type { Setup } from '../result.js'
-import type { ReplicaFacts, Timeline } from '../timeline.js'
+import type { Stall, Timeline } from '../timeline.js'
 import type { Scene } from './causes.js'
 import { routeNames } from './route-names.js'
 
 const FEWEST_REQUESTS = 10
-/** The share of the load that may be late or skipped. */
-const TOLERATED_SLIP = 0.05
-const SHORTEST_RACE = 250
+/** The share of the load that may be skipped, or else one second of it. A request that left late was still tested. */
+const TOLERATED_SKIPS = 0.05
 
 type Candidates = (string | false | undefined)[]
 
 const sentences = (candidates: Candidates) => candidates.filter((line) => typeof line === 'string')
 
-/** Reasons why a run with no error still is no pass. */
-export function doubtsOf({ load, effects, replicas }: Timeline, { setup, census, stops }: Scene): string[] {
+/** Reasons why a run with no error still is no pass. `suspect` counts the losses that may be the drill's own. */
+export function doubtsOf(
+  { load, effects, deploy }: Timeline,
+  { setup, census, stops }: Scene,
+  suspect: number,
+): string[] {
   const { sent, ok } = census.requests
-  const slipped = load.late + load.skipped
+  const stallsInDeploy = load.stalls.filter(({ to }) => to > (deploy?.began ?? Infinity))
   const nothingWorks =
     sent > 0 && (ok === 0 || census.routes.every((route, line) => census.isBroken(line) || route.ok === 0))
   const acknowledged = effects?.acknowledged ?? (setup.mode === 'crash' ? ok - census.clientErrors : undefined)
   return sentences([
     sent < FEWEST_REQUESTS &&
       `${plural(sent, 'request')} went out, and a verdict needs ${FEWEST_REQUESTS}. Raise --rate.`,
-    slipped > Math.max(1, (sent + load.skipped) * TOLERATED_SLIP) &&
+    load.skipped > Math.max(1, setup.rate, (sent + load.skipped) * TOLERATED_SKIPS) &&
       `The drill could not keep up its rate: ${load.late} late and ${load.skipped} skipped, of ${sent + load.skipped}. Lower --rate, or use a quieter machine.`,
     nothingWorks &&
       (setup.feed === undefined
@@ -31,25 +34,31 @@ export function doubtsOf({ load, effects, replicas }: Timeline, { setup, census,
         : 'The feed command failed every time before the stop, so the workers had no work to lose.'),
     !nothingWorks && acknowledged === 0 && 'Nothing was acknowledged, so no effect could be checked.',
     setup.mode === 'rollout' && stops.size === 0 && 'No replica was stopped.',
-    replicas.some((replica) => missedTheRace(replica, setup)) &&
-      'The drill sent a signal so late that the router had let go first, which hides faults. Use a quieter machine.',
+    suspect > 0 &&
+      `${plural(suspect, 'request')} failed in a stop only after the drill itself had fallen behind, which may be the cause. Use a quieter machine.`,
+    [...stops.values()].some(
+      ({ summary }) => summary.replica.at.killed === undefined && summary.exitedAfter > summary.deadline,
+    ) && 'The drill was too busy to see whether a replica exited before SIGKILL was due. Use a quieter machine.',
+    stallsInDeploy.length > 0 &&
+      `${describeStalls(stallsInDeploy)}, which could hide an outage in the deploy. Use a quieter machine.`,
   ])
 }
 
-function missedTheRace({ at }: ReplicaFacts, { platform, signalFirst, preStop }: Setup): boolean {
-  const { stopping, signalled, removed } = at
-  if (stopping === undefined || signalled === undefined || removed === undefined) return false
-  if (platform === 'ecs' && !signalFirst) return false
-  return removed - (stopping + preStop) > SHORTEST_RACE && signalled >= removed
+function describeStalls(stalls: readonly Stall[]): string {
+  const longest = stalls.reduce((most, { from, to }) => Math.max(most, to - from), 0)
+  return `The drill stalled ${plural(stalls.length, 'time')}, for up to ${formatDuration(longest)}`
 }
 
 /** Checks that this run could not make. They leave the verdict as it is. */
-export function gapsOf({ replicas, effects }: Timeline, { setup, census, stops }: Scene): string[] {
+export function gapsOf({ replicas, effects, load }: Timeline, { setup, census, stops }: Scene): string[] {
   const serves = setup.feed === undefined
   const stopped = serves ? [...stops.values()].map(({ traffic }) => traffic) : []
   const crashes = serves ? census.crashes() : []
   const rejected = census.routes.flatMap(({ ok, clientErrors }, line) => (ok > 0 && ok === clientErrors ? [line] : []))
   return sentences([
+    setup.mode !== 'live' &&
+      load.stalls.length > 0 &&
+      `${describeStalls(load.stalls)}, so a fault that came and went in that time is unproven.`,
     stopped.length > 0 &&
       stopped.every(({ inFlight }) => inFlight === 0) &&
       'No request was in flight at any signal, so killed-in-flight and truncated-response are unproven. Add a slow route with --request, or raise --rate.',

@@ -10,6 +10,8 @@ interface Slot {
 }
 
 const REMOVED = new Error('The router opens no connection to a replica that it has removed')
+/** undici would make an error, with its stack, for every connection. */
+const CLOSED = new Error('The drill closed the connection')
 const connector = buildConnector({})
 
 /** A pool with no limit, so no request waits for another. undici's own would not say which connections are reused. */
@@ -70,7 +72,7 @@ export class Http1Route implements Route {
 
   #close(slot: Slot): Promise<void> {
     this.#slots.delete(slot)
-    return slot.client.destroy()
+    return slot.client.destroy(CLOSED)
   }
 }
 

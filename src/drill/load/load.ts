@@ -1,13 +1,18 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import type { Ids } from '../ids.js'
+import { failureOf, TRY_AGAIN } from '../outcomes.js'
 import type { Plan } from '../plan.js'
 import { seededRandom } from '../random.js'
-import { type Clock, type LoadFacts, TRY_AGAIN } from '../timeline.js'
+import type { Clock, LoadFacts, Stall } from '../timeline.js'
 import { RequestLog } from './request-log.js'
 import type { Outcome } from './router.js'
 
 const LATE = 250
 const HOPELESSLY_LATE = 1000
+/** A service whose drain follows the traffic may take a longer silence for the router's having let go. */
+const STALL = 500
+/** The load wakes at least this often, so that a stall shows at any rate. */
+const LONGEST_SLEEP = 50
 /**
  * Requests in one turn of the event loop. A drill that has fallen behind must read responses in between, or it would
  * open a connection for each request that is due, and fall further behind.
@@ -40,7 +45,7 @@ export class Load {
   served = 0
   failed = 0
   readonly #context: LoadContext
-  readonly #facts = { began: 0, ended: 0, late: 0, skipped: 0 }
+  readonly #facts = { began: 0, ended: 0, late: 0, skipped: 0, stalls: [] as Stall[] }
   readonly #open = new Set<Promise<unknown>>()
   #timer: NodeJS.Timeout | undefined
 
@@ -55,9 +60,12 @@ export class Load {
     facts.began = clock()
     let serial = 0
     let due = facts.began
+    let lastAwake = facts.began
     const sendDue = () => {
       if (facts.ended) return
       const now = clock()
+      if (now - lastAwake > STALL) facts.stalls.push({ from: lastAwake, to: now })
+      lastAwake = now
       const limit = this.sent + LONGEST_BURST
       while (due <= now && this.sent < limit) {
         const line = Math.floor(random() * sender.lines.length)
@@ -70,7 +78,7 @@ export class Load {
         due = facts.began + ((++serial + random()) * 1000) / plan.rate
       }
       if (due <= now) setImmediate(sendDue)
-      else this.#timer = setTimeout(sendDue, due - now)
+      else this.#timer = setTimeout(sendDue, Math.min(due - now, LONGEST_SLEEP))
     }
     sendDue()
   }
@@ -102,7 +110,7 @@ export class Load {
       const sentAt = clock()
       const { replica, connection, reused, ending, status } = await send(id)
       const endedAt = clock()
-      const failed = ending !== 'answered' || status >= 500
+      const failed = failureOf({ ending, status }) !== undefined
       const retried = hasId && sender.retries && (failed || TRY_AGAIN.includes(status)) && endedAt < giveUpAt
       this.requests.add({ sentAt, endedAt, replica, line, connection, reused, retried, ending, status })
       if (!failed) this.served++

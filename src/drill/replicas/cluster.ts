@@ -1,7 +1,7 @@
-import { setTimeout as sleep } from 'node:timers/promises'
-import { timeAfterPreStop } from '../../lifecycle/platforms.js'
+import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises'
 import { CannotRun } from '../errors.js'
 import type { Router } from '../load/router.js'
+import { graceAfterSignal } from '../plan.js'
 import type { ReplicaFacts } from '../timeline.js'
 import { originOf, unusedPort } from './ports.js'
 import type { ProbePaths } from './probes.js'
@@ -91,28 +91,40 @@ export class Cluster {
     if (port > 0) this.#router.add(replica.facts.id, originOf(port))
   }
 
+  /** The later of the signal and the removal is timed from the earlier, so a slow drill cannot shorten their race. */
   async #retire(replica: Replica): Promise<void> {
     const { plan, signal } = this.#context
+    // A hook that outlasts the grace period is cut there.
+    const preStop = Math.min(plan.preStop, plan.grace)
+    const wait = async (ms: number) => ms > 0 && sleep(ms, undefined, { signal })
+    const stop = () => replica.stop(graceAfterSignal(plan))
+
     replica.record('stopping')
-    const routed = replica.facts.port > 0
-    const removal = routed ? this.#remove(replica, replica.watchProbes()) : undefined
-    const stop = async () => {
+    if (plan.feed !== undefined) return wait(preStop).then(stop)
+    const unready = replica.watchProbes()
+    if (plan.removeOn === 'readiness') {
+      await Promise.all([wait(preStop).then(stop), unready.then(() => this.#remove(replica, plan.lag))])
+    } else if (plan.platform === 'ecs' && !plan.signalFirst) {
+      await this.#remove(replica, plan.lag)
       // ECS waits out a deregistration delay, 300 s by default. Once the replica is idle, the rest changes nothing.
-      if (routed && plan.platform === 'ecs' && !plan.signalFirst && plan.removeOn === 'stop') {
-        await removal
-        await this.#router.untilIdle(replica.facts.id, signal)
-      }
-      // A hook that outlasts the grace period is cut there.
-      if (plan.preStop > 0) await sleep(Math.min(plan.preStop, plan.grace), undefined, { signal })
-      await replica.stop(plan.preStop > 0 ? timeAfterPreStop(plan.grace, plan.preStop) : plan.grace)
+      await this.#router.untilIdle(replica.facts.id, signal)
+      await stop()
+    } else if (preStop >= plan.lag) {
+      await this.#remove(replica, plan.lag)
+      await wait(preStop - plan.lag)
+      await stop()
+    } else {
+      await wait(preStop)
+      await Promise.all([stop(), this.#remove(replica, plan.lag - preStop)])
     }
-    await Promise.all([removal, stop()])
   }
 
-  async #remove(replica: Replica, unready: Promise<void>): Promise<void> {
-    const { plan, signal } = this.#context
-    if (plan.removeOn === 'readiness') await unready
-    await sleep(plan.lag, undefined, { signal })
+  async #remove(replica: Replica, lag: number): Promise<void> {
+    const { clock, signal } = this.#context
+    replica.facts.removalDue = clock() + lag
+    await sleep(lag, undefined, { signal })
+    // Load that a stall held back goes first, or the end of the lag would go untested.
+    await nextTurn()
     this.#router.remove(replica.facts.id)
     replica.record('removed')
   }

@@ -4,13 +4,12 @@ import type { Readable } from 'node:stream'
 import type { Environment } from '../../lifecycle/platforms.js'
 import { within } from '../../lifecycle/wait.js'
 import { CannotRun } from '../errors.js'
+import type { Exit } from '../timeline.js'
 import { ProcessTree } from './process-tree.js'
 
 const OUTPUT_KEPT = 8192
 /** A process that escaped the tree can hold the pipes open for ever. */
 const LAST_OUTPUT_WAIT = 1000
-
-export type Exit = number | NodeJS.Signals
 
 interface ContainerSpec {
   program: string

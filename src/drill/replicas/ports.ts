@@ -1,21 +1,56 @@
+import { randomInt } from 'node:crypto'
 import { once } from 'node:events'
-import { type AddressInfo, createServer } from 'node:net'
+import { createServer, type Server } from 'node:net'
+import { CannotRun } from '../errors.js'
 
 export const LOOPBACK = '127.0.0.1'
 
 export const originOf = (port: number) => `http://${LOOPBACK}:${port}`
 
-/** Never given out twice: a router that still sends to a dead replica must not reach its successor. */
-const given = new Set<number>()
+/**
+ * A replica's port lies open while it starts, and again while the router sends to it after its exit. So ports come
+ * from below the ranges that kernels hand out, in blocks, and listening on a block's first port keeps other drills off.
+ */
+const LOWEST_PORT = 10_200
+const BLOCK = 200
+const untriedBlocks = Array.from({ length: 112 }, (_, index) => LOWEST_PORT + index * BLOCK)
+const untriedPorts: number[] = []
 
+/** Never the same twice: a router that still sends to a dead replica must not reach its successor. */
 export async function unusedPort(): Promise<number> {
   for (;;) {
-    const server = createServer().listen(0, LOOPBACK)
-    await once(server, 'listening')
-    const { port } = server.address() as AddressInfo
-    await once(server.close(), 'close')
-    if (given.has(port)) continue
-    given.add(port)
+    while (untriedPorts.length === 0) await claimBlock()
+    const port = takeAny(untriedPorts)
+    const trial = await listenOn(port)
+    if (!trial) continue
+    await once(trial.close(), 'close')
     return port
+  }
+}
+
+async function claimBlock(): Promise<void> {
+  if (untriedBlocks.length === 0) {
+    throw new CannotRun(`No port is left on ${LOOPBACK} for another replica. Lower --rounds, --replicas or --kill.`)
+  }
+  const first = takeAny(untriedBlocks)
+  const claim = await listenOn(first)
+  if (!claim) return
+  claim.unref()
+  for (let port = first + 1; port < first + BLOCK; port++) untriedPorts.push(port)
+}
+
+/** Not in order, since a service may also use the port after its own. */
+function takeAny(numbers: number[]): number {
+  return numbers.splice(randomInt(numbers.length), 1)[0] as number
+}
+
+async function listenOn(port: number): Promise<Server | undefined> {
+  const server = createServer((socket) => socket.destroy()).listen(port, LOOPBACK)
+  try {
+    await once(server, 'listening')
+    return server
+  } catch (error) {
+    if ((error as NodeJS.ErrnoException).code === 'EADDRINUSE') return undefined
+    throw error
   }
 }

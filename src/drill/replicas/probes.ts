@@ -27,8 +27,6 @@ export interface ProbePaths {
   live: string | null
 }
 
-export const passes = ({ ending, status }: Pick<Answer, 'ending' | 'status'>) => ending === 'answered' && status < 400
-
 /** One GET on a new connection, as the platform's health checker sends it. */
 export async function probe(plan: Plan, port: number, path: string, timeout = PROBE_TIMEOUT): Promise<Answer> {
   const route = openRoute(originOf(port), 'new', plan.http2)

@@ -1,14 +1,15 @@
-import { setTimeout as sleep } from 'node:timers/promises'
+import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises'
 import { deferred, within } from '../../lifecycle/wait.js'
 import { CannotRun } from '../errors.js'
+import { howItEnded, passes } from '../outcomes.js'
 import type { Plan } from '../plan.js'
-import type { Clock, ProbeFacts, ReplicaFacts, Step } from '../timeline.js'
-import { Census } from './census.js'
-import { Container, type Exit } from './container.js'
+import type { Clock, Exit, ProbeFacts, ReplicaFacts, Step } from '../timeline.js'
+import { Container } from './container.js'
 import { containerEnvironment } from './environment.js'
 import { asPid1 } from './pid1.js'
-import { isPortOpen, type ProbePaths, passes, probe } from './probes.js'
+import { isPortOpen, type ProbePaths, probe } from './probes.js'
 import { childrenOf, socketsListeningOn, unlessGone } from './proc.js'
+import { ProcessSnapshot } from './snapshot.js'
 import { awaitReady } from './start-up.js'
 
 const PROBE_INTERVAL = 100
@@ -31,7 +32,7 @@ export class Replica {
   readonly #container: Container
   readonly #ended: Promise<void>
   #listeners = new Set<string>()
-  #census: Census | undefined
+  #snapshot: ProcessSnapshot | undefined
   #discarded = false
 
   constructor(identity: Pick<ReplicaFacts, 'id' | 'port' | 'replaces'>, context: ReplicaContext) {
@@ -46,7 +47,7 @@ export class Replica {
       args,
       cwd: plan.cwd,
       env: { ...containerEnvironment(plan.platform, process.env), ...plan.env, PORT: port },
-      onExit: (exit) => (plan.pid1 ? this.#census?.inferSurvivors(exit) : this.#census?.noteSurvivors()),
+      onExit: (exit) => (plan.pid1 ? this.#snapshot?.inferSurvivors(exit) : this.#snapshot?.noteSurvivors()),
     })
     this.#ended = this.#watch().catch(context.fail)
     this.record('started')
@@ -90,20 +91,22 @@ export class Replica {
     return unready.promise
   }
 
-  /** SIGTERM to the top process alone, then SIGKILL after `grace`. Resolves once it is gone. */
+  /** SIGTERM to the top process alone, before this returns, then SIGKILL after `grace`. Resolves once it is gone. */
   async stop(grace: number): Promise<void> {
     const { pid } = this.#container
     const top = pid !== undefined && this.#context.plan.pid1 ? childrenOf(pid)[0] : pid
     // One that has just crashed must be reported as that, not as a replica that obeyed the signal.
     if (top === undefined || this.facts.exit !== undefined) return this.#ended
     this.#container.survey()
-    this.#census = new Census(top, this.#listeners)
-    this.facts.processes = this.#census.facts
+    this.#snapshot = new ProcessSnapshot(top, this.#listeners)
+    this.facts.processes = this.#snapshot.facts
     this.record('signalled')
     unlessGone(() => process.kill(top, 'SIGTERM'))
-    if (!(await within(grace, this.#container.exited))) {
-      this.#census.noteSurvivors()
-      this.#census = undefined
+    // After a stall, the timer fires before news of an exit that came in time.
+    if (!(await within(grace, this.#container.exited))) await nextTurn()
+    if (this.facts.exit === undefined && !this.#discarded) {
+      this.#snapshot.noteSurvivors()
+      this.#snapshot = undefined
       this.record('killed')
       this.#container.kill()
     }
@@ -152,7 +155,7 @@ export class Replica {
   }
 
   #exitedEarly(exit: Exit): CannotRun {
-    const how = typeof exit === 'number' ? `exited with code ${exit}` : `was ended by ${exit}`
+    const how = howItEnded(exit)
     if (/EADDRINUSE|address already in use/i.test(this.#container.output)) {
       return this.#cannotRun(
         `${how}, because a port was in use. Replicas run side by side, so none can have a fixed port. ` +

@@ -1,8 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { formatDuration } from '../../lifecycle/duration.js'
+import { passes } from '../outcomes.js'
 import type { Plan } from '../plan.js'
 import { LOOPBACK } from './ports.js'
-import { discoverProbes, isPortOpen, type ProbePaths, passes, probe } from './probes.js'
+import { discoverProbes, isPortOpen, type ProbePaths, probe } from './probes.js'
 
 const INTERVAL = 25
 /** How long an open port may give an answer that waiting is unlikely to change. Routes can be mounted late. */

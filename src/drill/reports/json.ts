@@ -24,7 +24,7 @@ export function jsonReport(result: DrillResult): string {
     retries: result.retries,
     clientErrors: result.clientErrors,
     p99: result.p99,
-    load: timeline.load,
+    load: { ...timeline.load, stalls: timeline.load.stalls.slice(0, LONGEST_LIST) },
     stops: mostTelling(result, stops, LONGEST_LIST).map(({ replica, ...stop }) => ({ replica: replica.id, ...stop })),
     crashes: crashTotals(result),
     replicas: mostTelling(result, replicas, LONGEST_LIST).map(({ replica }) => {

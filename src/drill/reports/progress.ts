@@ -1,14 +1,12 @@
 import { Screen, type Style } from '../../terminal/screen.js'
 import { clip } from '../../terminal/text.js'
+import type { Observer } from '../drill.js'
 import type { Setup } from '../result.js'
 import type { ReplicaFacts, Step } from '../timeline.js'
 import { describeConditions, describeExit, describeRehearsal, describeTarget } from './wording.js'
 
-export interface Progress {
-  step(step: Step, replica: ReplicaFacts): void
-  note(text: string): void
-  /** Redraws the status line, on a terminal only. */
-  tick(counts: { elapsed: number; sent: number; failed: number }): void
+/** A line for each step and, on a terminal only, a status line that each tick redraws. */
+interface Progress extends Observer {
   end(): void
 }
 

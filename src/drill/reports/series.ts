@@ -1,5 +1,5 @@
-import { failureOf } from '../diagnosis/failures.js'
 import { Histogram } from '../diagnosis/histogram.js'
+import { failureOf } from '../outcomes.js'
 import type { Timeline } from '../timeline.js'
 
 /** The attempts that were sent in one interval. */

@@ -1,9 +1,8 @@
-import type { ProcessFacts } from '../timeline.js'
-import type { Exit } from './container.js'
+import type { Exit, ProcessFacts } from '../timeline.js'
 import { childrenOf, describeProcess, startTimeOf } from './proc.js'
 
 /** A replica's processes just before its signal, and which of them the signal then failed to end. */
-export class Census {
+export class ProcessSnapshot {
   readonly facts: ProcessFacts[] = []
   readonly #entries: { pid: number; started: string; shielded: boolean; facts: ProcessFacts }[] = []
 
