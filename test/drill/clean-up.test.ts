@@ -7,13 +7,13 @@ describe.runIf(process.platform === 'linux').concurrent('no process is left behi
     const family = watchFamily(context)
     await quickDrill({ command: fixture('family.js'), env: family.env })
     context.expect(family.started()).toHaveLength(6)
-    await context.expect.poll(family.living).toEqual([])
+    await family.untilGone()
   })
 
   test('behind a shell that dies of the signal', async (context) => {
     const family = watchFamily(context)
     await quickDrill({ command: ['sh', '-c', '"$@"; exit', 'sh', ...fixture('family.js')], env: family.env })
-    await context.expect.poll(family.living).toEqual([])
+    await family.untilGone()
   })
 
   test('after a replica crashes', async (context) => {
@@ -25,14 +25,14 @@ describe.runIf(process.platform === 'linux').concurrent('no process is left behi
       warmUp: 30_000,
     })
     await context.expect(drill).rejects.toThrow('exited with code 1')
-    await context.expect.poll(family.living).toEqual([])
+    await family.untilGone()
   })
 
   test('by a command that puts a child in the background and exits', async (context) => {
     const family = watchFamily(context)
     const drill = quickDrill({ command: ['sh', '-c', 'sleep 120 & echo $! > "$PID_FILE"'], env: family.env })
     await context.expect(drill).rejects.toThrow('must stay in the foreground')
-    await context.expect.poll(family.living).toEqual([])
+    await family.untilGone()
   })
 
   test('after kills, or by an effects command', async (context) => {
@@ -40,14 +40,14 @@ describe.runIf(process.platform === 'linux').concurrent('no process is left behi
     const effects = ['sleep 120 > /dev/null 2>&1 & echo $! >> "$PID_FILE"']
     await quickDrill({ command: fixture('family.js'), env: family.env, kills: 1, effects, settle: 0 })
     context.expect(family.started()).toHaveLength(7)
-    await context.expect.poll(family.living).toEqual([])
+    await family.untilGone()
   })
 
   test('after process.exit() in the middle of a drill', async (context) => {
     const family = watchFamily(context)
     const { code } = await launch(fixture('exits-mid-drill.js', ...fixture('family.js')), family.env).finished
     context.expect(code).toBe(7)
-    await context.expect.poll(family.living).toEqual([])
+    await family.untilGone()
   })
 
   test.for([
@@ -60,6 +60,6 @@ describe.runIf(process.platform === 'linux').concurrent('no process is left behi
     await drill.untilProgress(moment)
     drill.child.kill(signal)
     context.expect(await drill.finished).toMatchObject({ code, stdout: '' })
-    await context.expect.poll(family.living).toEqual([])
+    await family.untilGone()
   })
 })

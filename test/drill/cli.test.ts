@@ -5,7 +5,7 @@ import manifest from '../../package.json' with { type: 'json' }
 import { fixture, lameduck } from './support.js'
 
 describe.concurrent('lameduck', () => {
-  const QUICK = ['drill', '--replicas=1', '--lag=300ms', '--warm-up=800ms', '--request=/slow']
+  const QUICK = ['drill', '--replicas=1', '--lag=300ms', '--rate=50', '--warm-up=800ms', '--request=/slow']
 
   test('drill exits 1 on a loss, with progress on stderr and the report on stdout', async ({ expect }) => {
     const { code, stdout, stderr } = await lameduck([...QUICK, '--', ...fixture('server.js')]).finished
@@ -18,7 +18,7 @@ describe.concurrent('lameduck', () => {
     [0, 'pass', []],
     [3, 'inconclusive', ['--rate=1']],
   ])('drill exits %i for the verdict %s', async ([exit, verdict, flags], { expect }) => {
-    const args = [...QUICK, ...flags, '--json', '--', ...fixture('server.js', 'drains=1500')]
+    const args = [...QUICK, ...flags, '--json', '--', ...fixture('server.js', 'drains=2500')]
     const { code, stdout } = await lameduck(args).finished
     expect({ code, verdict: JSON.parse(stdout).verdict }).toEqual({ code: exit, verdict })
   })

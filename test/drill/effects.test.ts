@@ -1,7 +1,7 @@
 import { mkdirSync, readdirSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { describe, test } from 'vitest'
-import { fixture, quickDrill, scratchFolder, verdictOf } from './support.js'
+import { fixture, quickDrill, scratchFolder } from './support.js'
 
 const linesOf = (cwd, file) => readFileSync(join(cwd, file), 'utf8').trim().split('\n')
 
@@ -12,22 +12,27 @@ async function drillOrders(context, faults, options) {
     cwd,
     requests: [{ method: 'POST', path: '/orders/{id}' }],
     effects: ['cat orders'],
-    warmUp: 600,
-    settle: 500,
+    warmUp: 1200,
+    settle: 2000,
     ...options,
   })
-  return { ...result, verdict: verdictOf(result), cwd }
+  return { ...result, cwd }
 }
 
 describe.concurrent('under SIGKILL, a service', () => {
   test('that writes once and then answers loses nothing, and each request is retried', async (context) => {
     const { expect } = context
-    const { verdict, requests, retries, effects, crashes, cwd } = await drillOrders(context, [], { kills: 2 })
+    const { verdict, requests, retries, effects, crashes, cwd } = await drillOrders(context, [], {
+      kills: 2,
+      settle: 0,
+    })
     expect({ verdict, failed: requests.failed }).toEqual({ verdict: 'pass', failed: 0 })
     expect(effects).toEqual({ acknowledged: linesOf(cwd, 'orders').length, lost: 0, duplicated: 0 })
     expect(retries).toBeGreaterThan(0)
     expect(crashes.map(({ replica }) => replica.exit)).toEqual(['SIGKILL', 'SIGKILL'])
-    for (const { inFlight, recoveredAfter } of crashes) expect(Math.min(inFlight, recoveredAfter)).toBeGreaterThan(0)
+    for (const { inFlight } of crashes) expect(inFlight).toBeGreaterThan(0)
+    // The next kill may take an earlier successor before its first answer.
+    expect(crashes[1].recoveredAfter).toBeGreaterThan(0)
   })
 
   test('that answers before it writes loses ids', async (context) => {
@@ -37,7 +42,11 @@ describe.concurrent('under SIGKILL, a service', () => {
   })
 
   test('with no idempotency duplicates ids', async (context) => {
-    const { verdict, effects, cwd } = await drillOrders(context, ['not-idempotent'], { kills: 1, replicas: 2 })
+    const { verdict, effects, cwd } = await drillOrders(context, ['not-idempotent'], {
+      kills: 1,
+      replicas: 2,
+      settle: 0,
+    })
     const orders = linesOf(cwd, 'orders')
     context.expect(verdict).toBe('fail')
     context.expect(effects).toMatchObject({ lost: 0, duplicated: orders.length - new Set(orders).size })
@@ -61,10 +70,10 @@ describe.concurrent('effects', () => {
   })
 
   test("are read past a BOM, CRLF, blank lines, quotes, a header row and another run's ids", async (context) => {
-    const earlier = await drillOrders(context, [], { rounds: 0 })
+    const earlier = await drillOrders(context, [], { rounds: 0, settle: 0 })
     const others = join(earlier.cwd, 'orders')
     const untidy = `printf '\\357\\273\\277'; sed 's/.*/ "&"\\r\\n\\r/' orders; echo id; cat ${others} ${others}`
-    const { effects, requests, timeline } = await drillOrders(context, [], { rounds: 0, effects: [untidy] })
+    const { effects, requests, timeline } = await drillOrders(context, [], { rounds: 0, settle: 0, effects: [untidy] })
     context.expect(effects).toEqual({ acknowledged: requests.sent, lost: 0, duplicated: 0 })
     context.expect(timeline.effects.commands[0].foreignLines).toBe(1 + 2 * earlier.requests.sent)
   })
@@ -88,12 +97,12 @@ describe.concurrent('a worker', () => {
       cwd,
       feed: ': > queue/{id}',
       effects: ['ls done'],
-      rate: 30,
-      warmUp: 1200,
-      settle: 1200,
+      rate: 6,
+      warmUp: 2500,
+      settle: 2500,
       ...options,
     })
-    return { ...result, verdict: verdictOf(result), dropped: readdirSync(join(cwd, 'taken')).length }
+    return { ...result, dropped: readdirSync(join(cwd, 'taken')).length }
   }
 
   test.for([

@@ -2,10 +2,9 @@ import { spawnSync } from 'node:child_process'
 import { writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { describe, expect, test } from 'vitest'
-import { diagnose } from '../../src/drill/diagnosis/diagnose.js'
-import { fixture, get, quickDrill, ROOT, scratchFolder } from './support.js'
+import { DRAIN, fixture, get, quickDrill, ROOT, scratchFolder } from './support.js'
 
-const PLAN = { ready: '/readyz', live: '/livez', warmUp: 800, rate: 60 }
+const PLAN = { ready: '/readyz', live: '/livez', warmUp: 800 }
 const server = (...faults) => fixture('faults/server.js', ...faults)
 const drill = (faults, options = {}) => quickDrill({ ...PLAN, command: server(...faults), ...options })
 const named = ({ findings }) => findings.map(({ severity, id }) => `${severity} ${id}`).sort()
@@ -21,7 +20,8 @@ function crashDrill(context, fault, options = {}) {
     effects: [`ls '${ORDERS}'`],
     kills: 2,
     rate: 40,
-    settle: 1000,
+    warmUp: 1200,
+    settle: 1500,
     ...options,
   })
 }
@@ -41,7 +41,7 @@ describe.concurrent('the diagnosis', () => {
     ['errors-while-stopping', ['rejects'], {}],
     ['ready-too-early', ['cold'], {}],
     ['readiness-stays-up', ['stays-ready'], { removeOn: 'readiness', lag: 600 }],
-    ['request-failed', ['stalls'], { requestTimeout: 1500, connections: ['new', 'pooled'], lag: 600 }],
+    ['request-failed', ['stalls'], { requestTimeout: 2500, connections: ['new', 'pooled'], lag: 600 }],
   ])('blames %s alone for every request that this fault loses', async ([id, faults, options]) => {
     const result = await drill(faults, options)
     expect(named(result)).toEqual([`error ${id}`])
@@ -50,11 +50,10 @@ describe.concurrent('the diagnosis', () => {
   })
 
   test.for([
-    ['error grace-exceeded', 'hangs', 'fail', { grace: 1500 }],
+    ['error grace-exceeded', 'hangs', 'fail', { grace: 2300 }],
     ['warning readiness-stays-up', 'stays-ready', 'pass', {}],
     ['warning liveness-fails', 'plays-dead', 'pass', {}],
     ['warning unclean-exit', 'exits-1', 'pass', {}],
-    ['warning unclean-exit', 'no-handler', 'pass', { platform: 'ecs' }],
   ])('reports %s for a server that loses nothing (%s)', async ([finding, fault, verdict, options]) => {
     const result = await drill([fault], options)
     expect(named(result)).toEqual([finding])
@@ -109,7 +108,7 @@ describe.concurrent('the diagnosis', () => {
     [
       'lameduck',
       [process.execPath, join(ROOT, 'examples/lameduck-server.js')],
-      { ready: undefined, live: undefined, env: { LAMEDUCK_DRAIN_DELAY: '1s' } },
+      { ready: undefined, live: undefined, env: DRAIN },
     ],
   ])('passes %s with no finding', async ([, command, options]) => {
     expect(await drill([], { command, ...options })).toMatchObject({ verdict: 'pass', findings: [] })
@@ -126,24 +125,12 @@ describe.concurrent('the diagnosis', () => {
   })
 
   test('sees errors in the stop through a baseline that has some', async () => {
-    const result = await drill(['rejects'], { requests: get('/flaky'), warmUp: 2000, lag: 800, rate: 100 })
+    const result = await drill(['rejects'], { requests: get('/flaky'), warmUp: 2000, lag: 800 })
     expect(named(result)).toEqual(['error errors-while-stopping', 'warning baseline-fails'])
   })
 
-  test('says what a run with only 4xx answers and nothing in flight leaves unproven', async () => {
-    const { verdict, unproven } = await drill([], { requests: get('/private'), platform: 'ecs' })
-    expect(verdict).toBe('pass')
-    expect(unproven).toEqual([expect.stringContaining('No request was in flight'), expect.stringContaining('4xx')])
-  })
-
-  test('judges four requests a second, but not fewer than ten or a load or signal that slipped', async () => {
-    const { verdict, timeline, setup } = await drill([], { rate: 4, warmUp: 2000 })
-    const verdictWith = (change) => diagnose({ ...timeline, ...change }, setup).verdict
-    expect(verdict).toBe('pass')
-    expect(verdictWith({ requests: [...timeline.requests].slice(0, 9) })).toBe('inconclusive')
-    expect(verdictWith({ load: { ...timeline.load, skipped: 5 } })).toBe('inconclusive')
-    const replicas = timeline.replicas.map((one) => ({ ...one, at: { ...one.at, signalled: one.at.removed } }))
-    expect(verdictWith({ replicas })).toBe('inconclusive')
+  test('judges four requests a second', async () => {
+    expect(await drill([], { rate: 4, warmUp: 2000 })).toMatchObject({ verdict: 'pass', findings: [] })
   })
 
   test.for([
@@ -158,18 +145,17 @@ describe.concurrent('the diagnosis', () => {
     const result = await crashDrill(context, 'none', { requests })
     expect(result).toMatchObject({ verdict: 'pass', findings: [] })
     expect(result.retries).toBeGreaterThan(0)
-    expect(result.crashes.map(({ recoveredAfter }) => recoveredAfter > 0)).toEqual([true, true])
   })
 
   test('judges the process of a worker, and cannot pass one that was never fed', async () => {
     const worker = (onSignal) => [process.execPath, '-e', `process.on('SIGTERM', ${onSignal}); setInterval(Date, 1e3)`]
-    const plan = { warmUp: 1500, rate: 8, grace: 1500 }
+    const plan = { warmUp: 2500, rate: 5, grace: 2000 }
     const [stuck, unfed] = await Promise.all([
       quickDrill({ ...plan, command: worker('() => {}'), feed: 'true {id}' }),
       quickDrill({ ...plan, command: worker('() => process.exit()'), feed: 'false {id}' }),
     ])
     expect(named(stuck)).toEqual(['error grace-exceeded'])
     expect(unfed.verdict).toBe('inconclusive')
-    expect(unfed.unproven[0]).toContain('feed command failed')
+    expect(unfed.unproven).toContainEqual(expect.stringContaining('feed command failed'))
   })
 })

@@ -17,7 +17,7 @@ test.for([
     { grace: 60_000, lag: 0, preStop: 5000, removeOn: 'readiness' },
   ],
   [
-    '--warm-up=1s --settle=2s --timeout=3s --start-timeout=4s',
+    '--warm-up=1s --settle=2s --timeout=3s --start-timeout=4s --body={id} --effects=ls',
     { warmUp: 1000, settle: 2000, requestTimeout: 3000, startTimeout: 4000 },
   ],
   ['--platform=compose --ready=/up --live=/on', { grace: 10_000, ready: '/up', live: '/on' }],
@@ -61,6 +61,7 @@ test.for([
   ['--header=Connection: close', /cannot set Connection/],
   ['--request=GET / --body=x', /--body is not sent with a GET/],
   ['--effects=ls', /put \{id\} in a path/],
+  ['--settle=5s', /--settle is for --effects or --url/],
   ['--kill=2 --rounds=2', /--rounds has no effect with --kill/],
   ['--worker', /--worker needs --feed/],
   ['--worker --feed=add --effects=ls', /put \{id\} in --feed/],

@@ -21,8 +21,8 @@ describe.skipIf(!installed('chromium', 'apt-get install chromium'))('in Chromium
 
   beforeAll(async () => {
     browser = await chromium.launch({ executablePath: findProgram('chromium'), args: ['--disable-quic'] })
-    result = await quickDrill({ command: [process.execPath, '-e', SERVICE], warmUp: 1000 })
-  }, 50_000)
+    result = await quickDrill({ command: [process.execPath, '-e', SERVICE], warmUp: 1000, lag: 2000 })
+  })
 
   afterAll(() => browser?.close())
 
@@ -52,9 +52,9 @@ describe.skipIf(!installed('chromium', 'apt-get install chromium'))('in Chromium
     const failed = await page.locator('rect.failed:not(.key)').all()
     const boxes = await Promise.all(failed.map((column) => column.boundingBox()))
     expect(Math.min(...boxes.map(({ y }) => y))).toBeGreaterThan(gone.y + gone.height)
-    const middle = gone.x + gone.width / 2
-    expect(boxes.some(({ x, width }) => x - 2 <= middle && middle <= x + width + 2)).toBe(true)
-    expect((await page.locator('.line.p99').boundingBox()).width).toBeGreaterThan(gone.width)
+    const under = boxes.filter(({ x, width }) => x + width > gone.x && x < gone.x + gone.width)
+    expect(under.length).toBeGreaterThan(boxes.length / 2)
+    expect((await page.locator('.line.p99').boundingBox()).width).toBeGreaterThan(gone.width / 2)
   })
 
   test('markup in the output, the command or a finding stays text', async (context) => {

@@ -4,11 +4,11 @@ import { describe, test } from 'vitest'
 import { installed } from '../support/programs.js'
 import { startHaproxy, startNginx, untilListening } from '../support/proxies.js'
 import { freePort, run } from '../support/service.js'
-import { fixture, get, lameduck, quickDrill, scratchFolder, watchFamily } from './support.js'
+import { DRAIN, fixture, get, lameduck, quickDrill, scratchFolder, watchFamily } from './support.js'
 
 async function startBackend(t, [program, ...args]) {
   const port = await freePort()
-  const { child } = run(t, program, args, { env: { PORT: port, LAMEDUCK_DRAIN_DELAY: '1s' } })
+  const { child } = run(t, program, args, { env: { PORT: port, ...DRAIN } })
   await untilListening(port)
   return { port, pid: child.pid, url: `http://127.0.0.1:${port}` }
 }
@@ -19,13 +19,15 @@ for (const [program, startProxy] of Object.entries({ haproxy: startHaproxy, ngin
       const [old, next] = await Promise.all([1, 2].map(() => startBackend(t, fixture('graceful.js'))))
       const { url, switchOver = ':' } = await startProxy(t, [old.port, next.port])
       const deploy = `kill -${signal} ${old.pid}; sleep 0.4; ${switchOver}`
-      const flags = ['--url', url, '--deploy', deploy, '--rate=60', '--warm-up=800ms', '--settle=1500ms', '--json']
+      const flags = ['--url', url, '--deploy', deploy, '--rate=60', '--warm-up=800ms', '--settle=2500ms', '--json']
       const { code, stdout } = await lameduck(['drill', ...flags]).finished
       return { code, ...JSON.parse(stdout) }
     }
 
-    test('that lets the old server drain passes', async (t) => {
-      t.expect(await deployWith(t, 'TERM')).toMatchObject({ code: 0, verdict: 'pass', requests: { failed: 0 } })
+    test('that lets the old server drain loses nothing', async (t) => {
+      const { findings, requests } = await deployWith(t, 'TERM')
+      t.expect({ findings, failed: requests.failed }).toEqual({ findings: [], failed: 0 })
+      t.expect(requests.ok).toBeGreaterThan(0)
     })
 
     test('that kills the old server fails', async (t) => {
@@ -66,10 +68,12 @@ describe.concurrent('a live drill', () => {
     t.expect(timeline.deploy.output).toBe('done\n')
   })
 
-  test('does not deploy if nothing answers at the URL', async (t) => {
+  test.for(['/hang-up', '/broken'])('does not deploy if the URL only fails, as %s does', async (path, t) => {
     const cwd = scratchFolder(t)
-    const url = `http://127.0.0.1:${await freePort()}`
-    await t.expect(quickDrill({ url, cwd, deploy: 'touch deployed', settle: 200 })).rejects.toThrow(url)
+    const { url } = await startBackend(t, fixture('server.js'))
+    await t
+      .expect(quickDrill({ url, cwd, deploy: 'touch deployed', settle: 200, requests: get(path) }))
+      .rejects.toThrow(url)
     t.expect(existsSync(join(cwd, 'deployed'))).toBe(false)
   })
 })

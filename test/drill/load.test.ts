@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { describe, test } from 'vitest'
-import { errorIds, fixture, get, lameduck, quickDrill, scratchFolder, singleRequest, verdictOf } from './support.js'
+import { DRAIN, errorIds, fixture, get, lameduck, quickDrill, scratchFolder, singleRequest } from './support.js'
 
 describe.concurrent('the load', () => {
   test.for([
@@ -13,7 +13,8 @@ describe.concurrent('the load', () => {
     ['/garbage', 'other'],
   ] as const)('counts each request to %s as %s', async ([path, kind], { expect }) => {
     const command = fixture('server.js')
-    const { requests, failures } = await singleRequest({ command, requests: get(path), requestTimeout: 1500 })
+    const requestTimeout = kind === 'timeout' ? 500 : undefined
+    const { requests, failures } = await singleRequest({ command, requests: get(path), requestTimeout })
     expect(requests).toEqual({ sent: 1, ok: 0, failed: 1 })
     expect(failures[kind]).toBe(1)
   })
@@ -57,7 +58,7 @@ describe.concurrent('the load', () => {
       rounds: 0,
       requests: get('/socket'),
       connections: [connection],
-      warmUp: 500,
+      warmUp: 2000,
     })
     expect(timeline.replicas[0].output).toContain('fresh')
     expect([...timeline.requests].some(({ reused }) => reused)).toBe(reuses)
@@ -89,14 +90,13 @@ describe.concurrent('a pinned connection', () => {
 
 describe.concurrent('over HTTP/2', () => {
   test('lameduck loses nothing', async ({ expect }) => {
-    const result = await quickDrill({
+    const { verdict, findings, stops } = await quickDrill({
       command: fixture('graceful.js', 'http2'),
-      env: { LAMEDUCK_DRAIN_DELAY: '1s' },
+      env: DRAIN,
       http2: true,
       warmUp: 800,
     })
-    const { findings, stops } = result
-    expect({ verdict: verdictOf(result), findings }).toEqual({ verdict: 'pass', findings: [] })
+    expect({ verdict, findings }).toEqual({ verdict: 'pass', findings: [] })
     expect(stops[0].replica).toMatchObject({ readyPath: '/health/ready', exit: 0 })
   })
 
@@ -118,7 +118,8 @@ describe.concurrent('what is sent', () => {
   async function journalOf(context, ...flags) {
     const journal = join(scratchFolder(context), 'journal')
     const command = fixture('server.js', `journal=${journal}`)
-    await lameduck(['drill', '--replicas=1', '--lag=0s', '--warm-up=500ms', ...flags, '--', ...command]).finished
+    await lameduck(['drill', '--replicas=1', '--lag=0s', '--rate=50', '--warm-up=500ms', ...flags, '--', ...command])
+      .finished
     return readFileSync(journal, 'utf8').trim().split('\n').map(JSON.parse)
   }
 

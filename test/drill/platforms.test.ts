@@ -1,5 +1,6 @@
 import { describe, test, vi } from 'vitest'
-import { fixture, quickDrill, singleRequest } from './support.js'
+import { runDrill } from '../../src/drill/drill.js'
+import { fixture, quickDrill } from './support.js'
 
 /** A timer may fire this much early by the drill's clock. */
 const ROUNDING = 5
@@ -13,7 +14,7 @@ async function stopOf(trait, options) {
 
 describe.concurrent('Kubernetes', () => {
   test('signals before the router learns of the removal', async ({ expect }) => {
-    const { order, late } = await stopOf('drains=1500', { lag: 600 })
+    const { order, late } = await stopOf('drains=2600', { lag: 600 })
     expect(order).toEqual(['signalled', 'removed', 'exited'])
     expect(late).toBeGreaterThan(0)
   })
@@ -42,7 +43,7 @@ describe.concurrent('ECS', () => {
   })
 
   test('with signalFirst keeps sending after the signal', async ({ expect }) => {
-    const { order, late } = await stopOf('drains=1500', { platform: 'ecs', lag: 600, signalFirst: true })
+    const { order, late } = await stopOf('drains=2600', { platform: 'ecs', lag: 600, signalFirst: true })
     expect(order).toEqual(['signalled', 'removed', 'exited'])
     expect(late).toBeGreaterThan(0)
   })
@@ -58,7 +59,7 @@ describe.concurrent('Compose', () => {
 
 describe.concurrent('a router that follows readiness', () => {
   test('removes a replica once its probes have failed', async ({ expect }) => {
-    const { order, at, readinessDown, failed } = await stopOf('drains=2500', { removeOn: 'readiness' })
+    const { order, at, readinessDown, failed } = await stopOf('drains=3000', { removeOn: 'readiness' })
     expect(order).toEqual(['signalled', 'removed', 'exited'])
     expect(at.removed - at.signalled).toBeGreaterThan(readinessDown + 300 - ROUNDING)
     expect(failed).toBe(0)
@@ -87,7 +88,8 @@ test.for([
   for (const [name, value] of Object.entries(inherited)) vi.stubEnv(name, value)
   onTestFinished(() => void vi.unstubAllEnvs())
 
-  const { timeline } = await singleRequest({ command: fixture('server.js', 'prints-markers'), platform })
+  const command = fixture('server.js', 'prints-markers')
+  const { timeline } = await runDrill({ command, platform, replicas: 1, rounds: 0, warmUp: 0 })
   const expected = Object.entries(own).map(([name, pattern]) => [name, expect.stringMatching(pattern)])
   expect(JSON.parse(timeline.replicas[0].output.split('\n')[0])).toEqual({
     ...Object.fromEntries(expected),

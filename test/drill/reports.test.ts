@@ -23,8 +23,8 @@ const CARELESS = `
 
 let failing
 beforeAll(async () => {
-  failing = await quickDrill({ command: [process.execPath, '-e', CARELESS], warmUp: 1000 })
-}, 30_000)
+  failing = await quickDrill({ command: [process.execPath, '-e', CARELESS], warmUp: 1000, lag: 1000 })
+})
 
 afterEach(() => void vi.unstubAllEnvs())
 
@@ -42,7 +42,7 @@ const changed = (result, timeline = {}) => ({ ...failing, ...result, timeline: {
 function requests(count: number, fails: (sentAt: number) => boolean) {
   const [first] = failing.timeline.requests
   return {
-    load: { began: 0, ended: 10_000, late: 0, skipped: 0 },
+    load: { began: 0, ended: 10_000, late: 0, skipped: 0, stalls: [] },
     requests: {
       *[Symbol.iterator]() {
         for (let index = 0; index < count; index++) {
@@ -190,16 +190,9 @@ test('every report stays small for a million requests and 1,000 replicas, and ke
 test('header values appear in no report, even when the service prints them', async (context) => {
   const folder = scratchFolder(context)
   const [junit, html] = [join(folder, 'drill.xml'), join(folder, 'drill.html')]
-  const flags = [
-    '--header',
-    'Authorization: Bearer sesame-4711',
-    '--header',
-    'X-Api-Key: a<b&"sesame"',
-    '--lag',
-    '300ms',
-  ]
+  const flags = ['--header', 'Authorization: Bearer sesame-4711', '--header', 'X-Api-Key: a<b&"sesame"', '--lag', '1s']
   const drill = (...more) =>
-    lameduck(['drill', '--replicas', '1', ...flags, ...more, '--', process.execPath, '-e', CARELESS]).finished
+    lameduck(['drill', '--replicas=1', '--rate=50', ...flags, ...more, '--', process.execPath, '-e', CARELESS]).finished
   const [plain, json] = await Promise.all([drill(), drill('--json', '--junit', junit, '--html', html)])
   expect(JSON.parse(json.stdout).setup.headerNames).toHaveLength(2)
   for (const report of [plain.stdout, json.stdout, readFileSync(junit, 'utf8'), readFileSync(html, 'utf8')]) {

@@ -1,12 +1,12 @@
 import { describe, test } from 'vitest'
 import { installed } from '../support/programs.js'
-import { errorIds, fixture, quickDrill, verdictOf } from './support.js'
+import { DRAIN, errorIds, fixture, quickDrill } from './support.js'
 
 describe.concurrent('a rollout', () => {
   test('loses the requests that reach a plain server after its exit', async ({ expect }) => {
     const { verdict, requests, failures, stops } = await quickDrill({
       command: fixture('server.js'),
-      lag: 1000,
+      lag: 2000,
       warmUp: 800,
     })
     expect(verdict).toBe('fail')
@@ -17,14 +17,13 @@ describe.concurrent('a rollout', () => {
   })
 
   test('loses nothing with lameduck, though requests arrive after the signal', async ({ expect }) => {
-    const result = await quickDrill({
+    const { verdict, requests, stops } = await quickDrill({
       command: fixture('graceful.js'),
-      env: { LAMEDUCK_DRAIN_DELAY: '1s' },
+      env: DRAIN,
       replicas: 2,
       warmUp: 800,
     })
-    const { requests, stops } = result
-    expect({ verdict: verdictOf(result), failed: requests.failed }).toEqual({ verdict: 'pass', failed: 0 })
+    expect({ verdict, failed: requests.failed }).toEqual({ verdict: 'pass', failed: 0 })
     expect(stops.map(({ replica }) => replica.exit)).toEqual([0, 0])
     for (const { late } of stops) expect(late).toBeGreaterThan(0)
   })
@@ -42,7 +41,7 @@ describe.concurrent('a rollout', () => {
   test('sends to a replica until the router learns of its removal, and no longer', async ({ expect }) => {
     const { timeline } = await quickDrill({
       command: fixture('server.js', 'ignores-signal'),
-      grace: 1500,
+      grace: 2300,
       connections: ['new', 'pooled'],
     })
     const { signalled, removed } = timeline.replicas[0]?.at ?? {}

@@ -48,7 +48,7 @@ describe.concurrent('the probes', () => {
   })
 
   test('are both polled throughout a stop', async ({ expect }) => {
-    const { stops } = await quickDrill({ command: fixture('server.js', 'drains=1200') })
+    const { stops } = await quickDrill({ command: fixture('server.js', 'drains=2500') })
     const { probes, at } = stops[0].replica
     const seen = probes.filter(({ sentAt }) => sentAt > at.removed).map(({ probe, status }) => `${probe} ${status}`)
     expect(seen).toEqual(expect.arrayContaining(['ready 503', 'live 200']))
@@ -60,7 +60,7 @@ describe.concurrent('the drill cannot run, and says what to do, if the service',
     ['ignores PORT', ['port=0'], /nothing listens on .* port in PORT, or put \{port\}/],
     ['never turns ready', ['failing-probes=Infinity'], /\/health\/ready answers 503/],
   ])('%s', async ([, traits, message], { expect }) => {
-    await expect(quickDrill({ command: fixture('server.js', ...traits), startTimeout: 3000 })).rejects.toMatchObject({
+    await expect(quickDrill({ command: fixture('server.js', ...traits), startTimeout: 6000 })).rejects.toMatchObject({
       code: 'LAMEDUCK_DRILL_CANNOT_RUN',
       message: expect.stringMatching(message),
       output: 'listening\n',
@@ -74,7 +74,7 @@ describe.concurrent('the drill cannot run, and says what to do, if the service',
 
   test('does not speak HTTP', async ({ expect }) => {
     const script = "net.createServer((socket) => socket.destroy()).listen(process.env.PORT, '127.0.0.1')"
-    await expect(quickDrill({ command: [process.execPath, '-e', script], startTimeout: 3000 })).rejects.toThrow(
+    await expect(quickDrill({ command: [process.execPath, '-e', script] })).rejects.toThrow(
       /open but gives no HTTP response/,
     )
   })

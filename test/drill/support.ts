@@ -1,12 +1,13 @@
-import { spawn } from 'node:child_process'
-import { once } from 'node:events'
+import { type ChildProcess, fork, spawn } from 'node:child_process'
+import { on, once } from 'node:events'
 import { mkdtempSync, readFileSync, rmSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { fileURLToPath } from 'node:url'
-import type { TestContext } from 'vitest'
-import { runDrill } from '../../src/drill/drill.js'
+import { type TestContext, vi } from 'vitest'
 import type { PlanOptions } from '../../src/drill/plan.js'
+import type { DrillResult } from '../../src/drill/result.js'
+import type { Step } from '../../src/drill/timeline.js'
 
 export const ROOT = fileURLToPath(new URL('../..', import.meta.url))
 
@@ -14,16 +15,28 @@ export function fixture(name: string, ...args: string[]): [string, ...string[]] 
   return [process.execPath, join(ROOT, 'test/drill/fixtures', name), ...args]
 }
 
-/** A drill that says the machine was too busy for a verdict is run again, as its user would. */
-export async function quickDrill(options: PlanOptions) {
-  for (let tries = 1; ; tries++) {
-    const result = await runDrill({ replicas: 1, lag: 300, warmUp: 200, rate: 100, ...options })
-    const tooBusy =
-      result.verdict === 'inconclusive' && result.unproven.some((line) => line.includes('quieter machine'))
-    // Effects of the first try would still be there.
-    if (!tooBusy || tries === 3 || options.effects) return result
+let host: ChildProcess | undefined
+let drills = 0
+
+/**
+ * The drills of a test file run in a process with a session of its own, as each replica does. Linux shares the CPU out
+ * by session, so inside Vitest a drill would get a fraction of one share, and starve beside its own replicas.
+ */
+export async function quickDrill(options: PlanOptions, stall?: { at?: Step; after?: Step; ms: number }) {
+  host ??= fork(fixture('drill-host.js')[1], { detached: true, serialization: 'advanced', execArgv: [] })
+  const id = ++drills
+  const replies = on(host, 'message', { close: ['exit'] })
+  host.send({ id, options: { replicas: 1, lag: 300, warmUp: 200, rate: 50, ...options }, stall })
+  for await (const [reply] of replies) {
+    if (reply.id !== id) continue
+    if (reply.error) throw Object.assign(reply.error, reply.fields)
+    return reply.result as DrillResult
   }
+  throw new Error('The process that runs the drills ended')
 }
+
+/** For a lameduck service. It is well above the lag, because a drill that stalls removes its replica that much later. */
+export const DRAIN = { LAMEDUCK_DRAIN_DELAY: '2s' }
 
 /** Starts a replica and sends it the one request that is due at once. */
 export function singleRequest(options: PlanOptions) {
@@ -34,11 +47,6 @@ export const get = (...paths: string[]) => paths.map((path) => ({ method: 'GET',
 
 export const errorIds = ({ findings }) => findings.filter(({ severity }) => severity === 'error').map(({ id }) => id)
 
-/** The verdict, had the machine been quiet: these drills are so short that one stall makes them inconclusive. */
-export function verdictOf({ verdict, unproven }) {
-  return verdict === 'inconclusive' && unproven[0].includes('could not keep up') ? 'pass' : verdict
-}
-
 /** A folder that is removed when the test ends. */
 export function scratchFolder({ onTestFinished }: TestContext) {
   const folder = mkdtempSync(join(tmpdir(), 'lameduck-drill-'))
@@ -47,7 +55,7 @@ export function scratchFolder({ onTestFinished }: TestContext) {
 }
 
 export function launch([program, ...args]: [string, ...string[]], env: NodeJS.ProcessEnv = {}) {
-  const child = spawn(program, args, { cwd: ROOT, env: { ...process.env, ...env }, timeout: 55_000 })
+  const child = spawn(program, args, { cwd: ROOT, env: { ...process.env, ...env }, detached: true, timeout: 55_000 })
   const output = { stdout: '', stderr: '' }
   for (const name of ['stdout', 'stderr'] as const) {
     child[name].setEncoding('utf8').on('data', (text) => {
@@ -68,7 +76,7 @@ export function lameduck(args: string[], env?: NodeJS.ProcessEnv) {
 }
 
 /** Follows the processes that `family.js` starts. It reads Linux's /proc. */
-export function watchFamily({ onTestFinished }: TestContext) {
+export function watchFamily({ onTestFinished, expect }: TestContext) {
   const directory = mkdtempSync(join(tmpdir(), 'lameduck-family-'))
   const env = { PID_FILE: join(directory, 'pids') }
   const started = () => readFileSync(env.PID_FILE, 'utf8').trim().split('\n').map(Number)
@@ -77,7 +85,9 @@ export function watchFamily({ onTestFinished }: TestContext) {
     for (const pid of living()) process.kill(pid, 'SIGKILL')
     rmSync(directory, { recursive: true })
   })
-  return { env, started, living }
+  // A killed process needs CPU to die.
+  const untilGone = () => vi.waitFor(() => expect(living()).toEqual([]), { timeout: 20_000 })
+  return { env, started, living, untilGone }
 }
 
 /** An orphan stays a zombie where PID 1 does not reap, and signal 0 would count it as living. */

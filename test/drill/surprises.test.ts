@@ -9,7 +9,7 @@ const source = (handle, setUp = '') => `
     const answer = (status) => response.writeHead(status, { connection: 'close' }).end()
     ${handle}
   }).listen(process.env.PORT, '127.0.0.1')
-  process.on('SIGTERM', () => { stopping = true; setTimeout(process.exit, 1500, 0) })`
+  process.on('SIGTERM', () => { stopping = true; setTimeout(process.exit, 2600, 0) })`
 const server = (...parts) => [process.execPath, '-e', source(...parts)]
 const named = ({ findings }) => findings.map(({ id }) => id)
 

@@ -1,7 +1,7 @@
 import { once } from 'node:events'
 import { get } from 'node:http'
 import { test } from 'vitest'
-import { quickDrill, verdictOf } from '../drill/support.js'
+import { DRAIN, quickDrill } from '../drill/support.js'
 import { ROOT, run } from '../support/service.js'
 
 export async function startApp(t, settings) {
@@ -100,7 +100,7 @@ export function testTheStop(stack, { goodbyes, closers }) {
 export function testTheExample(name) {
   test('the example passes the drill', async (t) => {
     const command = [process.execPath, `examples/${name}.js`]
-    const result = await quickDrill({ command, cwd: ROOT, env: { LAMEDUCK_DRAIN_DELAY: '500ms' } })
-    t.expect(verdictOf(result)).toBe('pass')
+    const result = await quickDrill({ command, cwd: ROOT, env: DRAIN })
+    t.expect(result.verdict).toBe('pass')
   })
 }

@@ -4,7 +4,7 @@ import { connect } from 'node:net'
 import { join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { describe, test } from 'vitest'
-import { quickDrill, verdictOf } from '../drill/support.js'
+import { DRAIN, quickDrill } from '../drill/support.js'
 import { untilListening } from '../support/proxies.js'
 import { freePort, ROOT, run } from '../support/service.js'
 
@@ -89,18 +89,16 @@ describe.concurrent('a handler whose client has left finds its database open', (
 })
 
 describe.concurrent('the example', () => {
-  const env = { LAMEDUCK_DRAIN_DELAY: '500ms' }
-
   test.for(['express', 'koa', 'hono'])('for %s passes the drill', async (name, { expect }) => {
-    const result = await quickDrill({ command: [process.execPath, `examples/${name}.js`], cwd: ROOT, env })
-    expect([verdictOf(result), result.requests.failed]).toEqual(['pass', 0])
+    const result = await quickDrill({ command: [process.execPath, `examples/${name}.js`], cwd: ROOT, env: DRAIN })
+    expect([result.verdict, result.requests.failed]).toEqual(['pass', 0])
   })
 
   test('for express passes the drill on Express 4 too', async ({ expect }) => {
     const source = readFileSync(join(ROOT, 'examples/express.js'), 'utf8').replace("'express'", "'express4'")
     expect(source).toContain('express4')
     const command: [string, ...string[]] = [process.execPath, '--input-type=module', '--eval', source]
-    const result = await quickDrill({ command, cwd: ROOT, env })
-    expect([verdictOf(result), result.requests.failed]).toEqual(['pass', 0])
+    const result = await quickDrill({ command, cwd: ROOT, env: DRAIN })
+    expect([result.verdict, result.requests.failed]).toEqual(['pass', 0])
   })
 })

@@ -5,7 +5,7 @@ import { HealthImplementation, service as healthService } from 'grpc-health-chec
 import { createLifecycle } from 'lameduck'
 import { grpcServer } from 'lameduck/grpc'
 import { expect, test, vi } from 'vitest'
-import { quickDrill, ROOT, verdictOf } from '../drill/support.js'
+import { DRAIN, quickDrill, ROOT } from '../drill/support.js'
 import { freePort, run } from '../support/service.js'
 import { startBalancer } from './balancer.js'
 
@@ -165,7 +165,7 @@ test.concurrent('examples/grpc.js passes the drill', async () => {
   const result = await quickDrill({
     command: [process.execPath, 'examples/grpc.js'],
     cwd: ROOT,
-    env: { LAMEDUCK_DRAIN_DELAY: '500ms' },
+    env: DRAIN,
     http2: true,
     requests: [{ method: 'POST', path: '/demo.Greeter/Greet' }],
     headers: [['content-type', 'application/grpc']],
@@ -173,5 +173,5 @@ test.concurrent('examples/grpc.js passes the drill', async () => {
     body: '\0'.repeat(5),
   })
   expect(result.requests.failed).toBe(0)
-  expect(verdictOf(result)).toBe('pass')
+  expect(result.verdict).toBe('pass')
 })

@@ -7,7 +7,7 @@ import { Registry } from 'prom-client'
 import { describe, expect, test } from 'vitest'
 import { createLifecycle } from '../../src/index.js'
 import { prometheusMetrics } from '../../src/integrations/prometheus.js'
-import { quickDrill, scratchFolder, verdictOf } from '../drill/support.js'
+import { DRAIN, quickDrill, scratchFolder } from '../drill/support.js'
 import { freePort, ROOT, run, runSource } from '../support/service.js'
 
 const QUICK = { LAMEDUCK_DRAIN_DELAY: '300ms' }
@@ -120,7 +120,7 @@ describe.concurrent('telemetry', () => {
 
   test.for(['opentelemetry', 'prometheus', 'pino'])('the %s example passes the drill', async (name, t) => {
     const { env } = await collector(t)
-    const result = await quickDrill({ command: [process.execPath, `examples/${name}.js`], env })
-    expect([verdictOf(result), result.findings]).toEqual(['pass', []])
+    const result = await quickDrill({ command: [process.execPath, `examples/${name}.js`], env: { ...env, ...DRAIN } })
+    expect([result.verdict, result.findings]).toEqual(['pass', []])
   })
 })

@@ -3,7 +3,7 @@ import { createServer } from 'node:http'
 import { webSockets } from 'lameduck/ws'
 import { expect, test } from 'vitest'
 import { WebSocket, WebSocketServer } from 'ws'
-import { quickDrill, ROOT, verdictOf } from '../drill/support.js'
+import { DRAIN, quickDrill, ROOT } from '../drill/support.js'
 import { untilListening } from '../support/proxies.js'
 import { freePort, runSource } from '../support/service.js'
 
@@ -99,8 +99,8 @@ test('bad input is refused with the fix', () => {
 
 test.concurrent.for(['ws', 'socket-io'])('examples/%s.js passes the drill', async (name) => {
   const command = [process.execPath, `examples/${name}.js`]
-  const result = await quickDrill({ command, cwd: ROOT, env: { LAMEDUCK_DRAIN_DELAY: '500ms' } })
-  expect(verdictOf(result)).toBe('pass')
+  const result = await quickDrill({ command, cwd: ROOT, env: DRAIN })
+  expect(result.verdict).toBe('pass')
 })
 
 test.concurrent('the reply of tracked work is sent before the goodbye', async (t) => {

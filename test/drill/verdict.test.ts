@@ -1,0 +1,112 @@
+import { describe, expect, test } from 'vitest'
+import { diagnose } from '../../src/drill/diagnosis/diagnose.js'
+import { completePlan } from '../../src/drill/plan.js'
+import { setupOf } from '../../src/drill/secrets.js'
+
+const SIGNAL = 2000
+const REMOVAL = 4000
+const END = 6000
+const NODE = { program: 'node', command: 'node', top: true, listens: true, catchesSignal: true, survived: false }
+const REFUSED = { ending: 'refused', status: 0 }
+
+/** Judges a sound rollout of one replica at 100 requests a second, but for what the arguments change. */
+function judge({ plan = {}, old = {}, at = {}, load = {}, each = (_request) => ({}), count = 600, ...timeline } = {}) {
+  const common = { readyPath: '/readyz', livePath: '/livez', probes: [], processes: [NODE], output: '' }
+  const steps = { started: 0, ready: 0, stopping: SIGNAL, signalled: SIGNAL, removed: REMOVAL, exited: 5000, ...at }
+  const replicas = [
+    { ...common, id: 1, at: steps, removalDue: REMOVAL, exit: 0, ...old },
+    { ...common, id: 2, replaces: 1, at: { started: 1800, ready: SIGNAL } },
+  ]
+  const requests = Array.from({ length: count }, (_, index) => {
+    const sentAt = (index * END) / count
+    const replica = sentAt < steps.removed ? 1 : 2
+    const request = { sentAt, endedAt: sentAt + 30, replica, line: 0, connection: 'new', reused: false, retried: false }
+    return { ...request, ending: 'answered', status: 200, ...each(request) }
+  })
+  const { verdict, findings, unproven } = diagnose(
+    { replicas, requests, load: { began: 0, ended: END, late: 0, skipped: 0, stalls: [], ...load }, ...timeline },
+    setupOf(completePlan({ command: ['node'], rate: 100, ...plan })),
+  )
+  return { verdict, findings: findings.map(({ id }) => id), unproven: unproven.join('\n') }
+}
+
+const from = (time, outcome) => (request) => (request.replica === 1 && request.sentAt > time ? outcome : {})
+const verdict = (name, unproven = /^$/, findings = []) => {
+  return { verdict: name, findings, unproven: expect.stringMatching(unproven) }
+}
+
+test('a sound rollout passes, with nothing unproven', () => {
+  expect(judge()).toEqual(verdict('pass'))
+})
+
+test('a verdict needs ten requests', () => {
+  expect(judge({ count: 10 }).verdict).toBe('pass')
+  expect(judge({ count: 9 })).toEqual(verdict('inconclusive', /^9 requests went out/))
+})
+
+describe('on a busy machine', () => {
+  test('load that left late still proves a pass, and a stall is noted', () => {
+    const load = { late: 300, skipped: 100, stalls: [{ from: 2100, to: 4100 }] }
+    expect(judge({ load })).toEqual(verdict('pass', /^The drill stalled 1 time, for up to 2s/))
+  })
+
+  test('skipping over a second of the load, and over 5% of it, is inconclusive', () => {
+    expect(judge({ load: { skipped: 101 } })).toEqual(verdict('inconclusive', /could not keep up/))
+    expect(judge({ load: { skipped: 101 }, count: 6000 }).verdict).toBe('pass')
+  })
+
+  test('a loss within the lag fails, however late the removal came', () => {
+    const result = judge({ at: { removed: 4800 }, each: from(3900, REFUSED), load: { skipped: 500 } })
+    expect(result).toMatchObject({ verdict: 'fail', findings: ['no-drain-delay'] })
+  })
+
+  test('losses that only a late removal let through are not blamed on the service', () => {
+    expect(judge({ at: { removed: 4800 }, each: from(4500, REFUSED) })).toEqual(
+      verdict('inconclusive', /^29 requests failed in a stop only after the drill itself had fallen behind/),
+    )
+  })
+
+  test('a connection that outlives the removal is still judged after it', () => {
+    const reset = { replica: 1, connection: 'pinned', reused: true, ending: 'reset', status: 0 }
+    const each = ({ sentAt }) => (sentAt === 4500 ? reset : {})
+    expect(judge({ each })).toEqual(verdict('fail', /^$/, ['keep-alive-reset']))
+  })
+
+  test.for([
+    ['before the signal', 'fail', { from: 1200, to: 2001 }],
+    ['in the stop, before the first loss', 'inconclusive', { from: 2400, to: 3200 }],
+    ['after the first loss', 'fail', { from: 3300, to: 3900 }],
+  ])('with a stall %s, a service that closes early gets %s', ([, expected, stall]) => {
+    expect(judge({ each: from(3200, REFUSED), load: { stalls: [stall] } }).verdict).toBe(expected)
+  })
+
+  test('an exit that was seen only after SIGKILL was due is inconclusive', () => {
+    expect(judge({ plan: { grace: 2500 } })).toEqual(verdict('inconclusive', /exited before SIGKILL was due/))
+  })
+
+  test.for([
+    ['in the baseline', 'pass', { from: 500, to: 1500 }],
+    ['in the deploy', 'inconclusive', { from: 1900, to: 2500 }],
+  ])('a live drill that stalled %s gets %s', ([, expected, stall]) => {
+    const live = {
+      plan: { url: 'http://shop.invalid' },
+      replicas: [],
+      deploy: { began: 2000, ended: 4000, output: '' },
+    }
+    expect(judge({ ...live, load: { stalls: [stall] } }).verdict).toBe(expected)
+  })
+})
+
+test('a run with only 4xx answers and nothing in flight passes, and says what it leaves unproven', () => {
+  const each = ({ sentAt }) => ({ status: 401, endedAt: sentAt + 1 })
+  expect(judge({ each })).toEqual(verdict('pass', /^No request was in flight.*\n.*was a 4xx/))
+})
+
+test.for([
+  ['at once', { exited: SIGNAL + 5 }, NODE, ['unclean-exit']],
+  ['after a drain', { exited: 5000 }, NODE, []],
+  ['at once, as a JVM does', { exited: SIGNAL + 5 }, { ...NODE, program: 'java' }, []],
+])('a replica that loses nothing and ends by SIGTERM %s', ([, at, process, findings]) => {
+  const result = judge({ at: { ...at, removed: 1000 }, old: { exit: 'SIGTERM', processes: [process] } })
+  expect(result).toMatchObject({ verdict: 'pass', findings })
+})
