@@ -35,8 +35,11 @@ export function lowerBound(fact: Fact<number>): Fact<number> {
   return fact.how === 'unknown' && fact.atLeast && fact.at ? stated(fact.atLeast, fact.at) : fact
 }
 
+export function describePlace({ file, line }: Place): string {
+  return `${file}:${line}`
+}
+
 export function describeOrigin(fact: Fact<unknown>): string {
-  const place = fact.at && `${fact.at.file}:${fact.at.line}`
-  if (fact.how === 'stated') return place as string
-  return place ? `${fact.why}, ${place}` : fact.why
+  if (fact.how === 'stated') return describePlace(fact.at)
+  return fact.at ? `${fact.why}, ${describePlace(fact.at)}` : fact.why
 }

@@ -8,6 +8,7 @@ export interface Command {
   operator?: string
 }
 
+export const SHELL = /^(sh|bash|dash|ash|zsh|ksh)$/
 export const RESERVED = new Set('if then elif else fi while until do done esac { } !'.split(' '))
 
 const BLANK = /(?:[ \t\r]|\\\n)+|#.*/y

@@ -54,9 +54,16 @@ export interface Container {
 
   /** From here on, set by linking. The folder of the source that its image is built from. */
   project?: { readonly folder: string; readonly certain: boolean }
+  /** What is run: the manifest's overrides, else the Dockerfile's ENTRYPOINT and CMD. */
+  command?: { readonly entrypoint: Invocation | undefined; readonly args: Invocation | undefined }
   /** From the first process to the app. Undefined if nothing shows what is run. */
   signalPath?: readonly Hop[]
   app?: App
+}
+
+export interface Invocation {
+  readonly words: readonly string[]
+  readonly at: Place
 }
 
 export interface ConfigFile {

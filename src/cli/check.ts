@@ -1,4 +1,4 @@
-import { writeFileSync } from 'node:fs'
+import { existsSync, readFileSync, statSync, writeFileSync } from 'node:fs'
 import { runCheck } from '../check/check.js'
 import { locate } from '../check/files/open.js'
 import { jsonReport } from '../check/reports/json.js'
@@ -51,12 +51,7 @@ export async function checkCommand(args: string[]): Promise<number> {
     return 0
   }
   const ignore = flags.ignore?.map(ruleOf) ?? []
-  if (flags.sarif !== undefined) {
-    // `--sarif deploy.yaml` is an easy slip, and would empty the manifest.
-    if (/\.(ya?ml|tf|service)$/i.test(flags.sarif))
-      throw usageError('--sarif takes the file to write, as in: --sarif lameduck.sarif')
-    claimReportFile(flags.sarif)
-  }
+  if (flags.sarif !== undefined) claimSarifFile(flags.sarif)
   const input = await inputFrom(positionals)
   const result = await runCheck({ ...input, ignore })
 
@@ -68,6 +63,15 @@ export async function checkCommand(args: string[]): Promise<number> {
   }
   if (!flags.json) console.log(terminalReport(result, process.stdout))
   return result.findings.some(({ severity }) => flags.strict || severity === 'error') ? 1 : 0
+}
+
+/** `--sarif deploy.yaml` is an easy slip, and would empty the manifest. */
+function claimSarifFile(file: string): void {
+  const earlier = existsSync(file) && statSync(file).isFile() ? readFileSync(file, 'utf8') : ''
+  if (earlier.trim() !== '' && !/"runs"\s*:/.test(earlier)) {
+    throw usageError(`--sarif takes the file to write, as in: --sarif lameduck.sarif. ${file} holds something else.`)
+  }
+  claimReportFile(file)
 }
 
 function ruleOf(name: string): string {

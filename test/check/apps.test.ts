@@ -81,6 +81,19 @@ test.for([
   expect((await appOf(t, { [YAML]: text }, { env: { WAIT: '12' } })).shutdown.value).toBe(value)
 })
 
+test.for([
+  [`${TIMEOUT}\u00a0= 9s`, { shutdown: { value: 9000 }, invalid: undefined }],
+  [`${TIMEOUT} =\u00a09s`, { shutdown: { how: 'unknown' }, invalid: { problem: expect.stringContaining('no-break') } }],
+  [`${TIMEOUT}=1.5s`, { invalid: { problem: expect.stringContaining('one number and one unit') } }],
+  [`${TIMEOUT}=1m30s`, { invalid: { problem: expect.stringContaining('one number and one unit') } }],
+  [`${TIMEOUT}=P1DT0.5S`, { shutdown: { value: 86_400_500 } }],
+  ['server.tomcat.keep-alive-timeout=-1', { keepAlive: { value: Number.POSITIVE_INFINITY } }],
+  ['server.shutdown="graceful"', { graceful: { value: true }, invalid: undefined }],
+  ['server.shutdown=gentle', { graceful: { how: 'unknown' }, invalid: { at: { line: 1 } } }],
+])('the property %j is read as Spring reads it', async ([text, app], t) => {
+  expect(await appOf(t, { [`${RESOURCES}/application.properties`]: text })).toMatchObject(app)
+})
+
 test('properties beat YAML, keep their lines and split into documents; test resources do not count', async (t) => {
   const app = await appOf(t, {
     [YAML]: `${TIMEOUT}: 1s`,
@@ -119,6 +132,15 @@ test("a Dockerfile's command may choose the profile", async (t) => {
     [`${RESOURCES}/application-prod.yml`]: `${TIMEOUT}: 2s`,
     'orders/Dockerfile':
       'FROM eclipse-temurin:21\nENTRYPOINT ["java", "-Dspring.profiles.active=prod", "-jar", "a.jar"]',
+  })
+  expect(app.shutdown.value).toBe(2000)
+})
+
+test("a Dockerfile's arguments count behind an entrypoint script too", async (t) => {
+  const app = await appOf(t, {
+    [`${RESOURCES}/application-prod.yml`]: `${TIMEOUT}: 2s`,
+    'orders/run.sh': '#!/bin/sh\nexec java -jar a.jar "$@"',
+    'orders/Dockerfile': 'FROM openjdk\nCOPY run.sh /\nENTRYPOINT ["/run.sh"]\nCMD ["--spring.profiles.active=prod"]',
   })
   expect(app.shutdown.value).toBe(2000)
 })

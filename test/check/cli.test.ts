@@ -37,13 +37,22 @@ describe.concurrent('lameduck check', () => {
   test.for([
     [['--ignore', 'shell'], '', 'Give one of: budget-exceeds-grace'],
     [['missing'], '', 'no file or folder missing'],
-    [['--sarif', 'api.yaml'], '', 'takes the file to write'],
     [['--sarif', 'api.yaml/out.sarif'], '', 'Cannot write the report'],
     [['-'], '', 'Standard input is empty'],
     [['-'], Buffer.alloc(LARGEST_STDIN + 1), 'larger than 16 MiB'],
   ])('refuses %j with a reason', async ([args, stdin, reason], t) => {
     const { code, stderr } = await lameduck(folderOf(t, { 'api.yaml': CLEAN }), ['check', ...args], { stdin })
     t.expect([code, stderr]).toEqual([2, t.expect.stringContaining(reason)])
+  })
+
+  test.for([
+    ['task.json', '{ "containerDefinitions": [] }', 2],
+    ['Dockerfile', 'FROM node', 2],
+    ['earlier.json', '{ "runs": [] }', 0],
+  ])('--sarif overwrites %s only if it is a report', async ([name, content, code], t) => {
+    const folder = folderOf(t, { 'api.yaml': CLEAN, [name]: content })
+    t.expect(await lameduck(folder, ['check', '--sarif', name])).toMatchObject({ code })
+    t.expect(readFileSync(join(folder, name), 'utf8') === content).toBe(code === 2)
   })
 
   test('says how to render a chart, and reads the result from stdin', async (t) => {

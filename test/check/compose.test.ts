@@ -15,6 +15,8 @@ services:
   fallback: { image: a, stop_grace_period: "\${A:-\${B:-5s}}" }
   unset: { image: a, stop_grace_period: $A }
   bare: { image: a, stop_grace_period: 30 }
+  spaced: { image: a, stop_grace_period: 30 s }
+  fine: { image: a, stop_grace_period: .5s500000us }
   plain: { image: a }`,
   }
   expect(Object.fromEntries(await graces(t, files))).toEqual({
@@ -23,6 +25,8 @@ services:
     fallback: 5000,
     unset: undefined,
     bare: undefined,
+    spaced: undefined,
+    fine: 1000,
     plain: 10_000,
   })
 })

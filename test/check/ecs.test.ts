@@ -231,3 +231,9 @@ test('calls and indexes are read inside an object, and left alone inside a strin
     containers: [{ image: undefined }],
   })
 })
+
+test.for(['1e2', '1E+2', '1000e-1', '0.1e3', 'local.stop-1e2'])('Terraform reads %s as a number', async (number, t) => {
+  const definitions = `jsonencode([{ name = "a:1e2-\${1e1}", stopTimeout = ${number} }])`
+  const found = await read(t, { 'main.tf': `${task(definitions)}locals { stop-1e2 = 100 }` })
+  expect(found).toMatchObject([{ name: 'a:1e2-10', grace: { value: 100_000 } }])
+})

@@ -51,6 +51,39 @@ test('a broken document is named with its line, and the rest is checked', async 
   t.expect(filesOf(result)).toEqual(['a.yaml', 'b.yaml'])
 })
 
+test.for([
+  ['after a key', 'Seconds: 45', 'Seconds:\u00a045', 8],
+  ['before a colon', 'Seconds: 45', 'Seconds\u00a0: 45', 8],
+  ['as indentation', '      termination', '      \u00a0termination', 8],
+  ['before a value', 'Seconds: 45', 'Seconds: \u202f45', 8],
+  ['after a word', 'Deployment', 'Deployment\u200b', 2],
+  ['before a comment', 'Seconds: 45', 'Seconds: 45\u00a0# long enough', 8],
+  ['in braces', 'name: api', 'name:\u00a0api', 3],
+  ['after the only key of a map', '{ name: api }', '\n  name:\u00a0my api', 4],
+  ['after a dash', 'example/api:1', 'api\n          args:\n            -\u00a0serve all', 13],
+])('a false space %s is named with its line', async ([, right, wrong, line], t) => {
+  const result = await check(t, { 'a.yaml': `${deployment().replace(right, wrong)}---\n${deployment({ name: 'b' })}` })
+  t.expect(result.skipped).toMatchObject([{ line, reason: t.expect.stringContaining('no-break or invisible space') }])
+  t.expect(result.workloads).toMatchObject([{ name: 'b' }])
+})
+
+test('a no-break space in prose, quotes or a comment is left alone', async (t) => {
+  const prose = ['a: Note:_read this', 'b: two words_', 'c: "_x"', '# d:_e', 'f: |', '  g:_h']
+  const container = prose.map((line) => line.replace('_', '\u00a0'))
+  const result = await check(t, { 'a.yaml': deployment({ container }) })
+  t.expect([filesOf(result), result.skipped]).toEqual([['a.yaml'], []])
+})
+
+test.for([
+  ['makes its timeout unknown', 'server:\n  shutdown:\u00a0immediate', { appShutdownSeconds: null }],
+  ['is named even if it hides the link', 'spring:\n  application.name:\u00a0api', {}, 'source'],
+])("a no-break space in Spring's YAML %s", async ([, text, workload, folder = 'api'], t) => {
+  const file = `${folder}/src/main/resources/application.yml`
+  const build = "plugins { id 'org.springframework.boot' version '3.4.1' }"
+  const result = await check(t, { 'a.yaml': deployment(), [file]: text, [`${folder}/build.gradle`]: build })
+  t.expect(result).toMatchObject({ workloads: [workload], skipped: [{ file, line: 2 }] })
+})
+
 test('unrelated YAML and JSON are passed over in silence, even if broken or huge', async (t) => {
   const result = await check(t, {
     'api.yaml': deployment(),

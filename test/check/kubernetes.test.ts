@@ -55,6 +55,17 @@ test('every kind of workload is found, in lists too', async (t) => {
   expect(found[0].grace).toMatchObject({ how: 'default', value: 30_000 })
 })
 
+test('a workload with no name goes by its generateName, its container or its kind', async (t) => {
+  const found = await read(t, {
+    'a.yaml': [
+      { ...deployment(), metadata: { name: '', generateName: 'job-' } },
+      { ...deployment(), metadata: undefined },
+      { ...deployment({ name: undefined }), metadata: {} },
+    ],
+  })
+  expect(found.map(({ name }) => name)).toEqual(['job-', 'web', 'unnamed Deployment'])
+})
+
 test('a Rollout takes the place of the Deployment that it refers to', async (t) => {
   const spec = { workloadRef: { kind: 'Deployment', name: 'web' }, strategy: { blueGreen: { activeService: 'web' } } }
   const found = await read(t, { 'a.yaml': [deployment(), service(), object('Rollout', 'roll', { spec })] })

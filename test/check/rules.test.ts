@@ -163,6 +163,22 @@ describe('rules', () => {
     expect(fix).toMatch(/terminationGracePeriodSeconds: 40, or set .* to 16s/)
   })
 
+  test.for([
+    ['budget-exceeds-grace', 26, '25s', ''],
+    ['budget-exceeds-grace', 60, '25s', '40s'],
+    ['budget-unused', 155, '5s', '65s'],
+  ])('the timeout that %s suggests for a grace period of %s mends it', async ([rule, grace, time, executor], t) => {
+    const pool = 'spring.task.execution.shutdown.await-termination'
+    const files = (timeout) => ({
+      ...pod({}, { terminationGracePeriodSeconds: grace }),
+      ...phase(`${timeout}\n${pool}=true\n${pool}-period=${executor}`),
+    })
+    const { findings } = await check(t, files(time))
+    expect(findings).toMatchObject([{ rule }])
+    const [, suggested] = /timeout-per-shutdown-phase to ([\d.]+s)/.exec(findings[0].fix)
+    expect(named(await check(t, files(suggested)))).toEqual([])
+  })
+
   test('an image is linked to the root folder of its name', async (t) => {
     const files = { ...pod(), Dockerfile: 'FROM node:22\nCMD node a.js && node b.js\n' }
     const folder = folderOf(t, Object.fromEntries(Object.entries(files).map(([path, text]) => [`shop/${path}`, text])))

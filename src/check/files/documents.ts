@@ -14,6 +14,7 @@ import {
 } from 'yaml'
 import type { Place } from '../fact.js'
 import type { Skipped } from '../result.js'
+import { falseSpaceIn } from './false-space.js'
 import { Item } from './item.js'
 
 /** How many values aliases may add to a document. */
@@ -43,7 +44,10 @@ export function parseDocuments(text: string, { file, line: firstLine }: Place): 
     const [error] = document.errors
     const action = text.slice(start, end).search(TEMPLATE_ACTION)
     const { aliases, expanded, templated, dangling } = survey(document)
+    const falseSpace = falseSpaceIn(document, text)
     if (action !== -1 && (error || templated)) skip('template', start + action, '')
+    else if (falseSpace !== undefined)
+      skip('broken', falseSpace, 'it has a no-break or invisible space, which YAML takes for a letter. Retype the line')
     else if (error)
       skip('broken', error.pos[0], `it is not valid YAML or JSON (${error.code.toLowerCase().replaceAll('_', ' ')})`)
     else if (dangling !== undefined) skip('broken', dangling, 'an alias has no anchor before it')

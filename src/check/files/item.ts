@@ -1,5 +1,6 @@
 import { isAlias, isMap, isScalar, isSeq, type LineCounter, type Node, type Pair } from 'yaml'
-import { type Fact, type Place, stated, unknown } from '../fact.js'
+import type { Fact, Place } from '../fact.js'
+import { numberFact } from './facts.js'
 
 interface Origin {
   readonly file: string
@@ -63,10 +64,8 @@ export class Item {
   }
 
   /** Undefined if it is not there, and unknown if it is anything but a number. */
-  number(scale = 1): Fact<number> | undefined {
-    if (!this.exists) return undefined
-    const text = this.tag ? '' : (this.text?.trim() ?? '')
-    return /^-?\d+(\.\d+)?$/.test(text) ? stated(Number(text) * scale, this.at) : unknown('not a plain number', this.at)
+  number(scale: number): Fact<number> | undefined {
+    return this.exists ? numberFact(this.tag ? undefined : this.text, this.at, scale) : undefined
   }
 
   get(...path: string[]): Item {

@@ -3,6 +3,7 @@ import { basename, join, posix } from 'node:path'
 import { legacyHookDecode } from '@exodus/bytes/encoding-lite.js'
 import type { Skipped } from '../result.js'
 import { parseDocuments } from './documents.js'
+import { foldersUpFrom } from './folders.js'
 import type { Item } from './item.js'
 
 export const STDIN = '<stdin>'
@@ -19,6 +20,7 @@ export class Repository {
   readonly skipped: Skipped[] = []
   readonly #root: string
   readonly #paths: ReadonlySet<string>
+  readonly #targets: ReadonlySet<string>
   readonly #stdin: Uint8Array | undefined
   readonly #documents = new Map<string, Item[]>()
   readonly #reported = new Set<string>()
@@ -28,6 +30,7 @@ export class Repository {
     this.paths = paths
     this.targets = targets
     this.#paths = new Set(paths)
+    this.#targets = new Set(targets)
     this.#stdin = stdin
   }
 
@@ -38,6 +41,10 @@ export class Repository {
 
   has(path: string): boolean {
     return this.#paths.has(path)
+  }
+
+  isTarget(path: string): boolean {
+    return this.#targets.has(path)
   }
 
   /**
@@ -67,12 +74,6 @@ export class Repository {
     this.#reported.add(identity)
   }
 
-  /** The nearest folder at or above `folder` that holds one of these files. */
-  nearest(folder: string, names: readonly string[]): string | undefined {
-    if (names.some((name) => this.has(posix.join(folder, name)))) return folder
-    return folder === '.' || folder.startsWith('..') ? undefined : this.nearest(posix.dirname(folder), names)
-  }
-
   #bytesOf(path: string, mark: RegExp | undefined): Uint8Array | undefined {
     const skip = (kind: Skipped['kind'], reason: string) => void this.skip({ kind, file: path, line: 1, reason })
     try {
@@ -86,7 +87,7 @@ export class Repository {
   }
 
   #howToRender(path: string): string {
-    const chart = this.nearest(posix.dirname(path), ['Chart.yaml'])
+    const chart = foldersUpFrom(posix.dirname(path)).find((folder) => this.has(posix.join(folder, 'Chart.yaml')))
     const quoted = chart && (/^[\w./-]+$/.test(chart) ? chart : `'${chart.replaceAll("'", `'\\''`)}'`)
     const render = quoted ? `helm template ${chart === '.' ? '.' : `./${quoted}`}` : '<your render command>'
     return `it is an unrendered template. Check it with: ${render} | lameduck check -`

@@ -1,4 +1,5 @@
-import { type Fact, type Place, stated, unknown } from '../fact.js'
+import { type Fact, type Place, unknown } from '../fact.js'
+import { numberFact } from './facts.js'
 import type { Item } from './item.js'
 
 export interface Content {
@@ -49,6 +50,10 @@ export class Value {
     return this.content.open ?? false
   }
 
+  get isList(): boolean {
+    return this.content.list !== undefined
+  }
+
   get text(): string | undefined {
     return this.content.text
   }
@@ -58,11 +63,9 @@ export class Value {
   }
 
   /** Undefined if it is not there. */
-  number(scale = 1): Fact<number> | undefined {
+  number(scale: number): Fact<number> | undefined {
     if (!this.exists) return undefined
-    const text = this.text?.trim() ?? ''
-    if (/^-?\d+(\.\d+)?$/.test(text)) return stated(Number(text) * scale, this.at)
-    return unknown(this.open ? 'computed when it is deployed' : 'not a plain number', this.at)
+    return this.open ? unknown('computed when it is deployed', this.at) : numberFact(this.text, this.at, scale)
   }
 
   /** Falls back on the key in any case, because CloudFormation, the API and Terraform's JSON differ only in that. */

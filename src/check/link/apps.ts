@@ -1,4 +1,5 @@
 import { posix } from 'node:path'
+import { groupBy } from '../collections.js'
 import { unknown } from '../fact.js'
 import type { Item } from '../files/item.js'
 import type { Repository } from '../files/repository.js'
@@ -62,13 +63,9 @@ function mayBeOverridden(
 
 function indexConfigMaps(documents: readonly Item[]): NearestByName<ConfigFile[]> {
   const index = new NearestByName<ConfigFile[]>()
-  const maps = new Map<string, ConfigFile[]>()
-  for (const file of configMapFiles([...documents])) {
-    const identity = `${file.at.file}\0${file.configMap}`
-    const files = maps.get(identity) ?? []
-    files.push(file)
-    maps.set(identity, files)
-    index.add(file.configMap, posix.dirname(file.at.file), files)
+  for (const files of groupBy(configMapFiles(documents), ({ at, configMap }) => `${at.file}\0${configMap}`).values()) {
+    const [first] = files
+    if (first) index.add(first.configMap, posix.dirname(first.at.file), files)
   }
   return index
 }

@@ -1,11 +1,12 @@
 import { posix } from 'node:path'
 import { unknown } from '../fact.js'
+import { foldersUpFrom } from '../files/folders.js'
 import type { Repository } from '../files/repository.js'
 import { parseDockerfile, type Stage } from '../readers/dockerfile.js'
 import type { Container, Workload } from '../workload.js'
 import { fileInImage } from './images/files.js'
 import { imageName } from './images/known.js'
-import { ancestorsOf, type Candidate, Candidates, PROJECT_FILES } from './images/lookup.js'
+import { type Candidate, Candidates, PROJECT_FILES } from './images/lookup.js'
 import { signalPathOf } from './signal-path.js'
 
 interface Link extends Candidate {
@@ -30,9 +31,8 @@ export function linkImages(workloads: readonly Workload[], repository: Repositor
     attach(container, link, link && stageOf(link), repository)
   }
 
-  const targets = new Set(repository.targets)
   const unused = candidates.dockerfiles.filter(
-    ({ dockerfile = '' }) => targets.has(dockerfile) && !parsed.has(dockerfile),
+    ({ dockerfile = '' }) => repository.isTarget(dockerfile) && !parsed.has(dockerfile),
   )
   return unused.flatMap((candidate): Workload[] => {
     const link = { ...candidate, certain: true }
@@ -100,7 +100,7 @@ function findLinks(workloads: readonly Workload[], candidates: Candidates): Map<
 function attach(container: Container, link: Link | undefined, stage: Stage | undefined, repository: Repository): void {
   const contexts = link?.build
     ? [link.build.context]
-    : [...ancestorsOf(posix.dirname(link?.dockerfile ?? '.')), link?.folder ?? '.']
+    : [...foldersUpFrom(posix.dirname(link?.dockerfile ?? '.')), link?.folder ?? '.']
   const readFile = (path: string) => stage && fileInImage(path, stage, contexts, repository)
   if (link) {
     const home = posix.dirname(link.dockerfile || posix.join(link.folder, 'Dockerfile'))
@@ -112,6 +112,11 @@ function attach(container: Container, link: Link | undefined, stage: Stage | und
   if (stage) {
     container.env = new Map([...stage.env, ...container.env])
     container.stopSignal ??= stage.stopSignal
+  }
+  const given = (words: Container['args']) => words && { words: words.value ?? [], at: words.at ?? container.at }
+  container.command = {
+    entrypoint: given(container.entrypoint) ?? stage?.entrypoint,
+    args: given(container.args) ?? (container.entrypoint ? undefined : stage?.cmd),
   }
   const path = signalPathOf(container, stage, readFile)
   if (path) container.signalPath = path

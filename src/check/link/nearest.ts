@@ -1,4 +1,4 @@
-import { posix } from 'node:path'
+import { foldersUpFrom } from '../files/folders.js'
 
 /** Things by name, in a repository that may hold several of one name: one for each chapter, or each environment. */
 export class NearestByName<Thing> {
@@ -11,15 +11,19 @@ export class NearestByName<Thing> {
     }
   }
 
-  /** The one that shares the longest path with `folder`. Undefined if there is a tie. */
-  nearest(name: string, folder: string): Thing | undefined {
+  /** Those that share the longest path with `folder`. */
+  allNearest(name: string, folder: string): ReadonlySet<Thing> {
     const parent = foldersUpFrom(folder).find((each) => this.count(name, each) > 0)
-    return parent === undefined ? undefined : this.onlyUnder(name, parent)
+    return this.#under.get(`${parent}\0${name}`) ?? new Set()
+  }
+
+  /** Undefined if there is a tie. */
+  nearest(name: string, folder: string): Thing | undefined {
+    return only(this.allNearest(name, folder))
   }
 
   onlyUnder(name: string, folder: string): Thing | undefined {
-    const things = this.#under.get(`${folder}\0${name}`)
-    return things?.size === 1 ? [...things][0] : undefined
+    return only(this.#under.get(`${folder}\0${name}`))
   }
 
   count(name: string, folder = '.'): number {
@@ -27,7 +31,6 @@ export class NearestByName<Thing> {
   }
 }
 
-export function foldersUpFrom(folder: string): string[] {
-  const parent = posix.dirname(folder)
-  return parent === folder ? [folder] : [folder, ...foldersUpFrom(parent)]
+function only<Thing>(things: ReadonlySet<Thing> | undefined): Thing | undefined {
+  return things?.size === 1 ? [...things][0] : undefined
 }

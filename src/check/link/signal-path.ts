@@ -1,8 +1,8 @@
 import { posix } from 'node:path'
-import type { Fact, Place } from '../fact.js'
-import type { Invocation, Source, Stage } from '../readers/dockerfile.js'
-import { type Command, parseShell, splitWords } from '../shell.js'
-import type { Container, Hop } from '../workload.js'
+import type { Place } from '../fact.js'
+import type { Source, Stage } from '../readers/dockerfile.js'
+import { type Command, parseShell, SHELL, splitWords } from '../shell.js'
+import type { Container, Hop, Invocation } from '../workload.js'
 import { packageIn } from './images/files.js'
 import { entrypointOf, type Shell, shellOf } from './images/known.js'
 import {
@@ -14,14 +14,13 @@ import {
   PACKAGE_RUNNER,
   programOf,
   RUNTIME,
-  SHELL,
   WAITER,
   withoutAssignments,
   withoutOptions,
 } from './programs.js'
+import { inlineVerdict, PASSES, scriptVerdict, type Verdict } from './shell-verdict.js'
 
 type Words = readonly string[]
-type Verdict = Pick<Hop, 'passesSignal' | 'why' | 'fix'>
 
 interface Image {
   readonly shell: Shell
@@ -32,8 +31,6 @@ interface Image {
   readonly depth: number
 }
 
-const PASSES: Verdict = { passesSignal: 'yes' }
-const USE_EXEC = 'Put exec before the command that starts the app.'
 const RUN_DIRECTLY = 'Start the app directly, as in ["node", "server.js"].'
 
 /** Follows the stop signal from the container's first process to the app, as far as the files show. */
@@ -43,10 +40,7 @@ export function signalPathOf(
   readFile: Image['readFile'],
 ): Hop[] | undefined {
   if (container.entrypoint?.how === 'unknown' || container.args?.how === 'unknown') return undefined
-  const given = (fact: Fact<Words> | undefined): Invocation | undefined =>
-    fact?.value && { words: fact.value, at: fact.at ?? container.at }
-  const entrypoint = given(container.entrypoint) ?? stage?.entrypoint
-  const args = given(container.args) ?? (container.entrypoint ? undefined : stage?.cmd)
+  const { entrypoint, args } = container.command ?? {}
   const base = stage?.base ?? container.image ?? ''
   const inherited = entrypoint?.words ?? entrypointOf(base)
   const words = [...(inherited ?? []), ...(args?.words ?? [])]
@@ -144,40 +138,6 @@ function commandsIn(script: string): Command[] {
 
 function withArguments(words: Words, args: Words): Words {
   return words.slice(0, 64).flatMap((word) => (/^\$\{?[@*]\}?$/.test(word) ? args.slice(0, 64) : word))
-}
-
-function scriptVerdict(commands: readonly Command[], main: Command): Verdict {
-  if (isExec(main) && !main.background && main.operator !== '|') return PASSES
-  const has = (...names: string[]) => commands.some(({ words }) => names.includes(words[0] ?? ''))
-  // A variable may hold the signal's name.
-  if (
-    commands.some(
-      ({ words }) => words[0] === 'trap' && words.slice(2).some((word) => /^((SIG)?TERM|15|\$.*)$/i.test(word)),
-    )
-  ) {
-    if (main.background || (has('wait') && commands.some(({ background }) => background))) return PASSES
-    const why = 'The shell runs its trap only once the command in the foreground has ended.'
-    return { passesSignal: 'maybe', why, fix: USE_EXEC }
-  }
-  const why = 'The shell stays in front of the app, and does not pass the signal on.'
-  if (main.operator === '|') return { passesSignal: 'no', why, fix: `Remove the pipe. ${USE_EXEC}` }
-  // Another branch, a sourced file or a variable may hold the exec.
-  const isDoubtful =
-    commands.some(isExec) ||
-    (!RUNTIME.test(programOf(main.words)) && main.words[0] !== '$@' && (has('.', 'source') || !programOf(main.words)))
-  return { passesSignal: isDoubtful ? 'maybe' : 'no', why, fix: USE_EXEC }
-}
-
-/** Unlike in a script file, some shells replace themselves with the last command of `sh -c`. */
-function inlineVerdict(commands: readonly Command[], main: Command, shell: Shell): Verdict {
-  const verdict = scriptVerdict(commands, main)
-  if (verdict.passesSignal === 'yes' || shell === 'dash' || main !== commands.at(-1) || main.background) return verdict
-  if (commands.at(-2)?.operator === '|') return verdict
-  if (shell === 'bash' && commands.length === 1) return PASSES
-  const why = shell
-    ? 'Only some versions of this shell make way for the last of several commands. The others keep the signal.'
-    : 'If /bin/sh is dash, as on Debian and Ubuntu, it stays in front of the app and does not pass the signal on.'
-  return { passesSignal: 'maybe', why, fix: USE_EXEC }
 }
 
 function throughRunner(runner: string, words: Words, at: Place, image: Image): { verdict: Verdict; rest: Hop[] } {

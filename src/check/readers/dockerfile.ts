@@ -2,12 +2,8 @@ import { posix } from 'node:path'
 import { Arg, Copy, DockerfileParser, Env, From, type Instruction, type ModifiableInstruction } from 'dockerfile-ast'
 import { type Fact, type Place, stated } from '../fact.js'
 import { splitWords } from '../shell.js'
-import { interpolate, resolve } from './compose-variables.js'
-
-export interface Invocation {
-  readonly words: readonly string[]
-  readonly at: Place
-}
+import type { Invocation } from '../workload.js'
+import { interpolate, interpolated } from './variables.js'
 
 export interface Source {
   readonly text: string
@@ -60,7 +56,7 @@ export function parseDockerfile(file: string, text: string): Stage[] {
     } else if (instruction instanceof Arg || instruction instanceof Env) {
       for (const property of instruction.getProperties()) {
         const [name, source] = [property.getName(), property.getValue()]
-        const value = source === null ? globals.get(name) : resolve(source, at, variables)
+        const value = source === null ? globals.get(name) : interpolated(source, at, variables)
         if (value) variables.set(name, value)
         if (value && keyword === 'ENV') stage?.env.set(name, value)
       }
@@ -68,7 +64,7 @@ export function parseDockerfile(file: string, text: string): Stage[] {
     else if (keyword === 'WORKDIR') stage.workdir = posix.resolve(stage.workdir, splitWords(expand(content))[0] ?? '.')
     else if (keyword === 'SHELL') stage.shell = jsonWords(content) ?? stage.shell
     else if (keyword === 'STOPSIGNAL')
-      stage.stopSignal = content.includes('$') ? resolve(content, at, variables) : stated(content, at)
+      stage.stopSignal = content.includes('$') ? interpolated(content, at, variables) : stated(content, at)
     else if (keyword === 'CMD') stage.cmd = { words: jsonWords(content) ?? [...stage.shell, content], at }
     else if (keyword === 'ENTRYPOINT') {
       stage.entrypoint = { words: jsonWords(content) ?? [...stage.shell, content], at }

@@ -7,7 +7,7 @@ import { byDefault, type Fact, stated, unknown } from '../fact.js'
 import type { Repository } from '../files/repository.js'
 import type { App, Container, Misplaced, Workload } from '../workload.js'
 
-const GRACE_PERIOD = 'LAMEDUCK_GRACE_PERIOD'
+export const GRACE_PERIOD = 'LAMEDUCK_GRACE_PERIOD'
 const DRAIN_DELAY = 'LAMEDUCK_DRAIN_DELAY'
 const DRAIN_LIMIT = 'LAMEDUCK_DRAIN_LIMIT'
 const VARIABLES = [GRACE_PERIOD, DRAIN_DELAY, DRAIN_LIMIT]

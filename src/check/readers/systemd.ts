@@ -1,8 +1,11 @@
 import { posix } from 'node:path'
+import { PLATFORMS } from '../../lifecycle/platforms.js'
 import { byDefault, type Fact, type Place, stated, unknown } from '../fact.js'
 import type { Repository } from '../files/repository.js'
 import { splitWords } from '../shell.js'
 import type { Workload } from '../workload.js'
+import { parseSystemdDuration } from './durations.js'
+import { splitPair } from './variables.js'
 
 interface Setting {
   readonly section: string
@@ -14,17 +17,6 @@ interface Setting {
 const UNIT = /([^/]+)\.service(\.(j2|in|tpl|tmpl|template|erb|example|sample))?$/
 const DROP_IN = /([^/]+)\.service\.d\/[^/]+\.conf$/
 const STOP_KEYS = ['TimeoutStopSec', 'TimeoutSec', 'KillMode', 'KillSignal']
-const TIME_UNITS: [RegExp, number][] = [
-  [/^(us|usec|[µμ]s)$/, 0.001],
-  [/^(ms|msec)$/, 1],
-  [/^(s|sec|seconds?)?$/, 1000],
-  [/^(m|min|minutes?)$/, 60_000],
-  [/^(h|hr|hours?)$/, 3_600_000],
-  [/^(d|days?)$/, 86_400_000],
-  [/^(w|weeks?)$/, 604_800_000],
-  [/^(M|months?)$/, 2_629_800_000],
-  [/^(y|years?)$/, 31_557_600_000],
-]
 
 export function systemdWorkloads(repository: Repository): Workload[] {
   const dropIns = new Map<string, string[]>()
@@ -60,9 +52,9 @@ function workloadOf(name: string, file: string, all: Setting[]): Workload {
   const env = new Map<string, Fact<string>>()
   for (const setting of list('Environment')) {
     for (const word of splitWords(setting.value)) {
-      const [key = '', ...rest] = word.split('=')
-      const value = rest.join('=')
-      env.set(key, /%[a-zA-Z]/.test(value) ? unknown('filled in later', setting.at) : stated(value, setting.at))
+      const [key, value] = splitPair(word)
+      if (key)
+        env.set(key, /%[a-zA-Z]/.test(value) ? unknown('filled in later', setting.at) : stated(value, setting.at))
     }
   }
   return {
@@ -104,15 +96,11 @@ function commandOf(value: string): string[] {
 }
 
 function graceOf(setting: Setting | undefined): Fact<number> {
-  if (!setting) return byDefault(90_000, 'systemd default')
-  if (setting.value === 'infinity') return stated(Number.POSITIVE_INFINITY, setting.at)
-  let total = 0
-  const rest = setting.value.replace(/(\d+(?:\.\d+)?)\s*([a-zA-Zµμ]*)\s*/gy, (_, amount, unit) => {
-    total += Number(amount) * (TIME_UNITS.find(([name]) => name.test(unit))?.[1] ?? Number.NaN)
-    return ''
-  })
-  if (rest || Number.isNaN(total)) return unknown('not a systemd time span', setting.at)
-  return stated(total || Number.POSITIVE_INFINITY, setting.at)
+  if (!setting) return byDefault(PLATFORMS.systemd.gracePeriod, 'systemd default')
+  const time = parseSystemdDuration(setting.value)
+  if (time === undefined) return unknown('not a systemd time span', setting.at)
+  // A timeout of 0 is none.
+  return stated(time || Number.POSITIVE_INFINITY, setting.at)
 }
 
 function settingsIn(file: string, text: string): Setting[] {

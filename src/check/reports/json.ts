@@ -37,7 +37,7 @@ function describeWorkload(workload: Workload) {
     kind,
     platform,
     graceSeconds: secondsOf(grace),
-    preStopSeconds: platform === 'kubernetes' && !preStop ? 0 : secondsOf(preStop),
+    preStopSeconds: secondsOf(preStop),
     appShutdownSeconds: secondsOf(appShutdown),
     origins: Object.fromEntries(origins),
     steps: steps.map(({ label, time }) => ({ label, seconds: secondsOf(time), origin: describeOrigin(time) })),

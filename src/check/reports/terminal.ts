@@ -1,6 +1,7 @@
 import { Screen } from '../../terminal/screen.js'
 import { clip, joinSections, oneLine, plural } from '../../terminal/text.js'
-import type { Place } from '../fact.js'
+import { groupBy } from '../collections.js'
+import { describePlace } from '../fact.js'
 import type { CheckResult, Finding, Skipped } from '../result.js'
 import { timelineOf } from '../timeline.js'
 import type { Hop, Workload } from '../workload.js'
@@ -50,7 +51,7 @@ function describeWorkload(workload: Workload, findings: Finding[], screen: Scree
   const { name, kind, at, platform, containers } = workload
   const path = containers[0]?.signalPath
   return [
-    ...screen.paragraph(oneLine(`${name} (${kind}, ${placeOf(at)})`), { style: 'bold' }),
+    ...screen.paragraph(oneLine(`${name} (${kind}, ${describePlace(at)})`), { style: 'bold' }),
     ...(platform === 'image' ? [] : drawTimeline(workload, screen)),
     ...screen.paragraph(path?.length ? path.map(describeHop).join(' → ') : 'nothing here shows what is run', {
       lead: '  signal → ',
@@ -61,13 +62,13 @@ function describeWorkload(workload: Workload, findings: Finding[], screen: Scree
 }
 
 function describeHop({ program, at, passesSignal }: Hop): string {
-  return oneLine(`${program}${HOP_NOTES[passesSignal]} (${placeOf(at)})`)
+  return oneLine(`${program}${HOP_NOTES[passesSignal]} (${describePlace(at)})`)
 }
 
 /** One that several workloads share is spelt out once. */
 function describeFinding(finding: Finding, workload: Workload, screen: Screen): string[] {
   const { severity, rule, message, fix, affects } = finding
-  const title = oneLine(`${severity} ${rule} at ${placeOf(finding)}`)
+  const title = oneLine(`${severity} ${rule} at ${describePlace(finding)}`)
   const options = { lead: '  ', style: COLOURS[severity] }
   if (affects[0] !== workload) return screen.paragraph(`${title}, as for ${oneLine(finding.workload)}`, options)
   return [
@@ -79,13 +80,13 @@ function describeFinding(finding: Finding, workload: Workload, screen: Screen): 
 
 function describeBriefly(workload: Workload, screen: Screen): string {
   const use = workload.platform === 'image' ? workload.kind : describeUse(timelineOf(workload))
-  return clip(`  ${oneLine(`${workload.name}: ${use} (${placeOf(workload.at)})`)}`, screen.width)
+  return clip(`  ${oneLine(`${workload.name}: ${use} (${describePlace(workload.at)})`)}`, screen.width)
 }
 
 /** A chart's templates share one reason, which is given once. It is not wrapped, so that its command can be copied. */
 function describeSkipped(skipped: readonly Skipped[], screen: Screen): string[] {
   return [...groupBy(skipped, ({ reason }) => reason)].flatMap(([reason, places]) => [
-    ...places.map((place) => screen.paint('yellow', `Skipped ${oneLine(placeOf(place))}`)),
+    ...places.map((place) => screen.paint('yellow', `Skipped ${oneLine(describePlace(place))}`)),
     `  ${places.length > 1 ? 'For each, ' : 'Reason: '}${oneLine(reason)}`,
   ])
 }
@@ -108,17 +109,4 @@ function countRules(findings: readonly Finding[], screen: Screen): string[] {
   return [...groupBy(findings, ({ severity, rule }) => `${severity.padEnd(7)}  ${rule}`)].flatMap(([label, group]) =>
     screen.paragraph(label, { lead: `${String(group.length).padStart(6)}  ` }),
   )
-}
-
-const placeOf = ({ file, line }: Place) => `${file}:${line}`
-
-function groupBy<Value, Key>(values: readonly Value[], keyOf: (value: Value) => Key): Map<Key, Value[]> {
-  const groups = new Map<Key, Value[]>()
-  for (const value of values) {
-    const key = keyOf(value)
-    const group = groups.get(key) ?? []
-    group.push(value)
-    groups.set(key, group)
-  }
-  return groups
 }

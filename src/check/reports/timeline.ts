@@ -2,10 +2,8 @@ import { formatDuration } from '../../lifecycle/duration.js'
 import type { Screen } from '../../terminal/screen.js'
 import { oneLine } from '../../terminal/text.js'
 import { describeOrigin, type Fact } from '../fact.js'
-import { timelineOf } from '../timeline.js'
+import { type Timeline, timelineOf } from '../timeline.js'
 import type { Workload } from '../workload.js'
-
-type Timeline = ReturnType<typeof timelineOf>
 
 const WIDEST_BAR = 40
 /** Neighbouring steps differ without colour too. */

@@ -1,6 +1,7 @@
 import { formatDuration } from '../../lifecycle/duration.js'
 import { lowerBound } from '../fact.js'
 import { timelineOf } from '../timeline.js'
+import { timeoutThatFits } from './app-timeout.js'
 import { cite, FARGATE, graceSetting, isKnown, type Rule, timeAfterSignal } from './rule.js'
 
 const MARGIN = 5000
@@ -24,9 +25,8 @@ export const budgetExceedsGrace: Rule = {
     const statedTotal = steps.reduce((sum, { time }) => sum + (time.how === 'stated' ? time.value : 0), 0)
     const lameduck = app.kind === 'lameduck'
     const left = timeAfterSignal({ ...container, preStop }, workload) ?? grace.value
-    const setting = lameduck ? 'LAMEDUCK_GRACE_PERIOD' : 'spring.lifecycle.timeout-per-shutdown-phase'
-    const shorten = app.waits.length > 1 || left < MARGIN
-    const lower = shorten ? 'shorten these waits' : `set ${setting} to ${formatDuration(lameduck ? left : left * 0.8)}`
+    const timeout = timeoutThatFits(app, left)
+    const lower = timeout ? `set ${timeout}` : 'shorten these waits'
     const needed = total + (lameduck ? 0 : MARGIN)
     const canRaise = !workload.fargate || needed <= FARGATE.longest
     const sum = steps.map(({ label, time }) => `${label} ${cite(time)}`).join(' + ')

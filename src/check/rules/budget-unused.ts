@@ -1,4 +1,5 @@
 import { formatDuration } from '../../lifecycle/duration.js'
+import { timeoutThatFits } from './app-timeout.js'
 import { cite, isKnown, type Rule, timeAfterSignal } from './rule.js'
 
 /** Leaving some of the grace period as a margin is right. */
@@ -14,13 +15,13 @@ export const budgetUnused: Rule = {
     if (!app || !isKnown(app.shutdown) || !isKnown(grace) || !grace.at || allowed === undefined) return undefined
     const used = app.waits.reduce((sum, { time }) => sum + (time.value ?? Number.POSITIVE_INFINITY), 0)
     if (app.graceful?.value === false || used > allowed / 2 || allowed - used < WORTH_A_WORD) return undefined
-    const lameduck = app.kind === 'lameduck'
-    const setting = lameduck ? 'LAMEDUCK_GRACE_PERIOD' : 'spring.lifecycle.timeout-per-shutdown-phase'
+    const timeout = timeoutThatFits(app, allowed)
+    if (!timeout) return undefined
     return {
       at: grace.at,
       proven: false,
       message: `The grace period of ${cite(grace)} leaves the app ${formatDuration(allowed)}, but it cuts its work after ${cite(app.shutdown)}.`,
-      fix: `Set ${setting} to ${formatDuration(lameduck ? allowed : allowed * 0.8)}, or lower the grace period.`,
+      fix: `Set ${timeout}, or lower the grace period.`,
     }
   },
 }

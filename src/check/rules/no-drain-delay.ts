@@ -1,3 +1,4 @@
+import { describePlace } from '../fact.js'
 import type { Rule } from './rule.js'
 
 export const noDrainDelay: Rule = {
@@ -12,7 +13,7 @@ export const noDrainDelay: Rule = {
       at,
       proven: false,
       message:
-        `A Service (${route.at.file}:${route.at.line}) routes to ${name}, which has no preStop delay. SIGTERM races the ` +
+        `A Service (${describePlace(route.at)}) routes to ${name}, which has no preStop delay. SIGTERM races the ` +
         'removal of its endpoint, so unless the app keeps accepting by itself, requests are refused in every rollout.',
       fix: `Add lifecycle.preStop.sleep.seconds: 5 (10 or more behind a cloud load balancer)${app?.kind === 'node' ? ', or use lameduck' : ''}.`,
     }

@@ -1,5 +1,7 @@
 import { posix } from 'node:path'
 import type { Repository } from '../../files/repository.js'
+import { BUILD_FILES } from '../../readers/spring/build.js'
+import { NearestByName } from '../nearest.js'
 import { packageIn } from './files.js'
 
 /** What an image could be built from. */
@@ -8,7 +10,7 @@ export interface Candidate {
   readonly dockerfile: string | undefined
 }
 
-export const PROJECT_FILES = ['package.json', 'pom.xml', 'build.gradle', 'build.gradle.kts']
+export const PROJECT_FILES = ['package.json', ...BUILD_FILES]
 
 const DOCKERFILE = /^(?:(?:docker|container)file(?:[._-](.+))?|(.+)[._-](?:docker|container)file)$/i
 const NOT_A_DOCKERFILE =
@@ -17,13 +19,14 @@ const NOT_DEPLOYED = /(^|\/)(\.devcontainer|\.github|\.gitpod|tests?|__tests__|e
 const FOR_DEVELOPMENT = /(^|[._-])(dev|devel|development|local|debug|tests?|e2e|ci|build|builder|lint)($|[._-])/i
 const VARIANT = /^(prod|production|release|jvm)$/i
 const GENERIC_FOLDER = /(^|\/)(src\/main\/docker|\.?docker|deploy|build)$/
+/** More of one name are no project's variants, and would take long to compare for every workload. */
+const MOST_ALIKE = 4
 
 /** Finds Dockerfiles and source folders by name. */
 export class Candidates {
   /** Those that could be deployed. */
   readonly dockerfiles: Candidate[] = []
-  /** Each is listed under its name at every folder above it, so that the nearest is found without a scan. */
-  readonly #byName = new Map<string, Candidate[]>()
+  readonly #byName = new NearestByName<Candidate>()
 
   constructor(repository: Repository) {
     const sources = new Set<string>()
@@ -54,36 +57,24 @@ export class Candidates {
 
   /** The one of this name that is nearest to `file`, unless there is a tie. */
   find(name: string, file: string): { candidate: Candidate; unique: boolean } | undefined {
-    const at = (folder: string) => this.#byName.get(keyOf(folder, name)) ?? []
-    const nearest =
-      ancestorsOf(posix.dirname(file))
-        .map(at)
-        .find((found) => found.length > 0) ?? []
-    if (nearest.length > 4) return undefined
+    const found = this.#byName.allNearest(plain(name), posix.dirname(file))
+    if (found.size > MOST_ALIKE) return undefined
+    const nearest = [...found]
     const withDockerfile = nearest.filter(({ dockerfile }) => dockerfile)
     const best = withDockerfile.length > 0 ? withDockerfile : nearest
     const candidate = best.find(({ dockerfile }) => /prod[^/]*$/.test(dockerfile ?? '')) ?? best[0]
     if (!candidate || best.some(({ folder }) => folder !== candidate.folder)) return undefined
     // As with docker/api/Dockerfile beside services/api/package.json.
     const source = nearest.length === 2 ? nearest.find(({ dockerfile }) => !dockerfile) : undefined
-    return { candidate: { ...candidate, folder: (source ?? candidate).folder }, unique: at('.').length === 1 }
+    return {
+      candidate: { ...candidate, folder: (source ?? candidate).folder },
+      unique: this.#byName.count(plain(name)) === 1,
+    }
   }
 
   #add(candidate: Candidate, names: string[]): void {
-    for (const key of new Set(
-      ancestorsOf(candidate.folder).flatMap((folder) => names.map((name) => keyOf(folder, name))),
-    )) {
-      const others = this.#byName.get(key)
-      if (others) others.push(candidate)
-      else this.#byName.set(key, [candidate])
-    }
+    for (const name of names) this.#byName.add(plain(name), candidate.folder, candidate)
   }
 }
 
-const keyOf = (folder: string, name: string) => `${folder}\0${name.toLowerCase().replace(/[-_]/g, '')}`
-
-/** From the folder itself to the root. */
-export function ancestorsOf(folder: string): string[] {
-  const parent = posix.dirname(folder)
-  return parent === folder ? [folder] : [folder, ...ancestorsOf(parent)]
-}
+const plain = (name: string) => name.toLowerCase().replace(/[-_]/g, '')

@@ -1,4 +1,4 @@
-import { joinParts } from '../../files/hcl-template.js'
+import { joinParts } from '../../files/interpolation.js'
 import type { Item } from '../../files/item.js'
 import { Value } from '../../files/value.js'
 import { Stack } from './stack.js'

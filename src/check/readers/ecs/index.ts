@@ -1,3 +1,4 @@
+import { distinct } from '../../collections.js'
 import type { Item } from '../../files/item.js'
 import type { Repository } from '../../files/repository.js'
 import { Value } from '../../files/value.js'
@@ -14,9 +15,7 @@ export async function ecsWorkloads(documents: Item[], repository: Repository): P
     ...(await terraformTasks(repository)),
   ]
   // A module that several environments call alike is one workload.
-  const identity = (workload: Workload) =>
-    JSON.stringify(workload, (_, value) => (value instanceof Map ? [...value] : value))
-  return [...new Map(tasks.flatMap(workloadsOf).map((workload) => [identity(workload), workload])).values()]
+  return distinct(tasks.flatMap(workloadsOf))
 }
 
 /** As `register-task-definition` takes it, or as `describe-task-definition` prints it. */

@@ -1,4 +1,6 @@
+import { PLATFORMS } from '../../../lifecycle/platforms.js'
 import { byDefault, type Fact, stated, unknown } from '../../fact.js'
+import { wordsFact } from '../../files/facts.js'
 import type { Value } from '../../files/value.js'
 import type { Container, Misplaced, Route, Workload } from '../../workload.js'
 import { isSidecar, sidecarsOf } from './sidecars.js'
@@ -19,8 +21,6 @@ export interface Service {
   readonly capacity: readonly Value[]
   readonly targets: readonly { readonly container: Value; readonly route: Route }[]
 }
-
-const DEFAULT_STOP_TIMEOUT = 30_000
 
 export function workloadsOf(task: Task): Workload[] {
   const listed = task.containers.items().filter((each) => each.content.map)
@@ -54,7 +54,7 @@ export function workloadsOf(task: Task): Workload[] {
       kind: 'ECS container',
       platform: 'ecs',
       at: definition.at,
-      grace: definition.get('stopTimeout').number(1000) ?? byDefault(DEFAULT_STOP_TIMEOUT, whose),
+      grace: definition.get('stopTimeout').number(1000) ?? byDefault(PLATFORMS.ecs.gracePeriod, whose),
       job: jobs.has(name),
       fargate,
       containers: [{ name, role, route: target?.route, ...processOf(definition) }],
@@ -79,24 +79,17 @@ function processOf(definition: Value): Omit<Container, 'name' | 'role'> {
     (each) => each.open,
   )
   const init = definition.get('linuxParameters', 'initProcessEnabled')
-  const entrypoint = wordsOf(definition.get('entryPoint'))
+  const entrypoint = wordsFact(definition.get('entryPoint'))
   return {
     at: definition.at,
     image: definition.get('image').text,
     // With an init that may or may not be there, what runs first is unknown.
     entrypoint: init.open ? unknown('computed when it is deployed', init.at) : entrypoint,
-    args: wordsOf(definition.get('command')),
+    args: wordsFact(definition.get('command')),
     init: init.text?.toLowerCase() === 'true' ? init.at : undefined,
     env,
     moreEnv: (unread ?? files.items()[0])?.at,
   }
-}
-
-function wordsOf(list: Value): Fact<readonly string[]> | undefined {
-  if (!list.exists || list.content.list?.length === 0) return undefined
-  const words = list.items().map((word) => word.text)
-  const isKnown = words.length > 0 && words.every((word) => word !== undefined)
-  return isKnown ? stated(words, list.at) : unknown('not a plain list of words', list.at)
 }
 
 /** The containers that another waits for to end. */

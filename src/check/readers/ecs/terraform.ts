@@ -1,6 +1,6 @@
-import { isSwitchedOff } from '../../files/hcl-evaluate.js'
-import { type Resource, terraformRoots } from '../../files/hcl-modules.js'
-import { decode } from '../../files/hcl-template.js'
+import { isSwitchedOff } from '../../files/hcl/evaluate.js'
+import { type Resource, terraformRoots } from '../../files/hcl/modules.js'
+import { decode } from '../../files/interpolation.js'
 import type { Repository } from '../../files/repository.js'
 import { Value } from '../../files/value.js'
 import { Stack } from './stack.js'
@@ -12,7 +12,7 @@ const ECS_MODULE = /terraform-aws-modules\/(ecs\/aws|terraform-aws-ecs)/
 export async function terraformTasks(repository: Repository): Promise<Task[]> {
   const files = repository.targets.filter((path) => path.endsWith('.tf'))
   if (files.length === 0) return []
-  const { hclParser } = await import('../../files/hcl.js')
+  const { hclParser } = await import('../../files/hcl/parser.js')
   return terraformRoots(files, repository, hclParser).flatMap((resources) => {
     const stack = new Stack()
     for (const resource of resources) {
@@ -30,7 +30,7 @@ function add(stack: Stack, { type, label, address, body }: Resource): void {
     case 'aws_ecs_task_definition': {
       const listed = decode(settings.get('container_definitions'))
       // In "[${a}, ${b}]", each may be a string of JSON itself.
-      const containers = listed.content.list ? new Value(listed.at, { list: listed.items().map(decode) }) : listed
+      const containers = listed.isList ? new Value(listed.at, { list: listed.items().map(decode) }) : listed
       stack.tasks.set(address, {
         label,
         settings,

@@ -1,16 +1,17 @@
 import { posix } from 'node:path'
 import { type Fact, type Place, stated, unknown } from '../../fact.js'
+import { textFact } from '../../files/facts.js'
 import type { ConfigFile } from '../../workload.js'
+import { either, type Field } from './field.js'
 import type { Pod } from './pod.js'
 import type { Neighbours, Resource } from './resource.js'
-import { either, textFact, type Value } from './value.js'
 
 export type Env = ReadonlyMap<string, Fact<string>>
 
 const CONFIG_FILE = /\.(ya?ml|properties)$/
 const LONGEST_EXPANSION = 4096
 
-export function environmentOf(container: Value, pod: Pod, named: Neighbours): { env: Env; moreEnv: Place | undefined } {
+export function environmentOf(container: Field, pod: Pod, named: Neighbours): { env: Env; moreEnv: Place | undefined } {
   const env = new Map<string, Fact<string>>()
   let moreEnv = pod.source.doubt
   for (const source of container.get('envFrom').items()) {
@@ -33,7 +34,7 @@ export function environmentOf(container: Value, pod: Pod, named: Neighbours): { 
   return { env, moreEnv }
 }
 
-function valueOfVariable(variable: Value, env: Env, pod: Pod, named: Neighbours): Fact<string> {
+function valueOfVariable(variable: Field, env: Env, pod: Pod, named: Neighbours): Fact<string> {
   const from = variable.get('valueFrom')
   if (!from.exists) {
     const fact = textFact(variable.get('value')) ?? stated('', variable.at)
@@ -82,7 +83,7 @@ export function filesIn({ body }: Resource): ConfigFile[] {
 }
 
 /** What is mounted into a container, and the settings files of a ConfigMap that has one of `names`. */
-export function configFilesOf(container: Value, names: readonly string[], pod: Pod, named: Neighbours): ConfigFile[] {
+export function configFilesOf(container: Field, names: readonly string[], pod: Pod, named: Neighbours): ConfigFile[] {
   const filesOf = (name: string | undefined) => {
     const maps = configMaps(name, pod, named)
     const agreed = ({ name: key, at }: ConfigFile) => agreedValue(maps, key, at).how === 'stated'

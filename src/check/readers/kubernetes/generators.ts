@@ -1,10 +1,11 @@
 import { posix } from 'node:path'
 import type { Repository } from '../../files/repository.js'
+import { splitPair } from '../variables.js'
+import { type Field, mapOf, opaque, textOf } from './field.js'
 import type { Resource } from './resource.js'
-import { mapOf, opaque, textOf, type Value } from './value.js'
 
 /** Adds, or merges in, the ConfigMaps of a kustomization's `configMapGenerator`. */
-export function withGenerated(resources: Resource[], kustomization: Value, repository: Repository): Resource[] {
+export function withGenerated(resources: Resource[], kustomization: Field, repository: Repository): Resource[] {
   const result = [...resources]
   const positions = new Map(resources.flatMap(({ kind, name }, index) => (kind === 'ConfigMap' ? [[name, index]] : [])))
   for (const generator of kustomization.get('configMapGenerator').items()) {
@@ -22,9 +23,9 @@ export function withGenerated(resources: Resource[], kustomization: Value, repos
   return result
 }
 
-function dataOf(generator: Value, repository: Repository) {
+function dataOf(generator: Field, repository: Repository) {
   const pathOf = (relative: string) => posix.join(posix.dirname(generator.at.file), relative)
-  const data = new Map<string, Value>()
+  const data = new Map<string, Field>()
   let complete = true
   for (const { text: path } of [generator.get('env'), ...generator.get('envs').items()]) {
     if (path === undefined) continue
@@ -47,9 +48,4 @@ function dataOf(generator: Value, repository: Repository) {
     data.set(key ?? posix.basename(path), content === undefined ? opaque(at) : textOf(content, { file, line: 1 }))
   }
   return { data, complete }
-}
-
-export function splitPair(text: string): [key: string | undefined, value: string] {
-  const equals = text.indexOf('=')
-  return [equals === -1 ? undefined : text.slice(0, equals), text.slice(equals + 1)]
 }

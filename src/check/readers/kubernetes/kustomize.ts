@@ -2,10 +2,10 @@ import { posix } from 'node:path'
 import { parseDocuments } from '../../files/documents.js'
 import type { Item } from '../../files/item.js'
 import { type Repository, STDIN } from '../../files/repository.js'
+import { absent, either, type Field } from './field.js'
 import { withGenerated } from './generators.js'
 import { type Resource, resourcesIn } from './resource.js'
 import { withCommonFields, withDoubt, withPatch } from './transforms.js'
-import { absent, either, type Value } from './value.js'
 
 const FILE_NAMES = ['kustomization.yaml', 'kustomization.yml', 'Kustomization']
 /** Kustomizations that each include the last one twice would otherwise grow without bound. */
@@ -30,14 +30,12 @@ class Builder {
   /** The files that a kustomization lists: manifests, patches and other kustomizations. */
   readonly included = new Set<string>()
   readonly #repository: Repository
-  readonly #targets: ReadonlySet<string>
   readonly #built = new Map<string, Resource[]>()
   readonly #open = new Set<string>()
   #componentsApplied = 0
 
   constructor(repository: Repository) {
     this.#repository = repository
-    this.#targets = new Set(repository.targets)
   }
 
   build(file: string): Resource[] {
@@ -85,12 +83,12 @@ class Builder {
     return withCommonFields(resources, kustomization)
   }
 
-  #resources(entry: Value): Resource[] {
+  #resources(entry: Field): Resource[] {
     const base = this.#kustomizationAt(entry)
     return base ? this.build(base) : this.#contentOf(entry).flatMap((document) => resourcesIn(document))
   }
 
-  #kustomizationAt({ text, at }: Value): string | undefined {
+  #kustomizationAt({ text, at }: Field): string | undefined {
     if (text === undefined) return undefined
     const paths = FILE_NAMES.map((name) => posix.join(posix.dirname(at.file), text, name))
     const file = paths.find((path) => this.#repository.has(path))
@@ -100,7 +98,7 @@ class Builder {
   }
 
   /** An entry is a path, a document written inline, or a map that holds one of the two. */
-  #contentOf(entry: Value, from = entry.at.file): Value[] {
+  #contentOf(entry: Field, from = entry.at.file): Field[] {
     const { text, textAt } = entry.isMap ? either(entry.get('path'), entry.get('patch')) : entry
     if (text === undefined) return []
     const path = posix.join(posix.dirname(from), text)
@@ -111,7 +109,7 @@ class Builder {
 
   /** What is wrong with a file that the user did not ask about goes unreported. */
   #documents(file: string): Item[] {
-    if (this.#targets.has(file)) return this.#repository.documents(file)
+    if (this.#repository.isTarget(file)) return this.#repository.documents(file)
     return parseDocuments(this.#repository.read(file) ?? '', { file, line: 1 }).items
   }
 }

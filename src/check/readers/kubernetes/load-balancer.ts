@@ -1,8 +1,9 @@
-import { byDefault, type Fact, stated, unknown } from '../../fact.js'
+import { byDefault, type Fact, unknown } from '../../fact.js'
+import { numberFact } from '../../files/facts.js'
 import type { Route } from '../../workload.js'
-import { splitPair } from './generators.js'
+import { splitPair } from '../variables.js'
+import { either, type Field } from './field.js'
 import { Neighbours, type Resource } from './resource.js'
-import { either, type Value } from './value.js'
 
 const ALB = 'alb.ingress.kubernetes.io/'
 const NLB = 'service.beta.kubernetes.io/aws-load-balancer-'
@@ -35,7 +36,7 @@ function backendsOf({ body }: Resource) {
 }
 
 /** The AWS load balancer whose targets are the pods behind this port. With instance targets, it talks to the nodes. */
-export function balancerOf(service: Resource, port: Value, ingresses: Neighbours): Balancer | undefined {
+export function balancerOf(service: Resource, port: Field, ingresses: Neighbours): Balancer | undefined {
   const own = service.body.get('metadata', 'annotations')
   const names = [port.get('port').text, port.get('name').text]
   // A Service's annotation overrides its Ingress's.
@@ -56,7 +57,7 @@ export function balancerOf(service: Resource, port: Value, ingresses: Neighbours
 }
 
 /** An NLB pools no connections, and cuts them at the end of the delay only if it is told to. */
-function networkBalancerOf(annotations: Value): Balancer | undefined {
+function networkBalancerOf(annotations: Field): Balancer | undefined {
   const toPods =
     annotations.get(`${NLB}nlb-target-type`).text === 'ip' || annotations.get(`${NLB}type`).text === 'nlb-ip'
   const attributes = annotations.get(`${NLB}target-group-attributes`)
@@ -64,11 +65,11 @@ function networkBalancerOf(annotations: Value): Balancer | undefined {
   return toPods && cuts ? { deregistrationDelay: seconds(attributes, DELAY) ?? DEFAULT_DELAY } : undefined
 }
 
-function annotation({ body }: Resource, key: string): Value {
+function annotation({ body }: Resource, key: string): Field {
   return body.get('metadata', 'annotations', ALB + key)
 }
 
-function attribute({ text = '' }: Value, name: string): string | undefined {
+function attribute({ text = '' }: Field, name: string): string | undefined {
   return text
     .split(',')
     .map(splitPair)
@@ -76,8 +77,7 @@ function attribute({ text = '' }: Value, name: string): string | undefined {
     .trim()
 }
 
-function seconds(attributes: Value, name: string): Fact<number> | undefined {
+function seconds(attributes: Field, name: string): Fact<number> | undefined {
   const text = attribute(attributes, name)
-  if (text === undefined) return undefined
-  return /^\d+$/.test(text) ? stated(Number(text) * 1000, attributes.at) : unknown('not a plain number', attributes.at)
+  return text === undefined ? undefined : numberFact(text, attributes.at, 1000)
 }

@@ -1,10 +1,12 @@
 import { byDefault, type Fact, stated, unknown } from '../../fact.js'
 import { parseDocuments } from '../../files/documents.js'
+import { textFact } from '../../files/facts.js'
 import type { Sidecar } from '../../workload.js'
+import { goDuration } from '../durations.js'
+import { absent, either, type Field } from './field.js'
 import type { Pod } from './pod.js'
-import { durationAt, nativeSidecar } from './proxies.js'
+import { nativeSidecar } from './proxies.js'
 import type { Neighbours } from './resource.js'
-import { absent, either, type Value } from './value.js'
 
 /** The key under which every IstioOperator is indexed, since pods do not name theirs. */
 export const MESH_SETTINGS = 'IstioOperator'
@@ -17,7 +19,7 @@ export function injectedSidecars(pod: Pod, named: Neighbours): Sidecar[] {
   return [istioOf(pod, around, named), linkerdOf(pod, around)].filter((sidecar) => sidecar !== undefined)
 }
 
-function istioOf(pod: Pod, namespace: Value, named: Neighbours): Sidecar | undefined {
+function istioOf(pod: Pod, namespace: Field, named: Neighbours): Sidecar | undefined {
   const [labels, annotations] = [pod.metadata.get('labels'), pod.metadata.get('annotations')]
   const signs = [
     namespace.get('labels', 'istio-injection'),
@@ -43,10 +45,11 @@ export function istioDrainOf(pod: Pod, named: Neighbours): Fact<number> {
     configs.map((config) => config.get(...path)).find(({ exists }) => exists) ?? absent(at)
   const waits = first('proxyMetadata', 'EXIT_ON_ZERO_ACTIVE_CONNECTIONS')
   if (waits.text === 'true') return stated(Number.POSITIVE_INFINITY, waits.at)
-  return durationAt(first('terminationDrainDuration')) ?? byDefault(5000, 'Istio default')
+  const drain = textFact(first('terminationDrainDuration'))
+  return drain ? goDuration(drain) : byDefault(5000, 'Istio default')
 }
 
-function linkerdOf(pod: Pod, namespace: Value): Sidecar | undefined {
+function linkerdOf(pod: Pod, namespace: Field): Sidecar | undefined {
   const setting = (key: string) => either(pod.metadata.get('annotations', key), namespace.get('annotations', key))
   const { text, at } = setting('linkerd.io/inject')
   if (text !== 'enabled' && text !== 'ingress') return undefined

@@ -1,4 +1,4 @@
-import { absent, listOf, mapOf, type Value } from './value.js'
+import { absent, type Field, listOf, mapOf } from './field.js'
 
 /** The lists that Kubernetes merges member by member, each with the field that tells its members apart. */
 const MERGE_KEYS = new Map([
@@ -11,7 +11,7 @@ const MERGE_KEYS = new Map([
 ])
 
 /** Applies a strategic merge patch. */
-export function merge(base: Value, patch: Value, field = ''): Value {
+export function merge(base: Field, patch: Field, field = ''): Field {
   const directive = patch.get('$patch').text
   if (directive === 'delete') return absent(patch.at)
   if (base.isList && patch.isList) return mergeLists(base, patch, MERGE_KEYS.get(field))
@@ -20,9 +20,9 @@ export function merge(base: Value, patch: Value, field = ''): Value {
   return mapOf([...base.entries(), ...changed], base.at)
 }
 
-function mergeLists(base: Value, patch: Value, keys: readonly string[] | undefined): Value {
+function mergeLists(base: Field, patch: Field, keys: readonly string[] | undefined): Field {
   if (!keys) return patch
-  const identify = (member: Value) => keys.map((key) => member.get(key).text).find((text) => text !== undefined)
+  const identify = (member: Field) => keys.map((key) => member.get(key).text).find((text) => text !== undefined)
   const changes = patch.items().filter((member) => identify(member) !== undefined)
   const replaces = patch.items().some((member) => !identify(member) && member.get('$patch').text === 'replace')
   if (replaces) return listOf(changes, patch.at)
@@ -36,7 +36,7 @@ function mergeLists(base: Value, patch: Value, keys: readonly string[] | undefin
 const LONGEST_POINTER = 32
 
 /** Applies one operation of a JSON patch. Undefined if it cannot be followed. */
-export function operate(base: Value, operation: Value): Value | undefined {
+export function operate(base: Field, operation: Field): Field | undefined {
   const op = operation.get('op').text
   const [root, ...steps] = (operation.get('path').text ?? '').split('/')
   if (op === 'test') return base
@@ -47,7 +47,7 @@ export function operate(base: Value, operation: Value): Value | undefined {
 }
 
 /** A copy of `base` with `value` at `path`. Missing maps are made on the way. */
-export function put(base: Value, path: readonly string[], value: Value, insert = false): Value | undefined {
+export function put(base: Field, path: readonly string[], value: Field, insert = false): Field | undefined {
   const [step, ...rest] = path
   if (step === undefined) return value
   if (!base.isList) {

@@ -1,5 +1,5 @@
+import type { Field } from './field.js'
 import { groupOf, type Neighbours, type Resource } from './resource.js'
-import type { Value } from './value.js'
 
 const TEMPLATE = ['spec', 'template']
 const TEMPLATE_PATHS = new Map([
@@ -22,10 +22,10 @@ export interface Pod {
   readonly source: Resource
   /** Of the template, within the source. */
   readonly path: readonly string[]
-  readonly metadata: Value
-  readonly spec: Value
-  readonly containers: readonly Value[]
-  readonly nativeSidecars: readonly Value[]
+  readonly metadata: Field
+  readonly spec: Field
+  readonly containers: readonly Field[]
+  readonly nativeSidecars: readonly Field[]
 }
 
 /** Undefined unless the object runs pods. */

@@ -1,16 +1,16 @@
 import { posix } from 'node:path'
 import { type Fact, stated, unknown } from '../../fact.js'
-import { parseShell } from '../../shell.js'
+import { wordsFact } from '../../files/facts.js'
+import { parseShell, SHELL } from '../../shell.js'
+import { parseSleepDuration } from '../durations.js'
 import type { Env } from './config.js'
-import { type Value, wordsFact } from './value.js'
+import type { Field } from './field.js'
 
-export const SHELLS = new Set(['sh', 'bash', 'ash', 'dash', 'zsh', 'ksh'])
 const INSTANT = new Set(['echo', 'printf', 'touch', 'rm', 'date', 'true', ':', 'set'])
 const LAUNCHERS = new Set(['exec', 'env', 'busybox', 'command'])
-const IN_SEQUENCE = new Set([undefined, '', ';', '&&', '\n'])
-const UNITS: Record<string, number> = { '': 1000, s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 }
+const IN_SEQUENCE = new Set([undefined, ';', '&&'])
 
-export function preStopOf(container: Value, env: Env, moreEnv: boolean): Fact<number> | undefined {
+export function preStopOf(container: Field, env: Env, moreEnv: boolean): Fact<number> | undefined {
   const hook = container.get('lifecycle', 'preStop')
   if (!hook.exists) return undefined
   const sleep = hook.get('sleep', 'seconds').number(1000)
@@ -52,9 +52,9 @@ function commandTime(
     ),
   )
   const program = posix.basename(path)
-  if (program === 'sleep') return sum(operands.map(sleepTime))
+  if (program === 'sleep') return sum(operands.map(parseSleepDuration))
   if (INSTANT.has(program)) return operands.some((operand) => /\$\(|`/.test(operand)) ? undefined : 0
-  const flag = SHELLS.has(program) ? operands.findIndex((operand) => /^-[a-bd-z]*c[a-z]*$/.test(operand)) : -1
+  const flag = SHELL.test(program) ? operands.findIndex((operand) => /^-[a-bd-z]*c[a-z]*$/.test(operand)) : -1
   const script = flag === -1 ? undefined : operands.slice(flag + 1).find((operand) => operand !== '--')
   return script === undefined ? undefined : timeScript?.(script)
 }
@@ -71,12 +71,6 @@ function scriptTimes(script: string, env: Env, moreEnv: boolean): (number | unde
   return parseShell(script).map(({ words, background, operator }) => {
     return background || !IN_SEQUENCE.has(operator) ? undefined : commandTime(words.map(substitute))
   })
-}
-
-function sleepTime(operand: string): number | undefined {
-  if (/^inf(inity)?$/i.test(operand)) return Number.POSITIVE_INFINITY
-  const [, amount, unit = ''] = /^(\d+(?:\.\d*)?|\.\d+)([smhd]?)$/.exec(operand) ?? []
-  return amount === undefined ? undefined : Number(amount) * (UNITS[unit] as number)
 }
 
 function sum(times: readonly (number | undefined)[]): number | undefined {

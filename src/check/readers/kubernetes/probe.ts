@@ -1,7 +1,7 @@
 import type { Probe } from '../../workload.js'
-import type { Value } from './value.js'
+import type { Field } from './field.js'
 
-export function probeOf(container: Value, key: 'readinessProbe' | 'livenessProbe'): Probe | undefined {
+export function probeOf(container: Field, key: 'readinessProbe' | 'livenessProbe'): Probe | undefined {
   const probe = container.get(key)
   if (!probe.exists) return undefined
   const type = ['httpGet', 'tcpSocket', 'grpc', 'exec'].find((name) => probe.get(name).exists)

@@ -1,9 +1,9 @@
 import { posix } from 'node:path'
-import { parseDuration } from '../../../lifecycle/duration.js'
 import { byDefault, type Fact, stated, unknown } from '../../fact.js'
+import { SHELL } from '../../shell.js'
 import type { Container, Sidecar } from '../../workload.js'
-import { SHELLS } from './pre-stop.js'
-import { textFact, type Value } from './value.js'
+import { goDuration } from '../durations.js'
+import type { Field } from './field.js'
 
 const DATABASE_PROXY = /^(cloud-?sql-proxy|gce-proxy|alloydb-auth-proxy|pgbouncer|proxysql|pgcat)$/
 const FRONT_PROXY = /^(envoy(-alpine|-distroless)?|aws-appmesh-envoy|oauth2?-proxy|kube-rbac-proxy|ghostunnel)$/
@@ -13,12 +13,12 @@ const HELPER =
 const DELAY_FLAGS = ['min-sigterm-delay', 'max-sigterm-delay', 'term_timeout']
 
 /** The last part of the image's name, then the container's own. */
-function namesOf(container: Value): string[] {
+function namesOf(container: Field): string[] {
   const image = posix.basename(container.get('image').text ?? '').replace(/[:@].*/s, '')
   return [image, container.get('name').text ?? '']
 }
 
-export function proxyOf(container: Value): { name: string; inFront: boolean } | undefined {
+export function proxyOf(container: Field): { name: string; inFront: boolean } | undefined {
   const name = namesOf(container).find((each) =>
     [DATABASE_PROXY, FRONT_PROXY, MESH_PROXY].some((kind) => kind.test(each)),
   )
@@ -26,7 +26,7 @@ export function proxyOf(container: Value): { name: string; inFront: boolean } | 
 }
 
 /** Serves the app, and is not one. */
-export function isAuxiliary(container: Value): boolean {
+export function isAuxiliary(container: Field): boolean {
   return proxyOf(container) !== undefined || namesOf(container).some((name) => HELPER.test(name))
 }
 
@@ -50,7 +50,7 @@ export function ordinarySidecar(container: Container, delay: Fact<number>): Side
 /** How long a proxy keeps working after its signal. */
 export function delayOf(proxy: string, { at, image, entrypoint, args, env }: Container): Fact<number> {
   const words = [...(entrypoint?.value ?? []), ...(args?.value ?? [])]
-  if (SHELLS.has(posix.basename(words[0] ?? '')) || entrypoint?.how === 'unknown' || args?.how === 'unknown') {
+  if (SHELL.test(posix.basename(words[0] ?? '')) || entrypoint?.how === 'unknown' || args?.how === 'unknown') {
     return unknown('its command may delay the signal', at)
   }
   if (proxy === 'pgbouncer') {
@@ -65,22 +65,9 @@ export function delayOf(proxy: string, { at, image, entrypoint, args, env }: Con
       index === -1
         ? (env.get(`CSQL${variable}`) ?? env.get(`ALLOYDB${variable}`))
         : stated(given, args?.at ?? entrypoint?.at ?? at)
-    return durationOf(fact) ?? []
+    return fact ? goDuration(fact) : []
   })
   const longest =
     delays.find(({ how }) => how === 'unknown') ?? delays.toSorted((a, b) => (b.value ?? 0) - (a.value ?? 0))[0]
   return longest ?? byDefault(0, 'it stops on SIGTERM')
-}
-
-export function durationAt(value: Value): Fact<number> | undefined {
-  return durationOf(textFact(value))
-}
-
-function durationOf(text: Fact<string> | undefined): Fact<number> | undefined {
-  if (text?.value === undefined) return text
-  try {
-    return { ...text, value: text.value === '0' ? 0 : parseDuration(text.value, 'the delay') }
-  } catch {
-    return unknown('not a duration', text.at)
-  }
 }

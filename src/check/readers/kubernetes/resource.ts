@@ -1,6 +1,6 @@
-import { posix } from 'node:path'
 import type { Place } from '../../fact.js'
-import type { Value } from './value.js'
+import { foldersUpFrom } from '../../files/folders.js'
+import type { Field } from './field.js'
 
 /** One Kubernetes object. */
 export interface Resource {
@@ -9,7 +9,7 @@ export interface Resource {
   readonly name: string
   readonly namespace: string | undefined
   readonly at: Place
-  readonly body: Value
+  readonly body: Field
   /** The outermost kustomization that includes it. */
   readonly overlay?: string
   /** Its names after each `namePrefix` and `nameSuffix`. */
@@ -20,7 +20,7 @@ export interface Resource {
 
 const DEEPEST_LIST = 4
 
-export function resourcesIn(body: Value, depth = 0, impliedKind?: string): Resource[] {
+export function resourcesIn(body: Field, depth = 0, impliedKind?: string): Resource[] {
   const kind = body.get('kind').text ?? impliedKind
   if (kind === undefined) return []
   if (kind.endsWith('List') || kind === 'Template') {
@@ -28,7 +28,7 @@ export function resourcesIn(body: Value, depth = 0, impliedKind?: string): Resou
     return members.flatMap((member) => resourcesIn(member, depth + 1, /^(.+)List$/.exec(kind)?.[1]))
   }
   const metadata = body.get('metadata')
-  const name = metadata.get('name').text ?? metadata.get('generateName').text ?? ''
+  const name = metadata.get('name').text || metadata.get('generateName').text || ''
   return [{ kind, name, namespace: metadata.get('namespace').text, at: body.get('kind').at, body }]
 }
 
@@ -70,9 +70,6 @@ export class Neighbours {
 
 /** What an object lies in, from the inside out: its overlay, its file and each folder above. */
 export function areasOf({ overlay, at }: Resource): string[] {
-  const areas = overlay ? [overlay] : []
-  for (let path = at.file; path !== '.' && path !== '/'; path = posix.dirname(path)) {
-    if (path !== overlay) areas.push(path)
-  }
-  return [...areas, '.']
+  const paths = foldersUpFrom(at.file)
+  return overlay ? [...new Set([overlay, ...paths])] : paths
 }

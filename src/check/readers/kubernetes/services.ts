@@ -1,8 +1,8 @@
 import type { Route } from '../../workload.js'
+import { either, type Field, textsOf } from './field.js'
 import { balancerOf } from './load-balancer.js'
 import type { Pod } from './pod.js'
 import { areasOf, groupOf, Neighbours, type Resource } from './resource.js'
-import { either, textsOf, type Value } from './value.js'
 
 /** The Services that send requests to each pod. */
 export function servicesByPod(pods: readonly Pod[], resources: readonly Resource[]): Map<Pod, Resource[]> {
@@ -47,7 +47,7 @@ function balances(resource: Resource): boolean {
   return spec.get('type').text !== 'ExternalName' && !addresses.some(({ text }) => text === 'None')
 }
 
-function pairsOf(labels: Value): string[] {
+function pairsOf(labels: Field): string[] {
   return [...textsOf(labels)].map(([key, value]) => `${key}=${value}`)
 }
 
@@ -55,10 +55,10 @@ function pairsOf(labels: Value): string[] {
 export function routesOf(
   pod: Pod,
   services: readonly Resource[],
-  fallback: Value,
+  fallback: Field,
   ingresses: Neighbours,
-): Map<Value, Route> {
-  const owners = new Map<string | undefined, Value>()
+): Map<Field, Route> {
+  const owners = new Map<string | undefined, Field>()
   for (const container of [...pod.nativeSidecars, ...pod.containers]) {
     for (const port of container.get('ports').items()) {
       for (const { text } of [port.get('name'), port.get('containerPort')]) if (text) owners.set(text, container)
@@ -66,7 +66,7 @@ export function routesOf(
   }
   const blueGreen = pod.owner.body.get('spec', 'strategy', 'blueGreen')
   const removedFirst = blueGreen.exists && blueGreen.get('scaleDownDelaySeconds').text !== '0'
-  const routes = new Map<Value, Route>()
+  const routes = new Map<Field, Route>()
   for (const service of services) {
     const ports = service.body.get('spec', 'ports')
     for (const port of ports.isList ? ports.items() : [ports]) {

@@ -1,10 +1,10 @@
+import { type Field, mapOf, textsOf } from './field.js'
 import { merge, operate, put } from './patch.js'
 import { templatePathOf } from './pod.js'
 import { type Resource, resourcesIn } from './resource.js'
-import { mapOf, textsOf, type Value } from './value.js'
 
 /** `documents` is empty if the patch could not be read. */
-export function withPatch(resources: Resource[], entry: Value, documents: readonly Value[]): Resource[] {
+export function withPatch(resources: Resource[], entry: Field, documents: readonly Field[]): Resource[] {
   const target = entry.get('target')
   if (documents.length === 0) return withDoubt(resources, target, entry)
   let result = resources
@@ -18,7 +18,7 @@ export function withPatch(resources: Resource[], entry: Value, documents: readon
   return result
 }
 
-function patched(resource: Resource, patch: Value): Resource[] {
+function patched(resource: Resource, patch: Field): Resource[] {
   let { body, doubt } = resource
   if (patch.isMap) body = merge(body, patch)
   for (const operation of patch.items()) {
@@ -34,12 +34,12 @@ function isSame(resource: Resource, patch: Resource): boolean {
   return resource.name === patch.name || (resource.laterNames?.includes(patch.name) ?? false)
 }
 
-export function withDoubt(resources: Resource[], target: Value, cause: Value): Resource[] {
+export function withDoubt(resources: Resource[], target: Field, cause: Field): Resource[] {
   const applies = selector(target)
   return resources.map((each) => (applies(each) ? { ...each, doubt: cause.at } : each))
 }
 
-function selector(target: Value): (resource: Resource) => boolean {
+function selector(target: Field): (resource: Resource) => boolean {
   const [kind, name] = [pattern(target.get('kind').text), pattern(target.get('name').text)]
   const namespace = pattern(target.get('namespace').text)
   const labels = requirements(target.get('labelSelector').text)
@@ -66,7 +66,7 @@ function pattern(source: string | undefined): (text: string) => boolean {
 }
 
 /** A label selector, as in `tier=web,env in (a,b),!canary`. */
-function requirements(source: string | undefined): (labels: Value) => boolean {
+function requirements(source: string | undefined): (labels: Field) => boolean {
   const tests = (source?.match(/(?:[^,(]|\([^()]*\))+/g) ?? []).map((requirement) => {
     const [, not, key = '', operator, values = ''] =
       /^(!?)([^\s=!]*)\s*(!=|==?|notin|in)?(.*)$/s.exec(requirement.trim()) ?? []
@@ -80,7 +80,7 @@ function requirements(source: string | undefined): (labels: Value) => boolean {
 }
 
 /** Applies the namespace, name affixes, labels and annotations that a kustomization gives everything in it. */
-export function withCommonFields(resources: Resource[], kustomization: Value): Resource[] {
+export function withCommonFields(resources: Resource[], kustomization: Field): Resource[] {
   const [namespace, prefix = '', suffix = ''] = ['namespace', 'namePrefix', 'nameSuffix'].map(
     (key) => kustomization.get(key).text,
   )
@@ -95,7 +95,7 @@ export function withCommonFields(resources: Resource[], kustomization: Value): R
   const annotations = kustomization.get('commonAnnotations').entries()
   return resources.map((resource) => {
     let { body } = resource
-    const add = (path: string[], entries: [string, Value][]) => {
+    const add = (path: string[], entries: [string, Field][]) => {
       if (entries.length > 0)
         body = put(body, path, mapOf([...body.get(...path).entries(), ...entries], body.at)) ?? body
     }

@@ -1,6 +1,9 @@
+import { PLATFORMS } from '../../../lifecycle/platforms.js'
 import { byDefault, type Fact, stated, unknown } from '../../fact.js'
+import { textFact, wordsFact } from '../../files/facts.js'
 import type { Container, Route, Sidecar, Workload } from '../../workload.js'
 import { configFilesOf, environmentOf, expand } from './config.js'
+import type { Field } from './field.js'
 import { injectedSidecars, istioDrainOf } from './mesh.js'
 import { misplacedIn } from './misplaced.js'
 import type { Pod } from './pod.js'
@@ -9,7 +12,6 @@ import { probeOf } from './probe.js'
 import { delayOf, isAuxiliary, nativeSidecar, ordinarySidecar, proxyOf } from './proxies.js'
 import type { Neighbours, Resource } from './resource.js'
 import { routesOf } from './services.js'
-import { textFact, type Value, wordsFact } from './value.js'
 
 const UNFOLLOWED = 'Kustomize may change it in a way that could not be followed'
 
@@ -24,12 +26,12 @@ export function workloadOf(
   const apps = candidates.length > 0 ? candidates : pod.containers.slice(0, 1)
   const preferred = pod.metadata.get('annotations', 'kubectl.kubernetes.io/default-container').text ?? owner.name
   const namesake = apps.find((each) => each.get('name').text === preferred)
-  const routes = routesOf(pod, services, namesake ?? (apps[0] as Value), ingresses)
-  const main = namesake ?? apps.find((each) => routes.has(each)) ?? (apps[0] as Value)
+  const routes = routesOf(pod, services, namesake ?? (apps[0] as Field), ingresses)
+  const main = namesake ?? apps.find((each) => routes.has(each)) ?? (apps[0] as Field)
   const all = [...new Set([main, ...pod.containers, ...pod.nativeSidecars])]
   const injected = injectedSidecars(pod, named)
 
-  const routeTo = (container: Value): Route | undefined => {
+  const routeTo = (container: Field): Route | undefined => {
     const front = container === main ? all.find((each) => routes.has(each) && proxyOf(each)?.inFront) : undefined
     const route = routes.get(container) ?? (front && routes.get(front))
     // Behind a proxy, the load balancer's pooled connections end at the proxy.
@@ -48,10 +50,12 @@ export function workloadOf(
     sidecars.push(pod.nativeSidecars.includes(item) ? nativeSidecar(container) : ordinarySidecar(container, delay))
   }
 
-  const grace = spec.get('terminationGracePeriodSeconds').number(1000) ?? byDefault(30_000, 'Kubernetes default')
+  const grace =
+    spec.get('terminationGracePeriodSeconds').number(1000) ??
+    byDefault(PLATFORMS.kubernetes.gracePeriod, 'Kubernetes default')
   const runsOnce = ['Never', 'OnFailure'].includes(spec.get('restartPolicy').text ?? '')
   return {
-    name: owner.name,
+    name: owner.name || nameOf(main, pod),
     kind: owner.kind,
     platform: 'kubernetes',
     at: owner.at,
@@ -63,8 +67,13 @@ export function workloadOf(
   }
 }
 
-function containerOf(item: Value, isMain: boolean, pod: Pod, named: Neighbours): Omit<Container, 'role'> {
-  const name = item.get('name').text ?? pod.owner.name
+/** A tool may add the names later, and a report needs one now. */
+function nameOf(container: Field, { owner }: Pod): string {
+  return container.get('name').text || owner.name || `unnamed ${owner.kind}`
+}
+
+function containerOf(item: Field, isMain: boolean, pod: Pod, named: Neighbours): Omit<Container, 'role'> {
+  const name = nameOf(item, pod)
   const { env, moreEnv } = environmentOf(item, pod, named)
   const words = (key: string): Fact<string[]> | undefined => {
     const fact = wordsFact(item.get(key))

@@ -1,11 +1,12 @@
 import { byDefault, type Fact, stated, unknown } from '../../fact.js'
+import { FALSE_SPACE } from '../../files/false-space.js'
 import type { App, Misplaced } from '../../workload.js'
-import { parseSpringDuration } from './duration.js'
+import { parseSpringDuration } from '../durations.js'
 import type { SpringProject } from './projects.js'
 import type { Settings } from './settings.js'
 
 const SHUTDOWN = 'server.shutdown'
-const PHASE_TIMEOUT = 'spring.lifecycle.timeout-per-shutdown-phase'
+export const PHASE_TIMEOUT = 'spring.lifecycle.timeout-per-shutdown-phase'
 const KEEP_ALIVE = 'server.tomcat.keep-alive-timeout'
 /** Near misses, matched without separators so that variables are found too. */
 const MISPLACED: [RegExp, string][] = [
@@ -33,10 +34,10 @@ export function springApp(settings: Settings, project: SpringProject | undefined
     const { value, at } = text
     const time = parseSpringDuration(value)
     if (time === undefined) {
-      invalid ??= {
-        at,
-        problem: `${key} is not a duration that Spring reads. Write one number and one unit, as in 90s.`,
-      }
+      const remedy = FALSE_SPACE.test(value)
+        ? 'Remove its no-break or invisible space'
+        : 'Write one number and one unit, as in 90s'
+      invalid ??= { at, problem: `${key} is not a duration that Spring reads. ${remedy}.` }
       return unknown('not a duration', at)
     }
     if (/^[1-9]\d{0,2}$/.test(value)) {
@@ -52,7 +53,9 @@ export function springApp(settings: Settings, project: SpringProject | undefined
     const mode = settings.get(SHUTDOWN)
     if (!mode) return gracefulByDefault(project)
     if (mode.how !== 'stated') return unknown(mode.why, mode.at)
-    if (/^(graceful|immediate)$/i.test(mode.value)) return stated(/^g/i.test(mode.value), mode.at)
+    // Spring matches a constant by its letters and digits, so quotes in a properties file do no harm.
+    const name = mode.value.toLowerCase().replace(/[^\p{L}\p{N}]/gu, '')
+    if (name === 'graceful' || name === 'immediate') return stated(name === 'graceful', mode.at)
     invalid ??= { at: mode.at, problem: `${SHUTDOWN} is neither graceful nor immediate. Write graceful.` }
     return unknown('not a shutdown mode', mode.at)
   }

@@ -20,9 +20,9 @@ export interface Layer {
   readonly unreadable?: Skipped
 }
 
-/** Kebab, camel and underscore spellings are one name to Spring. */
+/** Spring compares names by their letters and digits alone, so kebab, camel and underscore spellings are one. */
 export function canonical(key: string): string {
-  return key.toLowerCase().replace(/[-_]/g, '')
+  return key.toLowerCase().replace(/[^a-z\d.[\]]/g, '')
 }
 
 /** The file's documents, of which later ones win. */

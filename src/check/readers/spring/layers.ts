@@ -17,7 +17,7 @@ export function springSettings(
   configMap: (name: string) => readonly ConfigFile[],
   repository: Repository,
 ): Settings {
-  const overrides = overridesOf(container, repository)
+  const overrides = overridesOf(container)
   const mounted = container.configFiles ?? []
   const locations = [...(project?.locations ?? []), mounted.flatMap((file) => springFile(file) ?? [])]
   // These files name the others, so the stack is built twice.

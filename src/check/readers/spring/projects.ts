@@ -59,6 +59,10 @@ export function springProjects(repository: Repository): SpringProject[] {
       [...properties.keys()].some((key) => /^(spring\.|server\.shutdown$)/.test(key)),
     )
     if (!build.usesBoot && !hasSpringKey && (paths.length === 0 || build.exists)) return []
+    // The project's name may be in what cannot be read, and then no workload would lead here.
+    for (const { unreadable } of layers) {
+      if (unreadable?.reason && repository.isTarget(unreadable.file)) repository.skip(unreadable)
+    }
     const name = new Settings(layers.filter((layer) => !gateOf(layer) && !layer.unreadable)).get(
       'spring.application.name',
     )

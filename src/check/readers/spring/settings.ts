@@ -1,4 +1,5 @@
 import { type Fact, type Place, stated, unknown } from '../../fact.js'
+import { FALSE_SPACE } from '../../files/false-space.js'
 import { canonical, type Layer, type Property } from './documents.js'
 
 /** Ends placeholders that refer to themselves, or that multiply. */
@@ -52,7 +53,7 @@ export class Settings {
 
   #expand(text: string, at: Place, allowance: { left: number }): Fact<string> {
     const placeholder = firstPlaceholder(text)
-    if (!placeholder) return /\$[({]|#\{|\{\{/.test(text) ? unknown('it is computed', at) : stated(text.trim(), at)
+    if (!placeholder) return /\$[({]|#\{|\{\{/.test(text) ? unknown('it is computed', at) : stated(trimmed(text), at)
     if (allowance.left-- <= 0) return unknown('its placeholders do not end', at)
     const { before, name, fallback, after } = placeholder
     const found = this.#resolve(name, allowance)
@@ -71,6 +72,11 @@ function propertyIn({ properties, isEnvironment }: Layer, key: string): Property
 
 export function variableKey(name: string): string {
   return canonical(name.replaceAll('_', '.'))
+}
+
+/** A no-break space stays, as it does for Spring. */
+function trimmed(text: string): string {
+  return FALSE_SPACE.test(text) ? text : text.trim()
 }
 
 function firstPlaceholder(text: string) {

@@ -1,9 +1,10 @@
 import { posix } from 'node:path'
-import type { Place } from '../fact.js'
-import type { Block, Body, Expression, HclParser } from './hcl.js'
-import { descend, evaluate, evaluateBody, render, type Scope } from './hcl-evaluate.js'
-import type { Repository } from './repository.js'
-import { Value } from './value.js'
+import { groupBy } from '../../collections.js'
+import type { Place } from '../../fact.js'
+import type { Repository } from '../repository.js'
+import { Value } from '../value.js'
+import { descend, evaluate, evaluateBody, render, type Scope } from './evaluate.js'
+import type { Block, Body, Expression, HclParser } from './parser.js'
 
 export interface Resource {
   /** For a module that is not in the repository, its source. */
@@ -168,11 +169,4 @@ function calledFolder(block: Block, folder: string): string | undefined {
   return source.startsWith('.') ? posix.join(folder, source).replace(/\/$/, '') : undefined
 }
 
-function byFolder(files: readonly string[]): Map<string, string[]> {
-  const folders = new Map<string, string[]>()
-  for (const file of files) {
-    const folder = posix.dirname(file)
-    if (!folders.get(folder)?.push(file)) folders.set(folder, [file])
-  }
-  return folders
-}
+const byFolder = (files: readonly string[]) => groupBy(files, posix.dirname)

@@ -1,9 +1,9 @@
 import { posix } from 'node:path'
-import type { Place } from '../fact.js'
-import type { Body, Expression, HclParser } from './hcl.js'
-import { decode, joinParts } from './hcl-template.js'
-import type { Repository } from './repository.js'
-import { Value } from './value.js'
+import type { Place } from '../../fact.js'
+import { decode, joinParts } from '../interpolation.js'
+import type { Repository } from '../repository.js'
+import { Value } from '../value.js'
+import type { Body, Expression, HclParser } from './parser.js'
 
 export interface Scope {
   readonly repository: Repository

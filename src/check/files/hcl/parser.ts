@@ -1,6 +1,6 @@
 import { hclLanguage } from 'codemirror-lang-hcl'
 import { LineCounter } from 'yaml'
-import type { Place } from '../fact.js'
+import type { Place } from '../../fact.js'
 
 export type Expression = { readonly at: Place } & (
   | { readonly kind: 'literal'; readonly text: string | undefined }
@@ -43,11 +43,15 @@ const ESCAPES: Record<string, string> = { n: '\n', r: '\r', t: '\t' }
  */
 const CALL_MARK = '::__call__'
 const INDEX_MARK = ' % __index__ % '
+/** It also wants a fraction before an exponent, as `1e3` has none. */
+const FRACTION_MARK = '.0000000000000000'
 const marked = (text: string) =>
   text
     .replace(/(?<=\w)(?<!\b(?:if|in))(?= ?\()/g, CALL_MARK)
     .replace(/(?<=[\w)\]}*])(?<!\b(?:if|in))(?=\[(?!\*))/g, INDEX_MARK)
-const unmarked = (text: string) => text.replaceAll(CALL_MARK, '').replaceAll(INDEX_MARK, '')
+    .replace(/(?<![\w.])(?=\d+e[+-]?\d)(?<![a-z_][\w-]*)\d+/gi, `$&${FRACTION_MARK}`)
+const unmarked = (text: string) =>
+  text.replaceAll(CALL_MARK, '').replaceAll(INDEX_MARK, '').replaceAll(FRACTION_MARK, '')
 
 export const hclParser: HclParser = {
   file: (text, file) => new Source(text, { file, line: 1 }).parse(),
@@ -124,6 +128,7 @@ class Source {
       case 'TemplateExpr':
         return this.#term(node.firstChild as Node)
       case 'NumericLit':
+        return { kind: 'literal', at, text: String(Number(this.#textOf(node))) }
       case 'BoolLit':
         return { kind: 'literal', at, text: this.#textOf(node) }
       case 'NullLit':

@@ -1,12 +1,13 @@
 import { posix } from 'node:path'
-import type { Item } from '../files/item.js'
-import type { Repository } from '../files/repository.js'
+import { describePlace, type Place } from '../../fact.js'
+import type { Item } from '../../files/item.js'
+import type { Repository } from '../../files/repository.js'
 
 export interface Service {
   readonly name: string
   /** Its definitions, from the one that it extends to the last override. */
   readonly layers: readonly Item[]
-  readonly at: Item['at']
+  readonly at: Place
   /** Another service waits for it to exit. */
   readonly awaited: boolean
 }
@@ -62,15 +63,14 @@ export function composeServices(documents: readonly Item[], repository: Reposito
     })
   })
   // A file of templates for `extends` is never started itself.
-  const identity = ({ file, line }: Item['at']) => `${file}:${line}`
   const extended = new Set(
     found
       .flatMap(({ layers, at }) =>
         layers.filter((each, index) => each.at.file !== at.file && layers[index + 1]?.get('extends', 'file').exists),
       )
-      .map((each) => identity(each.at)),
+      .map((each) => describePlace(each.at)),
   )
-  return found.filter(({ at }) => !extended.has(identity(at)) || DEFAULT_FILES.includes(posix.basename(at.file)))
+  return found.filter(({ at }) => !extended.has(describePlace(at)) || DEFAULT_FILES.includes(posix.basename(at.file)))
 }
 
 function isCompose(document: Item): boolean {

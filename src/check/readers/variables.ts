@@ -1,6 +1,5 @@
 import { parseEnv } from 'node:util'
-import { type Fact, stated, unknown } from '../fact.js'
-import type { Item } from '../files/item.js'
+import { type Fact, type Place, stated, unknown } from '../fact.js'
 
 export type Variables = ReadonlyMap<string, Fact<string>>
 
@@ -28,7 +27,8 @@ export function interpolate(source: string, variables: Variables): { text: strin
   return { text, complete }
 }
 
-export function resolve(source: string, at: Item['at'], variables: Variables): Fact<string> {
+/** Unknown unless every reference has a value. */
+export function interpolated(source: string, at: Place, variables: Variables): Fact<string> {
   const { text, complete } = interpolate(source, variables)
   return complete && text.length <= LONGEST_VALUE && !text.includes('{{')
     ? stated(text, at)
@@ -52,7 +52,13 @@ export function parseEnvFile(file: string, text: string): Variables {
   }))
   const variables = new Map<string, Fact<string>>()
   for (const { name, value, index } of values.sort((a, b) => a.index - b.index)) {
-    variables.set(name, resolve(value, { file, line: index + 1 }, variables))
+    variables.set(name, interpolated(value, { file, line: index + 1 }, variables))
   }
   return variables
+}
+
+/** At the first `=`. Without one, there is no key. */
+export function splitPair(text: string): [key: string | undefined, value: string] {
+  const equals = text.indexOf('=')
+  return [equals === -1 ? undefined : text.slice(0, equals), text.slice(equals + 1)]
 }

@@ -1,12 +1,13 @@
 import { posix } from 'node:path'
-import { parseDuration } from '../../lifecycle/duration.js'
-import { byDefault, type Fact, type Place, stated, unknown } from '../fact.js'
-import type { Item } from '../files/item.js'
-import type { Repository } from '../files/repository.js'
-import { splitWords } from '../shell.js'
-import type { Container, Misplaced, Workload } from '../workload.js'
-import { composeServices, type Service } from './compose-files.js'
-import { interpolate, parseEnvFile, resolve, type Variables } from './compose-variables.js'
+import { PLATFORMS } from '../../../lifecycle/platforms.js'
+import { byDefault, type Fact, type Place, stated, unknown } from '../../fact.js'
+import type { Item } from '../../files/item.js'
+import type { Repository } from '../../files/repository.js'
+import { splitWords } from '../../shell.js'
+import type { Container, Misplaced, Workload } from '../../workload.js'
+import { goDuration } from '../durations.js'
+import { interpolate, interpolated, parseEnvFile, splitPair, type Variables } from '../variables.js'
+import { composeServices, type Service } from './services.js'
 
 type EnvFiles = (path: string) => Variables | undefined
 
@@ -32,7 +33,7 @@ export function composeWorkloads(documents: readonly Item[], repository: Reposit
 function workloadOf({ name, layers, at, awaited }: Service, envFiles: EnvFiles): Workload {
   const variables = envFiles(beside(at, '.env')) ?? new Map()
   const find = (...path: string[]) => layers.map((layer) => layer.get(...path)).findLast((item) => item.exists)
-  const fact = (item: Item | undefined) => item && resolve(item.text ?? '', item.at, variables)
+  const fact = (item: Item | undefined) => item && interpolated(item.text ?? '', item.at, variables)
   const text = (item: Item | undefined) =>
     item?.text === undefined ? undefined : interpolate(item.text, variables).text
   const command = (item: Item | undefined) =>
@@ -72,13 +73,8 @@ function workloadOf({ name, layers, at, awaited }: Service, envFiles: EnvFiles):
 
 function graceOf(period: Fact<string> | undefined, unseenParent: Place | undefined): Fact<number> {
   if (!period && unseenParent) return unknown('it extends a service that was not found', unseenParent)
-  if (!period) return byDefault(10_000, 'Compose default')
-  if (period.how !== 'stated') return unknown(period.why, period.at)
-  try {
-    return stated(period.value === '0' ? 0 : parseDuration(period.value, 'stop_grace_period'), period.at)
-  } catch {
-    return unknown('not a duration with a unit, such as 30s', period.at)
-  }
+  if (!period) return byDefault(PLATFORMS.compose.gracePeriod, 'Compose default')
+  return goDuration(period)
 }
 
 function buildOf(
@@ -112,13 +108,14 @@ function environmentOf(
   }
   const set = (name: string, value: string | undefined, at: Place) => {
     const passedOn = variables.get(name) ?? unknown('taken from the shell', at)
-    env.set(name, value === undefined ? passedOn : resolve(value, at, variables))
+    env.set(name, value === undefined ? passedOn : interpolated(value, at, variables))
   }
   for (const environment of layers.map((layer) => layer.get('environment'))) {
     for (const [name, item] of environment.entries()) set(name, item.text, item.at)
     for (const item of environment.items()) {
-      const [name, ...value] = (item.text ?? '').split('=')
-      if (name) set(name, value.length > 0 ? value.join('=') : undefined, item.at)
+      const [name, value] = splitPair(item.text ?? '')
+      if (name) set(name, value, item.at)
+      else if (value) set(value, undefined, item.at)
     }
   }
   return { env, moreEnv }

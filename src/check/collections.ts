@@ -1,0 +1,16 @@
+export function groupBy<Value, Key>(values: readonly Value[], keyOf: (value: Value) => Key): Map<Key, Value[]> {
+  const groups = new Map<Key, Value[]>()
+  for (const value of values) {
+    const key = keyOf(value)
+    const group = groups.get(key) ?? []
+    group.push(value)
+    groups.set(key, group)
+  }
+  return groups
+}
+
+/** Without those that equal another in every part. */
+export function distinct<Value>(values: readonly Value[]): Value[] {
+  const identityOf = (value: Value) => JSON.stringify(value, (_, part) => (part instanceof Map ? [...part] : part))
+  return [...new Map(values.map((value) => [identityOf(value), value])).values()]
+}
