@@ -104,9 +104,13 @@ describe.concurrent('lameduck check', () => {
       'a.yaml': OVERRUN,
       'b.yaml': deployment({ name: 'vague', grace: '$GRACE' }),
       'c.service': '[Service]\nExecStart=/usr/bin/node app.js\nTimeoutStopSec=infinity\n',
+      // A lone Dockerfile would be taken for the Deployments' image.
       'tools/lint/Dockerfile': 'FROM python:3\nCMD ["python", "lint.py"]\n',
+      'tools/seed/Dockerfile': 'FROM python:3\nCMD ["python", "seed.py"]\n',
     }
-    const { workloads, findings } = JSON.parse((await lameduck(folderOf(t, files), ['check', '--json'])).stdout)
+    const { stdout } = await lameduck(folderOf(t, files), ['check', '--json'])
+    const { summary, workloads, findings } = JSON.parse(stdout)
+    t.expect(summary).toMatchObject({ workloads: 3, dockerfiles: 2 })
     t.expect(workloads).toMatchObject([
       { name: 'api', file: 'a.yaml', graceSeconds: 45, preStopSeconds: 60, appShutdownSeconds: null },
       { name: 'vague', graceSeconds: null, preStopSeconds: 0 },

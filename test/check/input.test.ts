@@ -14,7 +14,7 @@ const EVERY_FORMAT = {
   'k8s/api.yaml': `# note\n${deployment({ grace: '41', container: [sleepFor(60)] })}`,
   'compose.yaml': '# note\nservices:\n  shop:\n    build: shop\n    stop_grace_period: 42s\n',
   'shop/Dockerfile': '# note\nFROM eclipse-temurin:21\nCOPY start.sh /\nENTRYPOINT \\\n  ["/start.sh"]\n',
-  'shop/start.sh': '#!/bin/sh\n# note\njava -jar app.jar\necho stopped\n',
+  'shop/start.sh': '#!/bin/sh\n# note\nTZ=UTC \\\n  java -jar app.jar\necho stopped\n',
   'shop/build.gradle': "// note\nplugins { id 'org.springframework.boot' version '3.4.1' }\n",
   'shop/src/main/resources/application.properties': '# note\nspring.lifecycle.timeout-per-shutdown-phase=50s\n',
   'task.json': JSON.stringify(
@@ -38,6 +38,7 @@ test.for([
 ])('files saved with %s give the same result', async ([, save], t) => {
   const expected = await check(t, EVERY_FORMAT)
   t.expect(expected.workloads.map(({ graceSeconds }) => graceSeconds).sort()).toEqual([41, 42, 43, 44, 45])
+  t.expect(expected.findings.map(({ rule }) => rule)).toContain('entrypoint-without-exec')
   const saved = Object.entries(EVERY_FORMAT).map(([path, text]) => [path, save(text)])
   t.expect(await check(t, Object.fromEntries(saved))).toEqual(expected)
 })
