@@ -20,7 +20,9 @@ const WORKLOADS = [
   { title: 'handlers of 10 to 100 ms', durationOf: (index) => 10 + ((index * 37) % 91) },
 ]
 /** For each workload. Another round starts only if it fits. */
-const DURATION = 26_000
+const DURATION = 45_000
+/** The clock starts at this many deletes, so that starting up does not pass for throughput. */
+const WARM_UP = 20
 
 export async function run({ quick }) {
   const sqs = await startSqs()
@@ -36,7 +38,7 @@ export async function run({ quick }) {
 async function compare(sqs, { title, durationOf }, quick) {
   const timed = quick ? 20 : 100
   // What is left over keeps the consumer under load at its stop.
-  const bodies = Array.from({ length: timed + 40 }, (_, index) => String(durationOf(index)))
+  const bodies = Array.from({ length: WARM_UP + timed + 40 }, (_, index) => String(durationOf(index)))
   const rounds = []
   const began = performance.now()
   do {
@@ -58,8 +60,9 @@ async function compare(sqs, { title, durationOf }, quick) {
     },
   }))
   const method =
-    `Median of ${rounds.length} fresh processes at a concurrency of 10, timed from their start until ${timed} deletes are ` +
-    'confirmed, as a ratio to the faster sqs-consumer. Each then gets SIGTERM under load. A repeat was handled but not ' +
+    `Median of ${rounds.length} fresh processes at a concurrency of 10, timed over ${timed} confirmed deletes ` +
+    `after the first ${WARM_UP}, as a ratio to the faster sqs-consumer. Each then gets SIGTERM under load. ` +
+    'A repeat was handled but not ' +
     'deleted; a stranded message was left hidden and not handled. sqs-consumer is set to wait for its poll and its ' +
     'handlers at the stop, which by default it does not. The server is moto, whose own CPU time limits every rate.'
   return { title: `SQS throughput, ${title}`, unit: 'ratio', digits: 2, rows, notes: [method] }
@@ -79,9 +82,10 @@ async function measure(sqs, mode, bodies, timed) {
     errors += chunk
   })
   createInterface({ input: worker.stdout }).on('line', (word) => {
-    if (word === 'started') began = performance.now()
-    else seen[word]++
-    if (word !== 'deleted' || seen.deleted !== timed) return
+    seen[word]++
+    if (word !== 'deleted') return
+    if (seen.deleted === WARM_UP) began = performance.now()
+    if (seen.deleted !== WARM_UP + timed) return
     rate = (timed * 1000) / (performance.now() - began)
     worker.kill('SIGTERM')
   })

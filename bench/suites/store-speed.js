@@ -10,8 +10,8 @@ import { atLeast, under } from '../support/table.js'
 
 export const packages = ['pg', 'graphile-worker', 'pg-boss']
 
-const FULL = { rounds: 3, few: 5000, many: 40_000, transactions: 2500, finished: 1_000_000, starts: 25 }
-const QUICK = { rounds: 1, few: 300, many: 3000, transactions: 200, finished: 10_000, starts: 3 }
+const FULL = { warmUp: 2, rounds: 7, few: 5000, many: 40_000, transactions: 2500, finished: 1_000_000, starts: 25 }
+const QUICK = { warmUp: 0, rounds: 1, few: 300, many: 3000, transactions: 200, finished: 10_000, starts: 3 }
 /** No checkpoint falls into one contender's turn. */
 const SETTINGS = { fsync: 'on', shared_buffers: '512MB', max_wal_size: '8GB' }
 
@@ -47,7 +47,7 @@ async function measure(pool, url, plan) {
   const [resumed, groups] = await Promise.all([resumeAfterKill(store, url), setUp(pool, url, plan)])
   const tables = []
   try {
-    for (const group of groups) tables.push(...(await compare(group, plan.rounds)))
+    for (const group of groups) tables.push(...(await compare(group, plan)))
   } finally {
     for (const { subjects } of groups) for (const subject of Object.values(subjects)) await subject.close?.()
   }
@@ -114,19 +114,23 @@ async function setUp(pool, url, { few, many, transactions, finished }) {
   ]
 }
 
-async function compare({ title, count, subjects, ratios, note = '' }, rounds) {
+async function compare({ title, count, subjects, ratios, note = '' }, { warmUp, rounds }) {
   const names = Object.keys(subjects)
-  const samples = await interleave(Object.values(subjects), rounds, async (subject) => {
-    await subject.fill?.(count)
-    return subject.drain(count)
-  })
+  const takeTurns = (turns) =>
+    interleave(Object.values(subjects), turns, async (subject) => {
+      await subject.fill?.(count)
+      return subject.drain(count)
+    })
+  await takeTurns(warmUp)
+  const samples = await takeTurns(rounds)
   const rateOf = (name) => median(samples[names.indexOf(name)])
   const rates = names.map((label, index) => ({
     label,
     value: rateOf(label),
     details: { range: formatSpan(range(samples[index])) },
   }))
-  const method = `Median of ${rounds} shuffled rounds of ${count}, on one PostgreSQL with fsync on. ${note}`.trim()
+  const method =
+    `Median of ${rounds} shuffled rounds of ${count} after ${warmUp} of warm-up, on one PostgreSQL with fsync on. ${note}`.trim()
   const rows = ratios.map(([a, b, target]) => ({ label: `${a} / ${b}`, value: rateOf(a) / rateOf(b), target }))
   return [
     { title, unit: 'a second', rows: rates, notes: [method] },

@@ -47,5 +47,4 @@ const contenders = {
   single: () => startPeer({ handleMessage: handle }),
 }
 
-say('started')
 await contenders[process.argv[2]]()

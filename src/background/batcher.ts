@@ -1,17 +1,17 @@
-import type { ComponentContext } from '../lifecycle/component.js'
 import { pause } from '../lifecycle/wait.js'
 import { backoff } from './backoff.js'
-import { brokerPatience, callWithBatch } from './broker-call.js'
-import type { BatchCall } from './queue.js'
 
 /** About half a minute of tries while running, and about a second once the stop has begun. */
 const TRIES = { running: 10, stopping: 5 }
 const PAUSE = { first: 100, longest: 10_000 }
 
 interface BatcherOptions<Message> {
-  readonly call: BatchCall<Message>
+  /** Resolves to the messages that the broker rejected. */
+  call(messages: Message[]): Promise<Message[]>
   readonly batchSize: number | undefined
-  readonly context: ComponentContext
+  readonly stopping: AbortSignal
+  /** Calls `send` once the messages that end together have been added. */
+  schedule(send: () => void): void
   confirmed(messages: Message[]): void
   gaveUp(messages: Message[], error: unknown): void
 }
@@ -34,10 +34,10 @@ export class Batcher<Message> {
     this.#waiting.push(message)
     if (this.#scheduled) return
     this.#scheduled = true
-    process.nextTick(this.#sendWaiting)
+    this.#options.schedule(this.sendWaiting)
   }
 
-  readonly #sendWaiting = () => {
+  readonly sendWaiting = () => {
     this.#scheduled = false
     const { batchSize } = this.#options
     while (this.#waiting.length >= (this.#calls > 0 ? (batchSize ?? 1) : 1)) {
@@ -46,23 +46,22 @@ export class Batcher<Message> {
   }
 
   async #send(batch: Message[]): Promise<void> {
-    const { call, context, confirmed, gaveUp } = this.#options
-    const { stopping } = context
+    const { call, stopping, confirmed, gaveUp } = this.#options
     for (let messages = batch, tries = 1; ; tries++) {
       let error: unknown
       let rejected = messages
       this.#calls++
       try {
-        rejected = await callWithBatch(brokerPatience(context), call, messages)
+        rejected = await call(messages)
       } catch (thrown) {
         error = thrown
       }
       this.#calls--
-      this.#sendWaiting()
+      this.sendWaiting()
+      if (rejected.length === 0) return confirmed(messages)
       const failed = new Set(rejected)
       confirmed(messages.filter((message) => !failed.has(message)))
       messages = messages.filter((message) => failed.has(message))
-      if (messages.length === 0) return
       if (tries >= TRIES[stopping.aborted ? 'stopping' : 'running']) {
         return gaveUp(messages, error ?? new Error('the broker rejected them'))
       }

@@ -128,6 +128,22 @@ describe.concurrent('consumer', () => {
     })
   })
 
+  test('an acknowledgement leaves after the next poll, but before the next handler starts', async () => {
+    const calls = []
+    const waiting = ['a', 'b']
+    const { life } = await consume([], {
+      async receive() {
+        calls.push('receive')
+        return waiting.splice(0, 1)
+      },
+      handle: (message) => void calls.push(`handle ${message}`),
+      acknowledge: async ([message]) => void calls.push(`acknowledge ${message}`),
+    })
+    await until(() => calls.includes('acknowledge b'))
+    await life.shutdown()
+    expect(calls.slice(0, 5)).toEqual(['receive', 'handle a', 'receive', 'acknowledge a', 'handle b'])
+  })
+
   test('fetching stops while acknowledgements do not get through', async () => {
     const { life, queue } = await consume(range(1000), { concurrency: 4, acknowledge: never }, '1s')
     await until(() => queue.waiting.length <= 980)

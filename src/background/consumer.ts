@@ -2,8 +2,9 @@ import { setImmediate as nextTurn } from 'node:timers/promises'
 import type { Component, ComponentContext } from '../lifecycle/component.js'
 import { refuseUnknownOptions, requireFunctions } from '../lifecycle/errors.js'
 import { pause } from '../lifecycle/wait.js'
-import { brokerPatience, callBroker, Outage } from './broker-call.js'
+import { brokerPatience, callBroker } from './broker-call.js'
 import { type Engine, engineComponent } from './engine.js'
+import { Outage } from './outage.js'
 import type { Queue } from './queue.js'
 
 export interface Poll {

@@ -3,9 +3,9 @@ import { messageOf, requireCount, requireFunctions } from '../lifecycle/errors.j
 import { deferred, pause, within } from '../lifecycle/wait.js'
 import { backoff } from './backoff.js'
 import { Batcher } from './batcher.js'
-import { brokerPatience, callBroker } from './broker-call.js'
+import { brokerPatience, callBroker, callWithBatch } from './broker-call.js'
 import { Leases } from './leases.js'
-import type { Queue } from './queue.js'
+import type { BatchCall, Queue } from './queue.js'
 import { causedBy, signalsOf } from './stop-signals.js'
 import { Tally } from './tally.js'
 import { FLUSH_MARGIN, Unconfirmed } from './unconfirmed.js'
@@ -18,10 +18,18 @@ const FEWEST_UNSETTLED = 20
 /** A message is fetched ahead only if a slot is likely to free up for it within this time. */
 const SOON = 500
 
+/** Free slots wait for the next poll, and nothing waits for an acknowledgement. So the poll gets the broker first. */
+const afterNextPoll = (send: () => void) => setImmediate(() => setImmediate(send))
+
+interface EngineQueue<Message> extends Queue<Message> {
+  /** Its calls get no reply to wait for, so they are spared the cost of a timeout. */
+  oneWay?: true
+}
+
 /** Runs the messages that it is given, and sees each through to its acknowledgement or its return. */
 export class Engine<Message> {
   readonly #tally = new Tally()
-  readonly #queue: Queue<Message>
+  readonly #queue: EngineQueue<Message>
   readonly #context: ComponentContext
   readonly #signals: StopSignals
   readonly #concurrency: number
@@ -40,7 +48,7 @@ export class Engine<Message> {
   readonly #unconfirmed = new Unconfirmed()
   #change: ReturnType<typeof deferred<void>> | undefined
 
-  constructor(queue: Queue<Message>, context: ComponentContext) {
+  constructor(queue: EngineQueue<Message>, context: ComponentContext) {
     this.#queue = queue
     this.#context = context
     this.#signals = signalsOf(context)
@@ -85,6 +93,8 @@ export class Engine<Message> {
 
   /** After the signal they are handed straight back. */
   deliver(messages: readonly Message[]): void {
+    // A poll that is answered at once must not let a new handler block or kill the process ahead of these.
+    this.#acknowledgements.sendWaiting()
     for (const message of messages) {
       this.#leases.hold(message)
       this.#waiting.push(message)
@@ -208,10 +218,14 @@ export class Engine<Message> {
       this.#unsettled -= messages.length
       this.notify()
     }
+    const send: BatchCall<Message> = (messages, signal) => queue[action](messages, signal)
     return new Batcher({
-      call: (messages, signal) => queue[action](messages, signal),
+      call: queue.oneWay
+        ? (messages) => send(messages, context.aborting).then(() => [])
+        : (messages) => callWithBatch(brokerPatience(context), send, messages),
+      schedule: queue.oneWay ? process.nextTick : afterNextPoll,
       batchSize: queue.batchSize,
-      context,
+      stopping: context.stopping,
       confirmed: (messages) => {
         this.#tally[count] += messages.length
         settled(messages)
@@ -245,7 +259,7 @@ export class Engine<Message> {
 }
 
 /** The hooks that every consumer on the engine shares. The caller adds those that feed it. */
-export function engineComponent<Message>(owner: string, queue: Queue<Message>) {
+export function engineComponent<Message>(owner: string, queue: EngineQueue<Message>) {
   requireFunctions(owner, { handle: queue.handle, acknowledge: queue.acknowledge, release: queue.release })
   requireCount('concurrency', queue.concurrency ?? 1)
   requireCount('batchSize', queue.batchSize ?? 1)

@@ -1,4 +1,4 @@
-import { Outage } from '../background/broker-call.js'
+import { Outage } from '../background/outage.js'
 import type { Handler } from '../background/queue.js'
 import { FLUSH_MARGIN } from '../background/unconfirmed.js'
 import type { Component, ComponentContext } from '../lifecycle/component.js'

@@ -1,6 +1,7 @@
 import type { Channel, ConsumeMessage } from 'amqplib'
-import { brokerPatience, Outage } from '../background/broker-call.js'
+import { brokerPatience } from '../background/broker-call.js'
 import { engineComponent } from '../background/engine.js'
+import { Outage } from '../background/outage.js'
 import type { Handler } from '../background/queue.js'
 import { FLUSH_MARGIN, Unconfirmed } from '../background/unconfirmed.js'
 import type { Component, ComponentContext } from '../lifecycle/component.js'
@@ -52,6 +53,7 @@ export function rabbitConsumer(options: RabbitConsumerOptions): Component {
   const { hooks, engine } = engineComponent<Delivery>('rabbitConsumer', {
     name,
     concurrency,
+    oneWay: true,
     handle: ({ message }, signals) => handle(message, signals),
     idOf: ({ message }) => message.properties.messageId,
     acknowledge: async (deliveries) => acknowledge(deliveries),

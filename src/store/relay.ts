@@ -1,5 +1,5 @@
 import { setImmediate as nextTurn } from 'node:timers/promises'
-import { Outage } from '../background/broker-call.js'
+import { Outage } from '../background/outage.js'
 import type { Component, ComponentContext } from '../lifecycle/component.js'
 import { type Duration, parseDuration } from '../lifecycle/duration.js'
 import { messageOf, refuseUnknownOptions, requireCount, requireFunctions } from '../lifecycle/errors.js'

@@ -1,4 +1,5 @@
-import { brokerPatience, Outage } from '../../background/broker-call.js'
+import { brokerPatience } from '../../background/broker-call.js'
+import { Outage } from '../../background/outage.js'
 import type { ComponentContext } from '../../lifecycle/component.js'
 import { type BatchPayload, type Dialect, isRebalance } from './client.js'
 
