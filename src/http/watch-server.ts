@@ -8,7 +8,7 @@ import { intercept } from './intercept.js'
 
 const NODE_KEEP_ALIVE = 5000
 /** Above the 60 s for which load balancers pool connections, so that they close first and no reuse races our close. */
-const KEEP_ALIVE = 65_000
+export const KEEP_ALIVE = 65_000
 
 /** Routes a server's events through the protocol that they belong to, before the app's listeners see them. */
 export function watchServer(server: Server, http1: Http1, http2: Http2): void {

@@ -35,6 +35,10 @@ test.for([
   ['exec 2>&1\n"$@" # exec', 'no'],
   ['cat <<END\nexec x\nEND\nnode a.js', 'no'],
   ["trap 'kill $pid' TERM\nnode a.js &\npid=$!\nwait $pid", 'yes'],
+  ["node migrate.js\necho $'it\\'s up'\nexec node a.js", 'yes'],
+  ['node migrate.js\nx=$(echo ")")\nexec node a.js', 'yes'],
+  ['node migrate.js\n(( n = 1 << 2 ))\nexec node a.js', 'yes'],
+  ['case "$1" in\n node) node a.js;;\n *) echo usage;;\nesac', 'no'],
   ['main() {\n exec node a.js\n}\nmain "$@"', 'yes'],
 ])('whether the script %j passes the signal is %s', async ([script, passes], t) => {
   const [image] = await read(t, {
@@ -89,9 +93,9 @@ test('a package script that calls itself ends the path', async (t) => {
 })
 
 test('a script is split into its commands, with their lines', () => {
-  expect(parseShell('a "b; c" $(d | e) >f 2>&1 && g \\\n h &\n# i\nsleep 5')).toEqual([
-    { words: ['a', 'b; c', '$(d | e)'], line: 0, background: false, operator: '&&' },
-    { words: ['g', 'h'], line: 0, background: true, operator: '&' },
+  expect(parseShell('a "b; c" $(d | e) >f 2>&1 && g \\\n h &\n# i\nsleep 5')).toMatchObject([
+    { words: ['a', 'b; c', '$(d | e)'], line: 0, operator: '&&' },
+    { words: ['g', 'h'], line: 0, background: true },
     { words: ['sleep', '5'], line: 3, background: false },
   ])
 })

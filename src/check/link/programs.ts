@@ -1,5 +1,5 @@
 import { posix } from 'node:path'
-import { type Command, RESERVED } from '../shell.js'
+import type { Command } from '../shell.js'
 
 export const INIT = /^(tini(-static)?(-\w+)?|dumb-init|docker-init|catatonit)$/
 export const PACKAGE_RUNNER = /^(npm|npx|pnpm|yarn)$/
@@ -10,7 +10,7 @@ export const RUNTIME =
 
 const ASSIGNMENT = /^[A-Za-z_]\w*=/
 const HOUSEKEEPING =
-  /^(echo|printf|exit|return|wait|trap|set|export|unset|cd|true|false|:|\[\[?|test|kill|rm|shift|for|case|sleep|mkdir|chown|chmod|cp|cat|tee)$/
+  /^(echo|printf|exit|return|wait|trap|set|export|unset|cd|true|false|:|\[|test|kill|rm|shift|sleep|mkdir|chown|chmod|cp|cat|tee)$/
 /** Programs that replace themselves with a command, and how many operands come before it. */
 const MAKES_WAY = new Map(
   Object.entries({ exec: 0, env: 0, nohup: 0, nice: 0, setpriv: 0, busybox: 0, gosu: 1, 'su-exec': 1, chroot: 1 }),
@@ -28,7 +28,7 @@ export function withoutOptions(words: readonly string[], takesValue: RegExp): re
   return words.slice(at)
 }
 
-export function withoutAssignments(words: readonly string[]): readonly string[] {
+function withoutAssignments(words: readonly string[]): readonly string[] {
   const start = words.findIndex((word) => !ASSIGNMENT.test(word))
   return start === -1 ? [] : words.slice(start)
 }
@@ -44,9 +44,7 @@ export const isExec = ({ words }: Command) => words[0] === 'exec' && words.lengt
 
 /** The command that a script exists to run: its last, unless an earlier one is plainly the app. */
 export function mainCommand(commands: readonly Command[]): Command | undefined {
-  const working = commands.filter(
-    ({ words: [first], operator }) => first && operator !== '(' && !RESERVED.has(first) && !HOUSEKEEPING.test(first),
-  )
+  const working = commands.filter(({ words: [first] }) => first && !HOUSEKEEPING.test(first))
   const last = working.findLast((command) => command.words[0] !== 'exec' || isExec(command))
   const onlyWaits = last !== undefined && /^(tail|sleep)$/.test(last.words[1] ?? '')
   if (!last || (isExec(last) && !onlyWaits)) return last

@@ -35,7 +35,7 @@ export function scriptVerdict(commands: readonly Command[], main: Command): Verd
 export function inlineVerdict(commands: readonly Command[], main: Command, shell: Shell): Verdict {
   const verdict = scriptVerdict(commands, main)
   if (verdict.passesSignal === 'yes' || shell === 'dash' || main !== commands.at(-1) || main.background) return verdict
-  if (commands.at(-2)?.operator === '|') return verdict
+  if (main.nested || commands.at(-2)?.operator === '|') return verdict
   if (shell === 'bash' && commands.length === 1) return PASSES
   const why = shell
     ? 'Only some versions of this shell make way for the last of several commands. The others keep the signal.'

@@ -15,7 +15,6 @@ import {
   programOf,
   RUNTIME,
   WAITER,
-  withoutAssignments,
   withoutOptions,
 } from './programs.js'
 import { inlineVerdict, PASSES, scriptVerdict, type Verdict } from './shell-verdict.js'
@@ -130,10 +129,9 @@ function signalsGroup(init: string, options: Words, { env }: Image): boolean {
 }
 
 function commandsIn(script: string): Command[] {
-  return parseShell(script).map((command) => {
-    const words = withoutAssignments(command.words)
-    return { ...command, words: words[0] === 'eval' ? splitWords(words.slice(1).join(' ')) : [...words] }
-  })
+  return parseShell(script).map((command) =>
+    command.words[0] === 'eval' ? { ...command, words: splitWords(command.words.slice(1).join(' ')) } : command,
+  )
 }
 
 function withArguments(words: Words, args: Words): Words {

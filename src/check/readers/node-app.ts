@@ -1,4 +1,5 @@
 import { posix } from 'node:path'
+import { KEEP_ALIVE } from '../../http/watch-server.js'
 import { type Budget, resolveBudget } from '../../lifecycle/budget.js'
 import { parseDuration } from '../../lifecycle/duration.js'
 import { messageOf } from '../../lifecycle/errors.js'
@@ -53,7 +54,7 @@ function lameduckBudget(workload: Workload, container: Container): Omit<App, 'ce
     waits: [{ label: "lameduck's grace period", time: shutdown }],
     graceful: byDefault(true, "lameduck's default"),
     drainDelay: factOf(DRAIN_DELAY, budget?.drainDelay, "lameduck's default"),
-    keepAlive: byDefault(65_000, "lameduck's default"),
+    keepAlive: byDefault(KEEP_ALIVE, "lameduck's default"),
     invalid,
   }
 }

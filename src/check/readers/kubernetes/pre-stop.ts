@@ -8,7 +8,6 @@ import type { Field } from './field.js'
 
 const INSTANT = new Set(['echo', 'printf', 'touch', 'rm', 'date', 'true', ':', 'set'])
 const LAUNCHERS = new Set(['exec', 'env', 'busybox', 'command'])
-const IN_SEQUENCE = new Set([undefined, ';', '&&'])
 
 export function preStopOf(container: Field, env: Env, moreEnv: boolean): Fact<number> | undefined {
   const hook = container.get('lifecycle', 'preStop')
@@ -68,8 +67,9 @@ function scriptTimes(script: string, env: Env, moreEnv: boolean): (number | unde
         return (variable ? variable.value : moreEnv ? undefined : fallback) ?? reference
       },
     )
-  return parseShell(script).map(({ words, background, operator }) => {
-    return background || !IN_SEQUENCE.has(operator) ? undefined : commandTime(words.map(substitute))
+  return parseShell(script).map(({ words, background, nested, operator }) => {
+    const inSequence = !background && !nested && (operator === undefined || operator === '&&')
+    return inSequence ? commandTime(words.map(substitute)) : undefined
   })
 }
 
