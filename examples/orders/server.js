@@ -10,28 +10,21 @@ const { PORT = 3000, AMQP_URL, EXPORT_SCHEDULE = '0 3 * * *' } = process.env
 
 const life = createLifecycle()
 
-// A replica may start while the database restarts, and be told to stop before it is back.
+// A replica may start while the database restarts.
 function waitForDatabase(error) {
   console.error(`Cannot open the database: ${error.message}`)
   return isUnavailable(error)
 }
+const db = await retry(open, { signal: life.stopping, retryIf: waitForDatabase, attempts: 30, maxDelay: '2s' })
+life.onClose('database', () => db.close())
+const { store } = db
 
-try {
-  const patiently = { signal: life.stopping, retryIf: waitForDatabase, attempts: 30, maxDelay: '2s' }
-  // Tracked, so that such a stop exits 0, and not as an interrupted script does.
-  const db = await life.track('open the database', retry(open, patiently))
-  life.onClose('database', () => db.close())
-  const { store } = db
+const consume = (event) => recordMail(db, event)
+const send = AMQP_URL ? await throughRabbitmq(life, AMQP_URL, consume) : consume
+life.add(store.relay(send))
 
-  const consume = (event) => recordMail(db, event)
-  const send = AMQP_URL ? await throughRabbitmq(life, AMQP_URL, consume) : consume
-  life.add(store.relay(send))
-
-  life.add(store.worker('export', (job) => runExport(db, job), { concurrency: 2 }))
-  const exportOnSchedule = ({ scheduledAt }) => startExport(db, `scheduled ${scheduledAt.toISOString()}`)
-  life.add(cron('scheduled export', EXPORT_SCHEDULE, exportOnSchedule, { store, timezone: 'UTC' }))
-  life.add(httpServer(createServer(createApp(db, life.stopping)).listen(PORT)))
-} catch (error) {
-  if (error !== life.stopping.reason) throw error
-}
+life.add(store.worker('export', (job) => runExport(db, job), { concurrency: 2 }))
+const exportOnSchedule = ({ scheduledAt }) => startExport(db, `scheduled ${scheduledAt.toISOString()}`)
+life.add(cron('scheduled export', EXPORT_SCHEDULE, exportOnSchedule, { store, timezone: 'UTC' }))
+life.add(httpServer(createServer(createApp(db, life.stopping)).listen(PORT)))
 await life.start()

@@ -124,7 +124,7 @@ describe.concurrent('consumer', () => {
     expect(await life.shutdown()).toMatchObject({
       exitCode: 1,
       components: { consumer: { finished: 1, acknowledged: 0 } },
-      failed: [{ message: expect.stringMatching(/did not confirm 1 message/) }],
+      failed: [{ message: expect.stringMatching(/no confirmation came for 1 message,/) }],
     })
   })
 

@@ -1,12 +1,13 @@
 import type { Component, ComponentContext, StopSignals } from '../lifecycle/component.js'
-import { messageOf, requireCount, requireFunctions } from '../lifecycle/errors.js'
+import { causedBy, messageOf, requireCount, requireFunctions } from '../lifecycle/errors.js'
+import { plural } from '../lifecycle/plural.js'
 import { deferred, pause, within } from '../lifecycle/wait.js'
 import { backoff } from './backoff.js'
 import { Batcher } from './batcher.js'
 import { brokerPatience, callBroker, callWithBatch } from './broker-call.js'
 import { Leases } from './leases.js'
 import type { BatchCall, Queue } from './queue.js'
-import { causedBy, signalsOf } from './stop-signals.js'
+import { signalsOf } from './stop-signals.js'
 import { Tally } from './tally.js'
 import { FLUSH_MARGIN, Unconfirmed } from './unconfirmed.js'
 
@@ -239,7 +240,7 @@ export class Engine<Message> {
 
   #gaveUp(action: string, count: number, err: unknown): void {
     const { name } = this.#queue
-    const problem = `cannot ${action} ${count} messages, which will be delivered again`
+    const problem = `cannot ${action} ${plural(count, 'message')}, which will be delivered again`
     this.#context.log.error(`${name} ${problem}: ${messageOf(err)}`, { component: name, err })
     if (this.#context.stopping.aborted) this.#unconfirmed.add(count, err)
   }

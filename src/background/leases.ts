@@ -1,5 +1,6 @@
 import type { ComponentContext } from '../lifecycle/component.js'
 import { messageOf } from '../lifecycle/errors.js'
+import { plural } from '../lifecycle/plural.js'
 import { brokerPatience, callWithBatch } from './broker-call.js'
 import type { Queue } from './queue.js'
 
@@ -77,7 +78,7 @@ export class Leases<Message> {
       each.renewAt = began + duration * (failed.has(message) ? RETRY_AFTER : RENEW_AFTER)
     }
     if (failed.size === 0) return
-    const problem = `${name} cannot renew ${failed.size} leases, so their messages may run twice: ${messageOf(err)}`
+    const problem = `${name} cannot renew the lease of ${plural(failed.size, 'message')}, which may run twice: ${messageOf(err)}`
     this.#context.log.warn(problem, { component: name, err })
   }
 }

@@ -1,7 +1,7 @@
 import type { Component, ComponentContext, StopSignals } from '../lifecycle/component.js'
-import { invalidOption, messageOf } from '../lifecycle/errors.js'
+import { causedBy, invalidOption, messageOf } from '../lifecycle/errors.js'
 import { pause } from '../lifecycle/wait.js'
-import { causedBy, signalsOf } from './stop-signals.js'
+import { signalsOf } from './stop-signals.js'
 
 export interface Schedule {
   /** Milliseconds, on the clock that the schedule follows. */

@@ -1,4 +1,5 @@
 import { LameduckError, messageOf } from '../lifecycle/errors.js'
+import { plural } from '../lifecycle/plural.js'
 
 /** Milliseconds by which a consumer stops waiting early, so that it names its loss before the phase's deadline does. */
 export const FLUSH_MARGIN = 20
@@ -18,7 +19,7 @@ export class Unconfirmed {
     const total = this.#count + pending
     if (total === 0) return
     const cause = this.#cause === undefined ? 'no answer in time' : this.#cause
-    const problem = `the broker did not confirm ${total} messages, and ${redelivery} deliver them again`
+    const problem = `no confirmation came for ${plural(total, 'message')}, which ${redelivery} be delivered again`
     throw new LameduckError('LAMEDUCK_UNCONFIRMED', `${problem}: ${messageOf(cause)}`, { cause })
   }
 }

@@ -7,6 +7,7 @@ import { FLUSH_MARGIN, Unconfirmed } from '../background/unconfirmed.js'
 import type { Component, ComponentContext } from '../lifecycle/component.js'
 import { invalidOption, LameduckError, messageOf, refuseUnknownOptions, requireFunctions } from '../lifecycle/errors.js'
 import type { Log } from '../lifecycle/log.js'
+import { plural } from '../lifecycle/plural.js'
 import { within } from '../lifecycle/wait.js'
 import { type ChannelObserver, ConsumerChannel, type Delivery } from './rabbitmq/channel.js'
 
@@ -72,7 +73,7 @@ export function rabbitConsumer(options: RabbitConsumerOptions): Component {
       acknowledged += count
     },
     lost(count, err) {
-      const problem = `cannot acknowledge ${count} messages, which may be delivered again`
+      const problem = `cannot acknowledge ${plural(count, 'message')}, which may be delivered again`
       log.error(`${name} ${problem}: ${messageOf(err)}`, { component: name, err })
       if (stopping.aborted) unconfirmed.add(count, err)
     },

@@ -33,3 +33,9 @@ export function requireFunctions(owner: string, functions: Record<string, unknow
     if (typeof value !== 'function') throw invalidOption(`${owner} needs the function "${name}".`)
   }
 }
+
+/** Whether `error` is work's way of obeying `signal`. */
+export function causedBy(signal: AbortSignal, error: unknown): boolean {
+  const { name, code } = (error ?? {}) as NodeJS.ErrnoException
+  return signal.aborted && (error === signal.reason || name === 'AbortError' || code === 'LAMEDUCK_NO_TIME_LEFT')
+}

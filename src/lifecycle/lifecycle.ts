@@ -4,7 +4,7 @@ import { setImmediate as nextTurn } from 'node:timers/promises'
 import { crashDeadlines, resolveBudget } from './budget.js'
 import type { Component, ComponentContext } from './component.js'
 import { formatDuration } from './duration.js'
-import { invalidOption, LameduckError, refuseUnknownOptions } from './errors.js'
+import { causedBy, invalidOption, LameduckError, refuseUnknownOptions } from './errors.js'
 import { Events } from './events.js'
 import { Ledger } from './ledger.js'
 import { createLog } from './log.js'
@@ -62,6 +62,7 @@ export function createLifecycle(options: LifecycleOptions = {}): Lifecycle {
   let stop: Stop | undefined
   let stopReason: string | undefined
   let stopped = false
+  let startUpAborted = false
   let endedByItself = false
 
   const timeLeft = () => stop?.timeLeft() ?? Number.POSITIVE_INFINITY
@@ -139,7 +140,7 @@ export function createLifecycle(options: LifecycleOptions = {}): Lifecycle {
       stopWork: () => stopping.abort(new DOMException('The service is stopping', 'AbortError')),
       abortWork: () => aborting.abort(new DOMException('The grace period is nearly over', 'AbortError')),
       exitCode(clean) {
-        const interruptedScript = signal && !hasComponents && !trackedWork.usedSince(run.began)
+        const interruptedScript = signal && !hasComponents && (startUpAborted || !trackedWork.usedSince(run.began))
         if (interruptedScript) return exitCodeOf(signal)
         return clean ? Number((ownsProcess && process.exitCode) || 0) : 1
       },
@@ -177,6 +178,11 @@ export function createLifecycle(options: LifecycleOptions = {}): Lifecycle {
           beginStop(signal, { signal })
         },
         crashed(error) {
+          // Start-up that obeys `life.stopping` ends in an uncaught abort, which is no failure.
+          if (!starting && causedBy(stopping.signal, error)) {
+            startUpAborted = true
+            return startUp.resolve()
+          }
           ledger.fail('process', stage(), error)
           if (stopped) flushAndExit(1, Math.min(stop?.timeToExit() ?? 0, 1000))
           else beginStop('uncaught-error', { crashed: true })

@@ -4,6 +4,7 @@ import type { Component, ComponentContext } from '../lifecycle/component.js'
 import { type Duration, parseDuration } from '../lifecycle/duration.js'
 import { messageOf, refuseUnknownOptions, requireCount, requireFunctions } from '../lifecycle/errors.js'
 import type { Log } from '../lifecycle/log.js'
+import { plural } from '../lifecycle/plural.js'
 import { pause, within } from '../lifecycle/wait.js'
 import type { Doorbell } from './doorbell.js'
 import type { Entry, Outbox, Pass } from './outbox.js'
@@ -145,7 +146,7 @@ class Relay<Tx> implements Component {
     }
     if (retried.length === 0) return
     const err = retried[0]?.cause
-    const messages = retried.length === 1 ? 'a message' : `${retried.length} messages`
+    const messages = plural(retried.length, 'message')
     log.warn(`${name} cannot send ${messages}, and will try again: ${messageOf(err)}`, { component: name, err })
   }
 }

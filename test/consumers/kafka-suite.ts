@@ -77,7 +77,7 @@ export function kafkaSuite(client) {
       const first = startWorker(t, queue, { SLOW_MS: '200' })
       await first.line(/^done /)
       const second = startWorker(t, queue, { SLOW_MS: '20' })
-      if (queue.mock) await first.line(/cannot commit \d+ messages/)
+      if (queue.mock) await first.line(/cannot commit \d+ message/)
       await second.line(/^done /)
       await eventually(async () => t.expect(await queue.unsettled()).toBe(0))
       const before = done(first).length
@@ -114,7 +114,9 @@ export function kafkaSuite(client) {
         const { code, counts, report } = await worker.stop(4000)
 
         t.expect(counts).toMatchObject({ finished: 1, acknowledged: 0 })
-        t.expect(report.failed).toMatchObject([{ message: t.expect.stringMatching(/did not confirm 1 message/) }])
+        t.expect(report.failed).toMatchObject([
+          { message: t.expect.stringMatching(/no confirmation came for 1 message,/) },
+        ])
         t.expect(code).toBe(1)
       },
     )

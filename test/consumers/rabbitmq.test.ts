@@ -150,7 +150,7 @@ describe.skipIf(!installed(RABBITMQ_SERVER, 'apt-get install rabbitmq-server'))(
       await worker.line('began held-0 2')
 
       t.expect(await worker.stop()).toMatchObject({ code: 1, counts: { finished: 2, acknowledged: 1 } })
-      t.expect(worker.lines.join('\n')).toMatch('did not confirm 1 messages')
+      t.expect(worker.lines.join('\n')).toMatch('no confirmation came for 1 message,')
       t.expect(await queue.unsettled()).toBe(0)
     })
 
@@ -162,7 +162,7 @@ describe.skipIf(!installed(RABBITMQ_SERVER, 'apt-get install rabbitmq-server'))(
       link.freeze()
 
       t.expect(await worker.stop(5000)).toMatchObject({ code: 1, counts: { finished: 1, acknowledged: 0 } })
-      t.expect(worker.lines.join('\n')).toMatch('did not confirm 1 messages')
+      t.expect(worker.lines.join('\n')).toMatch('no confirmation came for 1 message,')
     })
 
     test('a stop during an outage is clean', async (t) => {

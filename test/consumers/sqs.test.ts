@@ -118,7 +118,7 @@ describe.skipIf(!installed(MOTO, "pip install 'moto[server]'"))('sqsConsumer', (
       const { code, counts, report } = await worker.stop()
 
       t.expect([code, counts.finished, counts.acknowledged]).toEqual([1, 1, 0])
-      t.expect(report.failed[0].message).toMatch(/did not confirm 1 message.*ReceiptHandleIsInvalid/)
+      t.expect(report.failed[0].message).toMatch(/no confirmation came for 1 message,.*ReceiptHandleIsInvalid/)
     })
   })
 

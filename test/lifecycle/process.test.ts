@@ -176,6 +176,19 @@ describe.concurrent('start-up', () => {
     expect(output).toEqual(['connecting', 'ready: false', 'cache closed', 'db closed'])
   })
 
+  test.for([
+    ['a service', `life.add({ name: 'server' }); await waiting`, 0],
+    ['a script, though its work was tracked', 'await life.track(waiting)', 143],
+  ])('one that obeys the signal has not failed: %s', async ([, body, code], t) => {
+    const waits = `const waiting = once(process.stdin, 'data', { signal: life.stopping }); console.log('up')`
+    const service = runSource(t, program(`${waits}; ${body}; await life.start()`))
+    await service.line('up')
+    await service.signal()
+    t.expect((await service.exited).code).toBe(code)
+    t.expect(service.report()).toMatchObject({ failed: [], cut: [] })
+    t.expect(service.lines).toContain('db closed')
+  })
+
   test('one that never ends is named, and the process exits before SIGKILL', async (t) => {
     const service = runSource(t, program(`life.add({ name: 'a' }); stayAlive(); console.log('up')`))
     await service.line('up')

@@ -1,8 +1,8 @@
 import { type Job, RATE_LIMIT_ERROR, WaitingError } from 'bullmq'
-import { causedBy, signalsOf } from '../../background/stop-signals.js'
+import { signalsOf } from '../../background/stop-signals.js'
 import { Tally } from '../../background/tally.js'
 import type { ComponentContext, StopSignals } from '../../lifecycle/component.js'
-import { LameduckError, messageOf } from '../../lifecycle/errors.js'
+import { causedBy, LameduckError, messageOf } from '../../lifecycle/errors.js'
 import { deferred } from '../../lifecycle/wait.js'
 
 type Handle<Data, Result> = (job: Job<Data, Result>, signals: StopSignals) => Result | PromiseLike<Result>

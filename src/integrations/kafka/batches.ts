@@ -1,10 +1,11 @@
 import { backoff } from '../../background/backoff.js'
 import type { Handler } from '../../background/queue.js'
-import { causedBy, signalsOf } from '../../background/stop-signals.js'
+import { signalsOf } from '../../background/stop-signals.js'
 import { Tally } from '../../background/tally.js'
 import { Unconfirmed } from '../../background/unconfirmed.js'
 import type { ComponentContext, StopSignals } from '../../lifecycle/component.js'
-import { messageOf } from '../../lifecycle/errors.js'
+import { causedBy, messageOf } from '../../lifecycle/errors.js'
+import { plural } from '../../lifecycle/plural.js'
 import { pause } from '../../lifecycle/wait.js'
 import { Claim } from './claim.js'
 import type { BatchPayload, Dialect, KafkaRecord, TopicPartition } from './client.js'
@@ -163,7 +164,7 @@ export class Batches {
   }
 
   #commitLost(partition: TopicPartition, count: number, err: unknown): void {
-    const problem = `cannot commit ${count} messages of ${keyOf(partition)}, which may be delivered again`
+    const problem = `cannot commit ${plural(count, 'message')} of ${keyOf(partition)}, which may be delivered again`
     this.#context.log.warn(`${this.#name} ${problem}: ${messageOf(err)}`, { component: this.#name, err })
     if (this.#context.stopping.aborted) this.#unconfirmed.add(count, err)
   }
