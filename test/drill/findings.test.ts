@@ -2,37 +2,12 @@ import { spawnSync } from 'node:child_process'
 import { writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { describe, expect, test } from 'vitest'
-import { DRAIN, fixture, get, quickDrill, ROOT, scratchFolder } from './support.js'
+import { drill, named, server } from './faults.js'
+import { get, scratchFolder } from './support.js'
 
-const PLAN = { ready: '/readyz', live: '/livez', warmUp: 800 }
-const server = (...faults) => fixture('faults/server.js', ...faults)
-const drill = (faults, options = {}) => quickDrill({ ...PLAN, command: server(...faults), ...options })
-const named = ({ findings }) => findings.map(({ severity, id }) => `${severity} ${id}`).sort()
 const blamed = ({ findings }) => findings.flatMap(({ evidence }) => evidence).reduce((sum, { count }) => sum + count, 0)
 
-function crashDrill(context, fault, options = {}) {
-  const ORDERS = scratchFolder(context)
-  return quickDrill({
-    ...PLAN,
-    command: fixture('faults/orders.js', fault),
-    env: { ORDERS },
-    requests: [{ method: 'POST', path: '/orders/{id}' }],
-    effects: [`ls '${ORDERS}'`],
-    kills: 2,
-    rate: 40,
-    warmUp: 1200,
-    settle: 1500,
-    ...options,
-  })
-}
-
 describe.concurrent('the diagnosis', () => {
-  test('names ids that a crash left locked', async (context) => {
-    expect(named(await crashDrill(context, 'keeps-lock', { kills: 1, requestTimeout: 2000 }))).toEqual([
-      'error never-answered',
-    ])
-  })
-
   test.for([
     ['killed-in-flight', ['exits-early'], { connections: ['new', 'pooled'], requests: get('/', '/slow') }],
     ['truncated-response', ['exits-early'], { connections: ['new', 'pooled'], requests: get('/', '/stream') }],
@@ -99,63 +74,5 @@ describe.concurrent('the diagnosis', () => {
     const result = await drill(['no-handler'], { pid1: true, grace: 1500 })
     expect(named(result)).toEqual(['error signal-not-delivered'])
     expect(result.findings[0].fix).toContain("process.on('SIGTERM')")
-  })
-
-  test.for([
-    ['plain Node done right', server(), {}],
-    ['a server that leaves a helper process', server('helper'), {}],
-    ['a server that readiness removes', server(), { removeOn: 'readiness', lag: 0 }],
-    [
-      'lameduck',
-      [process.execPath, join(ROOT, 'examples/lameduck-server.js')],
-      { ready: undefined, live: undefined, env: DRAIN },
-    ],
-  ])('passes %s with no finding', async ([, command, options]) => {
-    expect(await drill([], { command, ...options })).toMatchObject({ verdict: 'pass', findings: [] })
-  })
-
-  test.for([
-    ['beside one that works', ['/', '/broken'], 'pass'],
-    ['at times', ['/flaky'], 'pass'],
-    ['with no other', ['/broken'], 'inconclusive'],
-  ])('does not blame the stop for a route that fails %s', async ([, paths, verdict]) => {
-    const result = await drill([], { requests: get(...paths) })
-    expect(named(result)).toEqual(['warning baseline-fails'])
-    expect(result.verdict).toBe(verdict)
-  })
-
-  test('sees errors in the stop through a baseline that has some', async () => {
-    const result = await drill(['rejects'], { requests: get('/flaky'), warmUp: 2000, lag: 800 })
-    expect(named(result)).toEqual(['error errors-while-stopping', 'warning baseline-fails'])
-  })
-
-  test('judges four requests a second', async () => {
-    expect(await drill([], { rate: 4, warmUp: 2000 })).toMatchObject({ verdict: 'pass', findings: [] })
-  })
-
-  test.for([
-    ['error effect-lost', 'acknowledges-first'],
-    ['error effect-duplicated', 'repeats'],
-  ])('reports %s after crashes', async ([finding, fault], context) => {
-    expect(named(await crashDrill(context, fault))).toEqual([finding])
-  })
-
-  test('does not count what its own SIGKILL cuts off', async (context) => {
-    const requests = [{ method: 'POST', path: '/orders/{id}' }, ...get('/')]
-    const result = await crashDrill(context, 'none', { requests })
-    expect(result).toMatchObject({ verdict: 'pass', findings: [] })
-    expect(result.retries).toBeGreaterThan(0)
-  })
-
-  test('judges the process of a worker, and cannot pass one that was never fed', async () => {
-    const worker = (onSignal) => [process.execPath, '-e', `process.on('SIGTERM', ${onSignal}); setInterval(Date, 1e3)`]
-    const plan = { warmUp: 2500, rate: 5, grace: 2000 }
-    const [stuck, unfed] = await Promise.all([
-      quickDrill({ ...plan, command: worker('() => {}'), feed: 'true {id}' }),
-      quickDrill({ ...plan, command: worker('() => process.exit()'), feed: 'false {id}' }),
-    ])
-    expect(named(stuck)).toEqual(['error grace-exceeded'])
-    expect(unfed.verdict).toBe('inconclusive')
-    expect(unfed.unproven).toContainEqual(expect.stringContaining('feed command failed'))
   })
 })

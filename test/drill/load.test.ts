@@ -83,7 +83,7 @@ describe.concurrent('a pinned connection', () => {
     const { timeline, requests } = await pinned()
     const { removed } = timeline.replicas[0].at
     const late = [...timeline.requests].filter(({ sentAt }) => sentAt > removed)
-    expect(late.filter(({ replica }) => replica === 2).length).toBeGreaterThan(late.length / 2)
+    expect(late.filter(({ replica }) => replica === 2).length).toBeGreaterThan(late.length * 0.7)
     expect(requests.failed).toBe(0)
   })
 })
