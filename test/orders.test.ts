@@ -1,10 +1,10 @@
 import { execFile } from 'node:child_process'
-import { cpSync, mkdtempSync, readFileSync, renameSync, rmSync } from 'node:fs'
-import { tmpdir } from 'node:os'
+import { cpSync, readFileSync, renameSync } from 'node:fs'
 import { join } from 'node:path'
 import { promisify } from 'node:util'
 import { connect } from 'amqplib'
 import { afterAll, beforeAll, describe, test } from 'vitest'
+import { lameduck, scratchFolder } from './drill/support.js'
 import { installed } from './support/programs.js'
 import { INITDB, startPostgres } from './support/servers/postgres.js'
 import { RABBITMQ_SERVER, startRabbitmq } from './support/servers/rabbitmq.js'
@@ -13,12 +13,6 @@ import { freePort, neutralEnv, ROOT, run } from './support/service.js'
 const SERVER = 'examples/orders/server.js'
 const EFFECTS = 'examples/orders/effects.js'
 const PATIENTLY = { timeout: 40_000, interval: 200 }
-
-function scratchFolder(t) {
-  const folder = mkdtempSync(join(tmpdir(), 'lameduck-orders-'))
-  t.onTestFinished(() => rmSync(folder, { recursive: true, force: true }))
-  return folder
-}
 
 const onSqlite = (t) => ({ ORDERS_DB: join(scratchFolder(t), 'orders.db'), DATABASE_URL: '', AMQP_URL: '' })
 
@@ -87,8 +81,8 @@ describe.concurrent('the orders example', () => {
       '--body={"reference":"{id}","item":"tea"}',
     ]
     const effects = ['orders', 'mails'].map((table) => `--effects=node ${EFFECTS} ${table}`)
-    const drill = ['dist/cli/main.js', 'drill', '--json', '--kill=3', '--rate=30', '--warm-up=1s', ...load, ...effects]
-    const result = JSON.parse((await node([...drill, '--', process.execPath, SERVER], onSqlite(t))).stdout)
+    const drill = ['drill', '--json', '--kill=3', '--rate=30', '--warm-up=1s', ...load, ...effects]
+    const result = JSON.parse((await lameduck([...drill, '--', process.execPath, SERVER], onSqlite(t)).finished).stdout)
     t.expect(result).toMatchObject({ verdict: 'pass', crashes: { count: 3 }, effects: { lost: 0, duplicated: 0 } })
     t.expect(result.effects.acknowledged).toBeGreaterThan(0)
   })

@@ -5,6 +5,7 @@ import { join, relative } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import { promisify } from 'node:util'
 import { afterAll, beforeAll, describe, test } from 'vitest'
+import { run as runProcess } from './support/service.js'
 
 const ROOT = fileURLToPath(new URL('..', import.meta.url))
 const NOT_IN_A_CLONE = ['.git', '.tools', 'dist', 'node_modules']
@@ -72,8 +73,10 @@ describe.concurrent('the tarball, installed into an empty project,', () => {
     expect(workloads).toMatchObject([{ graceSeconds: 60, signalPath: [{ program: 'node' }] }, { graceSeconds: 70 }])
   })
 
-  test('runs lameduck drill -- node server.js', async ({ expect }) => {
+  test('runs lameduck drill -- node server.js', async (t) => {
     const command = join(project, 'node_modules/.bin/lameduck')
-    expect(await run(project, command, 'drill', '--', 'node', 'server.js')).toMatch(/PASS: none of [1-9]\d+ requests/)
+    const drill = runProcess(t, command, ['drill', '--', 'node', 'server.js'], { cwd: project })
+    await drill.line(/PASS: none of [1-9]\d+ requests/)
+    t.expect((await drill.exited).code).toBe(0)
   })
 })

@@ -5,7 +5,7 @@ import { atLeast } from '../support/table.js'
 export const packages = ['express', 'koa', 'hono', '@hono/node-server', 'fastify', '@nestjs/core']
 
 const FRAMEWORKS = { Express: 'express.js', Koa: 'koa.js', Hono: 'hono.js', Fastify: 'fastify.js', Nest: 'nest.js' }
-const PLAN = { ...FULL_PLAN, duration: 145_000, requests: 10_000 }
+const PLAN = { ...FULL_PLAN, duration: 450_000 }
 
 export async function run({ quick }) {
   const plan = quick ? QUICK_PLAN : PLAN

@@ -10,7 +10,7 @@ const TURN = 250
 const BLOCK = 2000
 
 /** `duration` is spent on generations. Each one narrows the interval, so a faster machine is more precise. */
-export const FULL_PLAN = { duration: 165_000, warmUp: 12_000, requests: 18_000 }
+export const FULL_PLAN = { duration: 270_000, warmUp: 12_000, requests: 6000 }
 export const QUICK_PLAN = { duration: 3000, warmUp: 500, requests: BLOCK }
 
 /**

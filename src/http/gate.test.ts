@@ -1,7 +1,11 @@
 import { expect, test, vi } from 'vitest'
 import { Gate } from './gate.js'
 
-test('before the stop, a burst counts as one arrival, a scrape as none, and later traffic counts again', async () => {
+test('before the stop, a burst counts as one arrival, a scrape as none, and later traffic counts again', ({
+  onTestFinished,
+}) => {
+  const clock = vi.spyOn(performance, 'now').mockReturnValue(1000)
+  onTestFinished(() => clock.mockRestore())
   const requestArrived = vi.fn()
   const gate = new Gate({ requestArrived }, undefined)
   const get = (url) => gate.wavesThrough({ method: 'GET', url, headers: {} })
@@ -10,11 +14,7 @@ test('before the stop, a burst counts as one arrival, a scrape as none, and late
   expect(requestArrived).toHaveBeenCalledTimes(0)
   for (let sent = 0; sent < 5; sent++) get('/orders')
   expect(requestArrived).toHaveBeenCalledTimes(1)
-  await vi.waitFor(
-    () => {
-      get('/orders')
-      expect(requestArrived).toHaveBeenCalledTimes(3)
-    },
-    { timeout: 20_000 },
-  )
+  clock.mockReturnValue(1010)
+  get('/orders')
+  expect(requestArrived).toHaveBeenCalledTimes(2)
 })

@@ -1,4 +1,5 @@
 import type { IncomingMessage } from 'node:http'
+import { performance } from 'node:perf_hooks'
 import type { ComponentContext } from '../lifecycle/component.js'
 import type { Readiness } from '../lifecycle/readiness.js'
 import { asksOnlyForEvents, emptyStream } from './event-streams.js'
@@ -16,11 +17,7 @@ export class Gate {
   drained = false
   refusing = false
   refused = 0
-  #countsNext = true
-  /** A timer, because reading the clock for each request would cost more than all the rest. */
-  readonly #countTimer = setTimeout(() => {
-    this.#countsNext = true
-  }, COUNT_INTERVAL).unref()
+  #countFrom = 0
   readonly #context: ComponentContext
   readonly #probes: Probes | undefined
 
@@ -34,10 +31,9 @@ export class Gate {
   wavesThrough(request: IncomingMessage): boolean {
     const { url = '' } = request
     if (this.stopping || this.#isProbe(url)) return false
-    if (this.#countsNext && this.noteArrival(request)) {
-      this.#countsNext = false
-      this.#countTimer.refresh()
-    }
+    // A timer would spare this reading of the clock, but waking an idle process for it costs more.
+    const now = performance.now()
+    if (now >= this.#countFrom && this.noteArrival(request)) this.#countFrom = now + COUNT_INTERVAL
     return true
   }
 

@@ -70,10 +70,6 @@ export function wrap(text: string, width: number, lead = ''): string[] {
   return lines.map((line, index) => ((index === 0 ? lead : ' '.repeat(lead.length)) + line).trimEnd())
 }
 
-export function plural(count: number, one: string, many = `${one}s`): string {
-  return `${count} ${count === 1 ? one : many}`
-}
-
 /** One blank line between sections, with the empty ones left out. */
 export function joinSections(sections: readonly (readonly string[])[]): string {
   return sections

@@ -1,5 +1,6 @@
+import { plural } from '../../lifecycle/plural.js'
 import { Screen } from '../../terminal/screen.js'
-import { clip, joinSections, oneLine, plural } from '../../terminal/text.js'
+import { clip, joinSections, oneLine } from '../../terminal/text.js'
 import { groupBy } from '../collections.js'
 import { describePlace } from '../fact.js'
 import type { CheckResult, Finding, Skipped } from '../result.js'

@@ -1,5 +1,5 @@
 import { formatDuration } from '../../lifecycle/duration.js'
-import { plural } from '../../terminal/text.js'
+import { plural } from '../../lifecycle/plural.js'
 import { howItEnded } from '../outcomes.js'
 import type { Evidence, Finding } from '../result.js'
 import type { EffectsFacts, ProbeFacts, Timeline } from '../timeline.js'

@@ -1,5 +1,5 @@
 import { formatDuration } from '../../lifecycle/duration.js'
-import { plural } from '../../terminal/text.js'
+import { plural } from '../../lifecycle/plural.js'
 import type { Stall, Timeline } from '../timeline.js'
 import type { Scene } from './causes.js'
 import { routeNames } from './route-names.js'

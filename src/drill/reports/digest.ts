@@ -1,5 +1,6 @@
 import { formatDuration } from '../../lifecycle/duration.js'
-import { lastLines, plural } from '../../terminal/text.js'
+import { plural } from '../../lifecycle/plural.js'
+import { lastLines } from '../../terminal/text.js'
 import type { DrillResult } from '../result.js'
 import type { ReplicaFacts } from '../timeline.js'
 

@@ -1,4 +1,4 @@
-import { plural } from '../../terminal/text.js'
+import { plural } from '../../lifecycle/plural.js'
 import type { DrillResult, Finding, StopSummary } from '../result.js'
 import { describeCrashes, mostTelling, quotedOutput } from './digest.js'
 import { type Content, type Markup, markup } from './markup.js'

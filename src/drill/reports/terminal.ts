@@ -1,6 +1,7 @@
 import { formatDuration } from '../../lifecycle/duration.js'
+import { plural } from '../../lifecycle/plural.js'
 import { Screen, type Style } from '../../terminal/screen.js'
-import { fold, joinSections, lastLines, plural, printable } from '../../terminal/text.js'
+import { fold, joinSections, lastLines, printable } from '../../terminal/text.js'
 import type { CannotRun } from '../errors.js'
 import type { DrillResult, Finding, StopSummary, Verdict } from '../result.js'
 import { describeCrashes, mostTelling, type Quote, quotedOutput } from './digest.js'

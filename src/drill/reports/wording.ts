@@ -1,5 +1,6 @@
 import { formatDuration } from '../../lifecycle/duration.js'
-import { clip, oneLine, plural } from '../../terminal/text.js'
+import { plural } from '../../lifecycle/plural.js'
+import { clip, oneLine } from '../../terminal/text.js'
 import type { DrillPlatform } from '../plan.js'
 import type { DrillResult, FailureKind, Setup, StopSummary } from '../result.js'
 import type { EffectFacts, IdList, ReplicaFacts } from '../timeline.js'
