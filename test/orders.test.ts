@@ -1,5 +1,7 @@
 import { execFile } from 'node:child_process'
+import { once } from 'node:events'
 import { cpSync, readFileSync, renameSync } from 'node:fs'
+import { createServer } from 'node:net'
 import { join } from 'node:path'
 import { promisify } from 'node:util'
 import { connect } from 'amqplib'
@@ -88,7 +90,10 @@ describe.concurrent('the orders example', () => {
   })
 
   test('takes a signal while it waits for the database as an ordinary stop', async (t) => {
-    const env = { DATABASE_URL: `postgres://127.0.0.1:${await freePort()}/orders`, AMQP_URL: '' }
+    const down = createServer((socket) => socket.destroy()).listen(0, '127.0.0.1')
+    t.onTestFinished(() => void down.close())
+    await once(down, 'listening')
+    const env = { DATABASE_URL: `postgres://127.0.0.1:${down.address().port}/orders`, AMQP_URL: '' }
     const { line, signal, exited, report } = run(t, process.execPath, [SERVER], { env })
     await line(/Cannot open the database/)
     await signal()

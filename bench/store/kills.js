@@ -4,7 +4,7 @@ import { createInterface } from 'node:readline'
 import { setTimeout as sleep } from 'node:timers/promises'
 
 export const STEPS = 2
-export const STARTED_AHEAD = 2
+const STARTED_AHEAD = 2
 export const LONGEST_DELAY = 8
 const KINDS = ['order', 'event', 'step']
 const PATIENCE = 30_000

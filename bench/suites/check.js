@@ -46,7 +46,7 @@ async function timeCheck(cwd, workloads) {
   return seconds
 }
 
-export function writeService(root, index) {
+function writeService(root, index) {
   const name = `service-${index}`
   const files = {
     ...([compose, taskDefinition, terraform][index % 10] ?? kubernetes)(name),

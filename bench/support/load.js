@@ -1,7 +1,7 @@
 import { Connection, requestHead } from './connection.js'
 import { mapConcurrently } from './schedule.js'
 
-export const USUAL_REQUEST = requestHead('GET', '/api/orders/42?expand=items')
+const USUAL_REQUEST = requestHead('GET', '/api/orders/42?expand=items')
 
 /** Stays below the listen backlog, since an overflow costs a retransmission. */
 const OPENING_AT_ONCE = 100

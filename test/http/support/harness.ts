@@ -22,7 +22,7 @@ export const HTTP2 = [
 export const PROTOCOLS = [...HTTP1, ...HTTP2]
 
 /** The drain is over at once, and no other deadline is near. */
-export const SHORT_DRAIN = { gracePeriod: '40s', drainDelay: 50, drainLimit: 50 }
+const SHORT_DRAIN = { gracePeriod: '40s', drainDelay: 50, drainLimit: 50 }
 /** With no traffic before it, the drain is over at once, and stragglers are served for as long as a test takes. */
 export const LATE_LIMIT = { gracePeriod: '40s', drainDelay: 0 }
 /** Keeps the stop in its finish phase until the cue `release`. */
@@ -32,7 +32,7 @@ export const NO_BOUND_REACHED = 4000
 
 export const SERVE = 'life.add(httpServer(await listen(server), options)); await life.start()'
 
-export function serviceSource({ protocol = HTTP, budget = SHORT_DRAIN, options = {}, setUp = '', serve = SERVE }) {
+function serviceSource({ protocol = HTTP, budget = SHORT_DRAIN, options = {}, setUp = '', serve = SERVE }) {
   return `
     import { createLifecycle, httpServer } from 'lameduck'
     import { createServer, cue, db, listen, routes } from '${new URL('app.js', import.meta.url)}'

@@ -4,7 +4,7 @@ import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { connect } from 'amqplib'
-import { freePorts } from '../ports.js'
+import { freePort } from '../ports.js'
 
 /** Debian's launcher on PATH switches user, and ignores the environment. This one does neither. */
 export const RABBITMQ_SERVER = process.env.RABBITMQ_SERVER ?? '/usr/lib/rabbitmq/bin/rabbitmq-server'
@@ -13,7 +13,7 @@ const START_TIMEOUT = 55_000
 /** A broker of its own on loopback. `restart(whileDown)` keeps its port and its data. */
 export async function startRabbitmq() {
   const folder = mkdtempSync(join(tmpdir(), 'lameduck-rabbitmq-'))
-  const [port, distributionPort, epmdPort] = await freePorts(3)
+  const [port, distributionPort, epmdPort] = [await freePort(), await freePort(), await freePort()]
   const url = `amqp://127.0.0.1:${port}`
   writeFileSync(join(folder, 'rabbitmq.conf'), `listeners.tcp.1 = 127.0.0.1:${port}\n`)
   writeFileSync(join(folder, 'plugins'), '[].\n')
