@@ -10,13 +10,17 @@ export interface Command {
   readonly operator: string | undefined
   /** In a branch, a loop, a function or a group, so it may run any number of times. */
   readonly nested: boolean
+  /** In parentheses, where `exec` replaces only a copy of the shell. */
+  readonly inSubshell: boolean
 }
 
 type Context = Omit<Command, 'words' | 'line'>
 
+const TOP_LEVEL: Context = { background: false, operator: undefined, nested: false, inSubshell: false }
+
 export const SHELL = /^(sh|bash|dash|ash|zsh|ksh)$/
 
-/** The simple commands of a script, in order. It accepts any text, and expands nothing. */
+/** The simple commands of a script, in order. It expands nothing, and gives none for a script that nests too deeply. */
 export function parseShell(text: string): Command[] {
   const commands: Command[] = []
   let line = 0
@@ -39,13 +43,18 @@ export function parseShell(text: string): Command[] {
         visit(each, { ...context, operator: node.operators[index]?.replace('|&', '|') ?? context.operator })
       }
     } else if (node.type !== 'Word' && node.type !== 'HereDoc') {
-      forEachChild(node, (child) => visit(child, { ...context, nested: true }))
+      const inSubshell = context.inSubshell || node.type === 'Subshell'
+      forEachChild(node, (child) => visit(child, { ...context, nested: true, inSubshell }))
     }
   }
 
-  for (const statement of parse(text).commands)
-    visit(statement, { background: false, operator: undefined, nested: false })
-  return commands
+  try {
+    for (const statement of parse(text).commands) visit(statement, TOP_LEVEL)
+    return commands
+  } catch (error) {
+    if (error instanceof RangeError) return []
+    throw error
+  }
 }
 
 const WORD = /(?:"(?:\\.|[^"\\])*"|'[^']*'|\\.|\S)+/gs

@@ -4,6 +4,7 @@ import { locate } from '../check/files/open.js'
 import { jsonReport } from '../check/reports/json.js'
 import { sarifReport } from '../check/reports/sarif.js'
 import { terminalReport } from '../check/reports/terminal.js'
+import type { CheckResult } from '../check/result.js'
 import { RULES } from '../check/rules/index.js'
 import { inputFrom } from './input.js'
 import { claimReportFile } from './report-file.js'
@@ -17,7 +18,7 @@ the stop signal to the app. Reads Kubernetes, ECS, Compose, systemd, Dockerfiles
 and Spring Boot's settings, and runs nothing. With no path, reads this folder.
 
 Flags
-  --strict         Fail on a warning too
+  --strict         Fail on a warning too, and on a file that is broken or too large
   --ignore <rule>  Repeatable. Silence a rule
   --json           On stdout, in place of the terminal report
   --sarif <file>   Also write SARIF 2.1.0
@@ -62,7 +63,13 @@ export async function checkCommand(args: string[]): Promise<number> {
     return COULD_NOT_RUN
   }
   if (!flags.json) console.log(terminalReport(result, process.stdout))
-  return result.findings.some(({ severity }) => flags.strict || severity === 'error') ? 1 : 0
+  return fails(result, flags.strict ?? false) ? 1 : 0
+}
+
+/** What could not be read may hold any error. A template is no fault: it is checked once it is rendered. */
+function fails({ findings, skipped }: CheckResult, strict: boolean): boolean {
+  if (strict) return findings.length > 0 || skipped.some(({ kind }) => kind !== 'template')
+  return findings.some(({ severity }) => severity === 'error')
 }
 
 /** `--sarif deploy.yaml` is an easy slip, and would empty the manifest. */

@@ -17,6 +17,7 @@ kind: Service
 metadata: { name: api }
 spec: { selector: { app: api }, ports: [{ port: 80 }] }
 `
+const BROKEN = `${CLEAN}---\n${OVERRUN.replace('Deployment', 'Deployment\u00a0')}`
 const CHART = {
   'chart/Chart.yaml': 'apiVersion: v2\nname: api\n',
   'chart/templates/api.yaml': deployment({ grace: '{{ .Values.grace }}' }),
@@ -29,6 +30,9 @@ describe.concurrent('lameduck check', () => {
     ['an ignored error', OVERRUN, ['--ignore', 'prestop-exceeds-grace'], 0],
     ['a warning', WARNED, [], 0],
     ['a warning under --strict', WARNED, ['--strict'], 1],
+    ['a broken document beside a clean one', BROKEN, [], 0],
+    ['a broken document under --strict', BROKEN, ['--strict'], 1],
+    ['a template under --strict', `${CLEAN}---\n${deployment({ grace: '{{ .Values.grace }}' })}`, ['--strict'], 0],
     ['nothing that it knows', 'colour: blue', [], 2],
   ])('has the right exit code for %s', async ([, manifest, flags, code], t) => {
     t.expect(await lameduck(folderOf(t, { 'api.yaml': manifest }), ['check', ...flags])).toMatchObject({ code })

@@ -68,6 +68,11 @@ test.for([
   t.expect(result.workloads).toMatchObject([{ name: 'b' }])
 })
 
+test('files that were joined with their byte order marks are all read', async (t) => {
+  const result = await check(t, { 'a.yaml': `\ufeff${deployment()}---\n\ufeff${deployment({ name: 'b' })}` })
+  t.expect(result).toMatchObject({ workloads: [{ name: 'api' }, { name: 'b' }], skipped: [] })
+})
+
 test('a no-break space in prose, quotes or a comment is left alone', async (t) => {
   const prose = ['a: Note:_read this', 'b: two words_', 'c: "_x"', '# d:_e', 'f: |', '  g:_h']
   const container = prose.map((line) => line.replace('_', '\u00a0'))

@@ -39,6 +39,7 @@ test.for([
   ['node migrate.js\nx=$(echo ")")\nexec node a.js', 'yes'],
   ['node migrate.js\n(( n = 1 << 2 ))\nexec node a.js', 'yes'],
   ['case "$1" in\n node) node a.js;;\n *) echo usage;;\nesac', 'no'],
+  ['(cd /app && exec node a.js)', 'maybe'],
   ['main() {\n exec node a.js\n}\nmain "$@"', 'yes'],
 ])('whether the script %j passes the signal is %s', async ([script, passes], t) => {
   const [image] = await read(t, {
@@ -90,6 +91,10 @@ test('a package script that calls itself ends the path', async (t) => {
     'package.json': scripts,
   })
   expect(pathOf(image)).toMatch(/^(npm:no ?)+$/)
+})
+
+test('a script that nests too deeply has no commands', () => {
+  expect(parseShell('f() '.repeat(30_000))).toEqual([])
 })
 
 test('a script is split into its commands, with their lines', () => {

@@ -29,7 +29,9 @@ interface Documents {
 }
 
 /** Parses YAML, or JSON, which is YAML too. One bad document does not cost the others. */
-export function parseDocuments(text: string, { file, line: firstLine }: Place): Documents {
+export function parseDocuments(saved: string, { file, line: firstLine }: Place): Documents {
+  // Files that were joined into one keep the byte order mark of each.
+  const text = saved.replace(/^\ufeff/gm, '')
   const lines = new LineCounter()
   const result: Documents = { items: [], skipped: [] }
   const skip = (kind: Skipped['kind'], offset: number, reason: string) => {

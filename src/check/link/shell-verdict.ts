@@ -10,7 +10,7 @@ const USE_EXEC = 'Put exec before the command that starts the app.'
 
 /** Whether the signal gets past the shell of a script file, to `main`. */
 export function scriptVerdict(commands: readonly Command[], main: Command): Verdict {
-  if (isExec(main) && !main.background && main.operator !== '|') return PASSES
+  if (isExec(main) && !main.background && !main.inSubshell && main.operator !== '|') return PASSES
   const has = (...names: string[]) => commands.some(({ words }) => names.includes(words[0] ?? ''))
   // A variable may hold the signal's name.
   if (
@@ -24,6 +24,7 @@ export function scriptVerdict(commands: readonly Command[], main: Command): Verd
   }
   const why = 'The shell stays in front of the app, and does not pass the signal on.'
   if (main.operator === '|') return { passesSignal: 'no', why, fix: `Remove the pipe. ${USE_EXEC}` }
+  if (main.inSubshell) return { passesSignal: 'maybe', why, fix: `Remove the parentheses. ${USE_EXEC}` }
   // Another branch, a sourced file or a variable may hold the exec.
   const isDoubtful =
     commands.some(isExec) ||
