@@ -62,7 +62,7 @@ async function rehearse(plan: Plan, { signal: interruption, observer = {} }: Dri
   const onStep = (step: Step, replica: ReplicaFacts) => observer.step?.(step, replica)
   const ids = new Ids()
   const router = new Router(plan)
-  const cluster = new Cluster(router, { plan, clock, onStep, fail, signal })
+  const cluster = new Cluster(router, { plan, clock, onStep, note, fail, signal })
   const sender = plan.feed === undefined ? httpSender(plan, router) : feedSender(plan.feed, plan, signal)
   const load = new Load({ plan, sender, ids, clock, signal, fail })
   const ticker = setInterval(() => observer.tick?.({ elapsed: clock(), sent: load.sent, failed: load.failed }), TICK)

@@ -7,9 +7,9 @@ function stallAfterSignal(ms, trait, options = {}) {
 
 // One at a time, since a stall holds up every drill of this file.
 describe('a drill that stalls', () => {
-  test('through the whole lag still tests the replica, and passes one that drains', async () => {
-    const { verdict, stops, timeline } = await stallAfterSignal(800, 'drains=3000')
-    expect(verdict).toBe('pass')
+  test('through the whole lag still sends its load, but passes no replica', async () => {
+    const { verdict, findings, stops, timeline } = await stallAfterSignal(800, 'drains=3000')
+    expect([verdict, findings]).toEqual(['inconclusive', []])
     expect(stops[0].late).toBeGreaterThan(10)
     expect(timeline.load.stalls).not.toEqual([])
   })

@@ -1,5 +1,5 @@
 import { describe, test } from 'vitest'
-import { fixture, get, quickDrill, singleRequest } from './support.js'
+import { fixture, get, lameduck, quickDrill, singleRequest } from './support.js'
 
 describe.concurrent('a replica', () => {
   test('gets no load until /health/ready passes', async ({ expect }) => {
@@ -65,6 +65,17 @@ describe.concurrent('the drill cannot run, and says what to do, if the service',
       message: expect.stringMatching(message),
       output: 'listening\n',
     })
+  })
+
+  test('is slow to start, long before it gives up', async ({ expect }) => {
+    const { child, finished, untilProgress } = lameduck([
+      'drill',
+      '--',
+      ...fixture('server.js', 'failing-probes=Infinity'),
+    ])
+    await untilProgress('Still waiting')
+    child.kill('SIGINT')
+    expect((await finished).stderr).toMatch(/was not ready after 5s:\s+\/health\/ready\s+answers\s+503/)
   })
 
   test('has no such path as --ready names', async ({ expect }) => {

@@ -46,8 +46,26 @@ test('a verdict needs ten requests', () => {
 
 describe('on a busy machine', () => {
   test('load that left late still proves a pass, and a stall is noted', () => {
-    const load = { late: 300, skipped: 100, stalls: [{ from: 2100, to: 4100 }] }
+    const load = { late: 300, skipped: 100, stalls: [{ from: 100, to: 2100 }] }
     expect(judge({ load })).toEqual(verdict('pass', /^The drill stalled 1 time, for up to 2s/))
+  })
+
+  test.for([
+    ['while the router still sends', 'inconclusive', { from: 2100, to: 2900 }],
+    ['after the removal', 'pass', { from: 4100, to: 4900 }],
+  ])('a stall in the only stop, %s, gets %s', ([, expected, stall]) => {
+    expect(judge({ load: { stalls: [stall] } }).verdict).toBe(expected)
+  })
+
+  test.for([
+    ['in the baseline', 1200],
+    ['at the new replica', 4500],
+  ])('a request %s that timed out in a stall is not blamed on the service', ([, at]) => {
+    const each = ({ sentAt }) => (sentAt === at ? { ending: 'timeout', status: 0, endedAt: at + 700 } : {})
+    expect(judge({ each }).findings).not.toEqual([])
+    expect(judge({ each, load: { stalls: [{ from: at + 10, to: at + 701 }] } })).toEqual(
+      verdict('inconclusive', /^1 request failed only after/),
+    )
   })
 
   test('skipping over a second of the load, and over 5% of it, is inconclusive', () => {
@@ -62,7 +80,7 @@ describe('on a busy machine', () => {
 
   test('losses that only a late removal let through are not blamed on the service', () => {
     expect(judge({ at: { removed: 4800 }, each: from(4500, REFUSED) })).toEqual(
-      verdict('inconclusive', /^29 requests failed in a stop only after the drill itself had fallen behind/),
+      verdict('inconclusive', /^29 requests failed only after the drill itself had fallen behind/),
     )
   })
 

@@ -63,7 +63,8 @@ export function attributeLosses({ requests, deploy, load }: Timeline, scene: Sce
     const after = origin === undefined || cause === 'baseline-fails' ? Infinity : request.endedAt - origin
     const loss = losses.get(cause) ?? new Loss()
     loss.add(request.replica, request.line, kind, after)
-    if (cause !== 'baseline-fails' && isSuspect(request, scene, load.stalls)) loss.suspect++
+    const inStop = cause !== 'baseline-fails' && isSuspect(request, scene, load.stalls)
+    if (inStop || timedOutInStall(request, load.stalls)) loss.suspect++
     losses.set(cause, loss)
   }
   return losses
@@ -75,6 +76,15 @@ function isSuspect({ replica, sentAt, connection, reused }: RequestFacts, { stop
   if (!stop) return false
   const outlivesRemoval = connection === 'pinned' && reused
   if (!outlivesRemoval && sentAt > (stop.traffic.replica.removalDue ?? Infinity)) return true
-  // A stall that all but ended with the signal is no silence in the stop.
-  return stalls.some(({ from, to }) => to <= sentAt && to - stop.signalled > (to - from) / 2)
+  return stalls.some((stall) => stall.to <= sentAt && isMostlyAfter(stall, stop.signalled))
+}
+
+/** When the drill wakes, its timers fire before it reads the answers that have been waiting. */
+function timedOutInStall({ ending, sentAt, endedAt }: RequestFacts, stalls: readonly Stall[]): boolean {
+  return ending === 'timeout' && stalls.some(({ from, to }) => from < endedAt && to > sentAt)
+}
+
+/** A stall that all but ended with the signal is no silence in the stop. */
+export function isMostlyAfter({ from, to }: Stall, signalled: number): boolean {
+  return to - signalled > (to - from) / 2
 }

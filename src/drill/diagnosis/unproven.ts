@@ -2,7 +2,9 @@ import { formatDuration } from '../../lifecycle/duration.js'
 import { plural } from '../../lifecycle/plural.js'
 import type { Stall, Timeline } from '../timeline.js'
 import type { Scene } from './causes.js'
+import { isMostlyAfter } from './losses.js'
 import { routeNames } from './route-names.js'
+import type { Stop } from './stop.js'
 
 const FEWEST_REQUESTS = 10
 /** The share of the load that may be skipped, or else one second of it. A request that left late was still tested. */
@@ -20,6 +22,8 @@ export function doubtsOf(
 ): string[] {
   const { sent, ok } = census.requests
   const stallsInDeploy = load.stalls.filter(({ to }) => to > (deploy?.began ?? Infinity))
+  const stalledInLag = ({ signalled, traffic }: Stop) =>
+    load.stalls.some((stall) => isMostlyAfter(stall, signalled) && stall.from < (traffic.replica.at.removed ?? 0))
   const nothingWorks =
     sent > 0 && (ok === 0 || census.routes.every((route, line) => census.isBroken(line) || route.ok === 0))
   const acknowledged = effects?.acknowledged ?? (setup.mode === 'crash' ? ok - census.clientErrors : undefined)
@@ -35,10 +39,13 @@ export function doubtsOf(
     !nothingWorks && acknowledged === 0 && 'Nothing was acknowledged, so no effect could be checked.',
     setup.mode === 'rollout' && stops.size === 0 && 'No replica was stopped.',
     suspect > 0 &&
-      `${plural(suspect, 'request')} failed in a stop only after the drill itself had fallen behind, which may be the cause. Use a quieter machine.`,
+      `${plural(suspect, 'request')} failed only after the drill itself had fallen behind, which may be the cause. Use a quieter machine.`,
     [...stops.values()].some(
       ({ summary }) => summary.replica.at.killed === undefined && summary.exitedAfter > summary.deadline,
     ) && 'The drill was too busy to see whether a replica exited before SIGKILL was due. Use a quieter machine.',
+    stops.size > 0 &&
+      [...stops.values()].every(stalledInLag) &&
+      'The drill stalled in every stop, and sent nothing while a fault could have shown. Use a quieter machine.',
     stallsInDeploy.length > 0 &&
       `${describeStalls(stallsInDeploy)}, which could hide an outage in the deploy. Use a quieter machine.`,
   ])

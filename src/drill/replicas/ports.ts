@@ -13,6 +13,8 @@ export const originOf = (port: number) => `http://${LOOPBACK}:${port}`
  */
 const LOWEST_PORT = 10_200
 const BLOCK = 200
+/** A service may also use the ports just after its own. */
+const SPACING = 4
 const untriedBlocks = Array.from({ length: 112 }, (_, index) => LOWEST_PORT + index * BLOCK)
 const untriedPorts: number[] = []
 
@@ -36,10 +38,9 @@ async function claimBlock(): Promise<void> {
   const claim = await listenOn(first)
   if (!claim) return
   claim.unref()
-  for (let port = first + 1; port < first + BLOCK; port++) untriedPorts.push(port)
+  for (let port = first + SPACING; port < first + BLOCK; port += SPACING) untriedPorts.push(port)
 }
 
-/** Not in order, since a service may also use the port after its own. */
 function takeAny(numbers: number[]): number {
   return numbers.splice(randomInt(numbers.length), 1)[0] as number
 }

@@ -21,6 +21,7 @@ export interface ReplicaContext {
   /** Aborts when the drill is over. */
   readonly signal: AbortSignal
   onStep(step: Step, replica: ReplicaFacts): void
+  note(text: string): void
   /** Ends the drill with no verdict. */
   fail(error: unknown): void
 }
@@ -60,10 +61,13 @@ export class Replica {
 
   /** Resolves to its probe paths, which spare the next replica the search. */
   async untilReady(known: ProbePaths | undefined): Promise<ProbePaths> {
-    const { plan, signal } = this.#context
+    const { plan, signal, note } = this.#context
     const { facts } = this
+    const onSlow = (problem: string) => note(`Still waiting. Replica ${facts.id} ${problem}`)
     const startUp =
-      facts.port > 0 ? await awaitReady(plan, facts.port, known, signal) : { paths: { ready: null, live: null } }
+      facts.port > 0
+        ? await awaitReady(plan, facts.port, known, signal, onSlow)
+        : { paths: { ready: null, live: null } }
     if ('problem' in startUp) throw this.#cannotRun(startUp.problem)
     this.#container.survey()
     if (facts.port > 0 && plan.kills === 0) this.#listeners = socketsListeningOn(facts.port)

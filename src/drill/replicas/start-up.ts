@@ -11,27 +11,33 @@ const PATIENCE = 5000
 
 type StartUp = { paths: ProbePaths } | { problem: string }
 
-/** Waits until a replica is ready. `known` are the paths that an earlier replica showed. */
+/**
+ * Waits until a replica is ready. `known` are the paths that an earlier replica showed. `onSlow` hears once what the wait
+ * is for, long before the timeout.
+ */
 export async function awaitReady(
   plan: Plan,
   port: number,
   known: ProbePaths | undefined,
   signal: AbortSignal,
+  onSlow: (problem: string) => void,
 ): Promise<StartUp> {
-  const deadline = performance.now() + plan.startTimeout
-  const late = (problem: string) => ({
-    problem: `was not ready after ${formatDuration(plan.startTimeout)}: ${problem}`,
-  })
-  const again = async () => {
+  const began = performance.now()
+  let toldSlow = known !== undefined
+  const notReady = (after: number, problem: string) => `was not ready after ${formatDuration(after)}: ${problem}`
+  const again = async (problem?: string) => {
     await sleep(INTERVAL, undefined, { signal })
-    return performance.now() < deadline
+    const waited = performance.now() - began
+    if (problem && !toldSlow && waited > PATIENCE) {
+      toldSlow = true
+      onSlow(notReady(PATIENCE, problem))
+    }
+    return waited < plan.startTimeout
   }
 
   while (!(await isPortOpen(port))) {
-    if (await again()) continue
-    return late(
-      `nothing listens on ${LOOPBACK}:${port}. Make it listen on the port in PORT, or put {port} in its arguments.`,
-    )
+    const problem = `nothing listens on ${LOOPBACK}:${port}. Make it listen on the port in PORT, or put {port} in its arguments.`
+    if (!(await again(problem))) return { problem: notReady(plan.startTimeout, problem) }
   }
   const opened = performance.now()
   const patient = () => performance.now() - opened < PATIENCE
@@ -55,13 +61,13 @@ export async function awaitReady(
       if (passes(answer)) break
       const gives = `${path} ${answer.status ? `answers ${answer.status}` : 'gives no answer'}`
       if (answer.status >= 400 && answer.status < 500 && !patient()) {
-        return { problem: `has no probe there: ${gives}. Correct --${flag}, or leave it out to try the usual paths.` }
+        return {
+          problem: `has no probe there: ${gives}. Correct --${flag} or the manifest's probe, or leave it out to try the usual paths.`,
+        }
       }
-      if (await again()) continue
       const starting = answer.body?.includes('"starting"')
-      return late(
-        `${gives}. ${starting ? 'Call "await life.start()" when start-up is done.' : 'See what its start-up is waiting for.'}`,
-      )
+      const problem = `${gives}. ${starting ? 'Call "await life.start()" when start-up is done.' : 'See what its start-up is waiting for.'}`
+      if (!(await again(problem))) return { problem: notReady(plan.startTimeout, problem) }
     }
   }
   return { paths }
