@@ -94,7 +94,7 @@ export class Engine<Message> {
 
   /** After the signal they are handed straight back. */
   deliver(messages: readonly Message[]): void {
-    // A poll that is answered at once must not let a new handler block or kill the process ahead of these.
+    // These have let the poll go first. They must not also wait for its handlers, which may block or crash.
     this.#acknowledgements.sendWaiting()
     for (const message of messages) {
       this.#leases.hold(message)

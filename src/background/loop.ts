@@ -3,7 +3,7 @@ import { causedBy, invalidOption, messageOf } from '../lifecycle/errors.js'
 import { pause } from '../lifecycle/wait.js'
 import { signalsOf } from './stop-signals.js'
 
-export interface Schedule {
+interface Schedule {
   /** Milliseconds, on the clock that the schedule follows. */
   now(): number
   /** When the next run is due, given when the last was. Undefined if there is none. */

@@ -117,6 +117,8 @@ export function createLifecycle(options: LifecycleOptions = {}): Lifecycle {
       started = true
       log.info('ready')
       readiness.set('started', true)
+    } catch (error) {
+      if (!causedBy(stopping.signal, error)) throw error
     } finally {
       startUp.resolve()
     }
@@ -140,8 +142,8 @@ export function createLifecycle(options: LifecycleOptions = {}): Lifecycle {
       stopWork: () => stopping.abort(new DOMException('The service is stopping', 'AbortError')),
       abortWork: () => aborting.abort(new DOMException('The grace period is nearly over', 'AbortError')),
       exitCode(clean) {
-        const interruptedScript = signal && !hasComponents && (startUpAborted || !trackedWork.usedSince(run.began))
-        if (interruptedScript) return exitCodeOf(signal)
+        const interruptedScript = !hasComponents && !trackedWork.usedSince(run.began)
+        if (signal && (interruptedScript || startUpAborted)) return exitCodeOf(signal)
         return clean ? Number((ownsProcess && process.exitCode) || 0) : 1
       },
       ledger,
@@ -178,9 +180,11 @@ export function createLifecycle(options: LifecycleOptions = {}): Lifecycle {
           beginStop(signal, { signal })
         },
         crashed(error) {
-          // Start-up that obeys `life.stopping` ends in an uncaught abort, which is no failure.
+          // Start-up that obeys `life.stopping` ends in an uncaught abort, which is no crash. Nor is it a clean
+          // exit: the abort may have come from a side task, with the rest of start-up still under way.
           if (!starting && causedBy(stopping.signal, error)) {
             startUpAborted = true
+            log.info('start-up was aborted by the stop')
             return startUp.resolve()
           }
           ledger.fail('process', stage(), error)

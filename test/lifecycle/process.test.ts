@@ -177,7 +177,8 @@ describe.concurrent('start-up', () => {
   })
 
   test.for([
-    ['a service', `life.add({ name: 'server' }); await waiting`, 0],
+    ['a service', `life.add({ name: 'server' }); await waiting`, 143],
+    ["a component's start", `life.add({ name: 'server', start: () => waiting })`, 0],
     ['a script, though its work was tracked', 'await life.track(waiting)', 143],
   ])('one that obeys the signal has not failed: %s', async ([, body, code], t) => {
     const waits = `const waiting = once(process.stdin, 'data', { signal: life.stopping }); console.log('up')`
