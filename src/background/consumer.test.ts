@@ -227,6 +227,12 @@ describe.concurrent('consumer', () => {
     expect(empty.queue.polls.length).toBeLessThan(50)
   })
 
+  test('the report has a lag only if the queue knows it', async () => {
+    const countsOf = async (options) => (await (await consume([], options)).life.shutdown()).components.consumer
+    expect(await countsOf({ lag: () => 7 })).toMatchObject({ lag: 7 })
+    expect(await countsOf({})).not.toHaveProperty('lag')
+  })
+
   test('mistakes are refused', () => {
     const calls = { receive: never, acknowledge: never, release: never, handle: never }
     expect(() => consumer({ ...calls, concurrency: '4' })).toThrow(/concurrency is "4"/)
