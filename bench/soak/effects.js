@@ -50,12 +50,15 @@ export function watchEffects(databaseUrl, brokerUrl, signal) {
       return (await count('mails')) - before
     },
 
-    /** Waits for the mails and exports that are owed now. Fresh replicas would hide that these never recovered. */
+    /**
+     * Waits for the mails and exports that are owed now, and for one later mail, which shows that a relay leads again.
+     * Fresh replicas would hide that these never recovered.
+     */
     async untilCaughtUp(after) {
       const orders = await count(`orders where reference <> '${EARLIER}'`)
       const [{ newest }] = await query('select max(id) as newest from lameduck_jobs')
       const unfinished = `lameduck_jobs where id <= '${newest}' and state in ('waiting', 'running')`
-      if (await until(async () => (await count('mails')) >= orders && (await count(unfinished)) === 0)) return
+      if (await until(async () => (await count('mails')) > orders && (await count(unfinished)) === 0)) return
       throw new Error(`The replicas did not catch up with their mails and exports after ${after}.`)
     },
 
