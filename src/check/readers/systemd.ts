@@ -1,5 +1,6 @@
 import { posix } from 'node:path'
 import { PLATFORMS } from '../../lifecycle/platforms.js'
+import { groupBy } from '../collections.js'
 import { byDefault, type Fact, type Place, stated, unknown } from '../fact.js'
 import type { Repository } from '../files/repository.js'
 import { splitWords } from '../shell.js'
@@ -15,16 +16,14 @@ interface Setting {
 }
 
 const UNIT = /([^/]+)\.service(\.(j2|in|tpl|tmpl|template|erb|example|sample))?$/
-const DROP_IN = /([^/]+)\.service\.d\/[^/]+\.conf$/
+const DROP_IN = /[^/]\.service\.d\/[^/]+\.conf$/
 const STOP_KEYS = ['TimeoutStopSec', 'TimeoutSec', 'KillMode', 'KillSignal']
 
 export function systemdWorkloads(repository: Repository): Workload[] {
-  const dropIns = new Map<string, string[]>()
-  for (const path of repository.paths) {
-    const name = path.endsWith('.conf') && DROP_IN.exec(path)?.[1]
-    const unit = name && posix.join(path, '../..', name)
-    if (unit) dropIns.set(unit, [...(dropIns.get(unit) ?? []), path])
-  }
+  const dropIns = groupBy(
+    repository.paths.filter((path) => path.endsWith('.conf') && DROP_IN.test(path)),
+    (path) => posix.dirname(path).replace(/\.service\.d$/, ''),
+  )
   return repository.targets.flatMap((path) => {
     const name = path.includes('.service') && UNIT.exec(path)?.[1]
     if (!name) return []
