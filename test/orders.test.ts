@@ -97,7 +97,7 @@ describe.concurrent('the orders example', () => {
     const { line, signal, exited, report } = run(t, process.execPath, [SERVER], { env })
     await line(/Cannot open the database/)
     await signal()
-    await exited
+    t.expect((await exited).code).toBe(143)
     t.expect(report()).toMatchObject({ reason: 'SIGTERM', failed: [], cut: [] })
   })
 

@@ -24,8 +24,9 @@ for (const [program, startProxy] of Object.entries({ haproxy: startHaproxy, ngin
       return { code, ...JSON.parse(stdout) }
     }
 
-    test('that lets the old server drain loses nothing', async (t) => {
-      const { findings, requests } = await deployWith(t, 'TERM')
+    test('that lets the old server drain passes', async (t) => {
+      const { code, verdict, findings, requests } = await deployWith(t, 'TERM')
+      t.expect([code, verdict]).toEqual([0, 'pass'])
       t.expect({ findings, failed: requests.failed }).toEqual({ findings: [], failed: 0 })
       t.expect(requests.ok).toBeGreaterThan(0)
     })
