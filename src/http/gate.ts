@@ -31,7 +31,7 @@ export class Gate {
   wavesThrough(request: IncomingMessage): boolean {
     const { url = '' } = request
     if (this.stopping || this.#isProbe(url)) return false
-    // A timer would spare this reading of the clock, but waking an idle process for it costs more.
+    // A timer would spare this reading of the clock, but waking an idle process for it costs as much.
     const now = performance.now()
     if (now >= this.#countFrom && this.noteArrival(request)) this.#countFrom = now + COUNT_INTERVAL
     return true
