@@ -1,5 +1,5 @@
-import type { Item } from './files/item.js'
 import { type Repository, STDIN } from './files/repository.js'
+import type { Tree } from './files/tree.js'
 import { linkApps } from './link/apps.js'
 import { linkImages } from './link/images.js'
 import { composeWorkloads } from './readers/compose/index.js'
@@ -34,7 +34,7 @@ export async function readWorkloads(repository: Repository, helm: HelmOptions = 
   return [...workloads, ...unusedImages]
 }
 
-function manifestsIn(repository: Repository, path: string): Item[] {
+function manifestsIn(repository: Repository, path: string): Tree[] {
   if (path === STDIN) return repository.documents(path)
   if (!STRUCTURED.test(path) || NEVER_A_MANIFEST.test(path)) return []
   const text = repository.read(path, MAY_BE_OURS)

@@ -15,8 +15,9 @@ import {
 import type { Place } from '../fact.js'
 import type { Skipped } from '../result.js'
 import { falseSpaceIn } from './false-space.js'
-import { Item } from './item.js'
 import { maskMarks, restoreMarks } from './template-marks.js'
+import type { Position, Tree } from './tree.js'
+import { treeOf } from './yaml-tree.js'
 
 /** How many values aliases may add to a document. */
 const MOST_EXPANDED = 100_000
@@ -24,27 +25,32 @@ const DEEPEST = 200
 const TEMPLATE_ACTION = /\{\{|\{%|<%/
 
 interface Documents {
-  readonly items: Item[]
+  readonly items: Tree[]
   /** A template's `reason` is left empty: the command that renders it depends on the files around it. */
   readonly skipped: Skipped[]
 }
 
 /**
  * Parses YAML, or JSON, which is YAML too. One bad document does not cost the others. With `allowMarks`, a template is
- * read if its marks touch nothing that is needed.
+ * read if its marks touch nothing that is needed. Values have columns only with `isWholeFile`, since text that was
+ * taken out of another value has lost its indentation.
  */
 export function parseDocuments(
   saved: string,
   { file, line: firstLine }: Place,
-  { allowMarks = false } = {},
+  { allowMarks = false, isWholeFile = false } = {},
 ): Documents {
   // Files that were joined into one keep the byte order mark of each.
   const text = saved.replace(/^\ufeff/gm, '')
   const masked = allowMarks ? maskMarks(text) : text
   const lines = new LineCounter()
   const result: Documents = { items: [], skipped: [] }
+  const positionOf = (offset: number): Position => {
+    const { line, col } = lines.linePos(offset)
+    return { file, line: firstLine - 1 + Math.max(line, 1), column: isWholeFile ? col : undefined }
+  }
   const skip = (kind: Skipped['kind'], offset: number, reason: string) => {
-    result.skipped.push({ kind, file, line: firstLine - 1 + Math.max(lines.linePos(offset).line, 1), reason })
+    result.skipped.push({ kind, file, line: positionOf(offset).line, reason })
   }
   const tokens = tokensOf(masked, lines, (offset) =>
     skip('too-large', offset, `it nests more than ${DEEPEST} levels deep, and was read no further`),
@@ -66,7 +72,7 @@ export function parseDocuments(
     else if (dangling !== undefined) skip('broken', dangling, 'an alias has no anchor before it')
     else if (expanded > MOST_EXPANDED) skip('too-large', start, `its aliases expand to over ${MOST_EXPANDED} values`)
     else if (isCollection(document.contents)) {
-      result.items.push(new Item(document.contents, { file, firstLine, lines, aliases }, document.contents.range[0]))
+      result.items.push(treeOf(document.contents, aliases, positionOf))
     }
   }
   return result

@@ -1,7 +1,5 @@
-import type { Place } from '../fact.js'
 import { parseDocuments } from './documents.js'
-import type { Item } from './item.js'
-import { type Content, Value } from './value.js'
+import { type Content, type Position, Tree } from './tree.js'
 
 type Parts = NonNullable<Content['parts']>
 
@@ -9,36 +7,36 @@ type Parts = NonNullable<Content['parts']>
 const LONGEST_TEXT = 100_000
 const HOLE = /__lameduck_(\d+)__/
 
-export function joinParts(parts: Parts, at: Place): Value {
+export function joinParts(parts: Parts, at: Position): Tree {
   const values = parts.flatMap((part) => (typeof part === 'string' ? [] : [part.value]))
   const texts = parts.map((part) => (typeof part === 'string' ? part : part.value.text))
   const length = texts.reduce((sum, text) => sum + (text?.length ?? Number.POSITIVE_INFINITY), 0)
-  const content = length > LONGEST_TEXT ? Value.unknown(at, values).content : { text: texts.join('') }
-  return new Value(at, { ...content, parts })
+  const content = length > LONGEST_TEXT ? Tree.unknown(at, values).content : { text: texts.join('') }
+  return new Tree(at, { ...content, parts })
 }
 
 /**
  * Parses a string of JSON or YAML. Each interpolation is a placeholder while it is parsed, so one that is unknown
  * costs only itself, and one that is known keeps the line on which its value was written.
  */
-export function decode(source: Value): Value {
+export function decode(source: Tree): Tree {
   const { parts = source.text === undefined ? undefined : [source.text] } = source.content
   if (!parts) return source
   const text = parts.map((part, index) =>
     typeof part === 'string' ? part : `__lameduck_${index}__${'\n'.repeat(part.breaks)}`,
   )
 
-  const fill = (item: Item): Value | undefined => {
+  const fill = (item: Tree): Tree | undefined => {
     if (item.isMap && item.entries().some(([key]) => HOLE.test(key))) {
-      const map = new Map(item.entries().map(([key, each]) => [key, Value.of(each, fill)]))
-      return new Value(item.at, { map, open: true })
+      const map = new Map(item.entries().map(([key, each]) => [key, each.replace(fill)]))
+      return new Tree(item.position, { map, open: true })
     }
     if (!item.text || !HOLE.test(item.text)) return undefined
     const pieces = item.text.split(HOLE).map((piece, index) => (index % 2 ? (parts[Number(piece)] ?? '') : piece))
     const [first, ...rest] = pieces.filter((piece) => piece !== '')
-    return typeof first === 'object' && rest.length === 0 ? first.value : joinParts(pieces, item.at)
+    return typeof first === 'object' && rest.length === 0 ? first.value : joinParts(pieces, item.position)
   }
 
   const [document] = parseDocuments(text.join(''), source.at).items
-  return document ? Value.of(document, fill) : Value.unknown(source.at)
+  return document ? document.replace(fill) : Tree.unknown(source.position)
 }

@@ -4,7 +4,7 @@ import { legacyHookDecode } from '@exodus/bytes/encoding-lite.js'
 import type { Skipped } from '../result.js'
 import { parseDocuments } from './documents.js'
 import { foldersUpFrom } from './folders.js'
-import type { Item } from './item.js'
+import type { Tree } from './tree.js'
 
 export const STDIN = '<stdin>'
 export const LARGEST_FILE = 2 * 1024 * 1024
@@ -24,7 +24,7 @@ export class Repository {
   readonly #paths: ReadonlySet<string>
   readonly #targets: ReadonlySet<string>
   readonly #stdin: Uint8Array | undefined
-  readonly #documents = new Map<string, Item[]>()
+  readonly #documents = new Map<string, Tree[]>()
   readonly #reported = new Set<string>()
 
   constructor(root: string, paths: readonly string[], targets: readonly string[], stdin?: Uint8Array) {
@@ -75,12 +75,12 @@ export class Repository {
   }
 
   /** The documents of a YAML or JSON file. What cannot be read is noted in `skipped`, once. */
-  documents(path: string, text?: string): Item[] {
+  documents(path: string, text?: string): Tree[] {
     const known = this.#documents.get(path)
     if (known) return known
     // A chart's templates are judged as Helm renders them.
-    const allowMarks = this.#chartOf(path) === undefined
-    const { items, skipped } = parseDocuments(text ?? this.read(path) ?? '', { file: path, line: 1 }, { allowMarks })
+    const options = { allowMarks: this.#chartOf(path) === undefined, isWholeFile: true }
+    const { items, skipped } = parseDocuments(text ?? this.read(path) ?? '', { file: path, line: 1 }, options)
     for (const each of skipped)
       this.skip(each.kind === 'template' ? { ...each, reason: this.#howToRender(path) } : each)
     this.#documents.set(path, items)

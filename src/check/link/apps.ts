@@ -1,8 +1,8 @@
 import { posix } from 'node:path'
 import { groupBy } from '../collections.js'
 import { unknown } from '../fact.js'
-import type { Item } from '../files/item.js'
 import type { Repository } from '../files/repository.js'
+import type { Tree } from '../files/tree.js'
 import { configMapFiles } from '../readers/kubernetes/index.js'
 import { nodeApp, runsNode } from '../readers/node-app.js'
 import { serverApp } from '../readers/servers/app.js'
@@ -14,7 +14,7 @@ import { preloadPlace } from './preload.js'
 import { SpringSources, showsSpring } from './spring-sources.js'
 
 /** Sets each container's `app`, where its source or its settings show one. */
-export function linkApps(workloads: readonly Workload[], documents: readonly Item[], repository: Repository): void {
+export function linkApps(workloads: readonly Workload[], documents: readonly Tree[], repository: Repository): void {
   const sources = new SpringSources(repository)
   const configMaps = indexConfigMaps(documents)
 
@@ -67,7 +67,7 @@ function springMayBeOverridden({ moreEnv, signalPath = [] }: Container, reposito
   return moreEnv !== undefined || signalPath.some(setsFlags)
 }
 
-function indexConfigMaps(documents: readonly Item[]): NearestByName<ConfigFile[]> {
+function indexConfigMaps(documents: readonly Tree[]): NearestByName<ConfigFile[]> {
   const index = new NearestByName<ConfigFile[]>()
   for (const files of groupBy(configMapFiles(documents), ({ at, configMap }) => `${at.file}\0${configMap}`).values()) {
     const [first] = files

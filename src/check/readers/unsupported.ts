@@ -1,6 +1,6 @@
 import { posix } from 'node:path'
-import type { Item } from '../files/item.js'
 import type { Repository } from '../files/repository.js'
+import type { Tree } from '../files/tree.js'
 import { groupOf, resourcesIn } from './kubernetes/resource.js'
 
 interface Tool {
@@ -68,7 +68,7 @@ const ARGO_RELEASE: Tool = { what: 'an Argo CD application of a remote chart', r
 const VENDORED = /(^|\/)(vendor|cue\.mod)\//
 
 /** Notes in `skipped` each deployment that is written for a tool or platform that no reader understands. */
-export function skipUnsupported(documents: readonly Item[], repository: Repository): void {
+export function skipUnsupported(documents: readonly Tree[], repository: Repository): void {
   const seen = new Set<string>()
   for (const file of repository.targets) {
     for (const tool of FILES.filter(({ path }) => path.test(file) && !VENDORED.test(file))) {

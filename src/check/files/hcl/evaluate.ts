@@ -1,8 +1,7 @@
 import { posix } from 'node:path'
-import type { Place } from '../../fact.js'
 import { decode, joinParts } from '../interpolation.js'
 import type { Repository } from '../repository.js'
-import { Value } from '../value.js'
+import { type Position, Tree } from '../tree.js'
 import { parseTemplate } from './parser.js'
 import type { Body, Expression } from './syntax.js'
 
@@ -14,31 +13,31 @@ export interface Scope {
   /** Where Terraform runs, which relative paths start from. */
   readonly root: string
   /** The value of a dotted name, such as `var.timeouts.stop`. */
-  lookup(path: readonly string[], at: Place): Value
+  lookup(path: readonly string[], at: Position): Tree
 }
 
 const LONGEST_LIST = 10_000
 /** A longer chain of names and brackets could overflow the stack. */
 const MAX_DEPTH = 400
 
-export function evaluate(expression: Expression, scope: Scope): Value {
-  const value = ++scope.nesting.depth > MAX_DEPTH ? Value.unknown(expression.at) : compute(expression, scope)
+export function evaluate(expression: Expression, scope: Scope): Tree {
+  const value = ++scope.nesting.depth > MAX_DEPTH ? Tree.unknown(expression.at) : compute(expression, scope)
   scope.nesting.depth--
   return value
 }
 
-function compute(expression: Expression, scope: Scope): Value {
+function compute(expression: Expression, scope: Scope): Tree {
   const { at } = expression
   const of = (each: Expression) => evaluate(each, scope)
   switch (expression.kind) {
     case 'literal':
-      return new Value(at, { text: expression.text })
+      return new Tree(at, { text: expression.text })
     case 'list':
-      return new Value(at, { list: expression.items.map(of) })
+      return new Tree(at, { list: expression.items.map(of) })
     case 'object': {
       const pairs = expression.pairs.map(([key, value]) => [of(key).text, of(value)] as const)
-      const known = pairs.filter((pair): pair is [string, Value] => pair[0] !== undefined)
-      return new Value(at, { map: new Map(known), open: known.length < pairs.length })
+      const known = pairs.filter((pair): pair is [string, Tree] => pair[0] !== undefined)
+      return new Tree(at, { map: new Map(known), open: known.length < pairs.length })
     }
     case 'template': {
       const parts = expression.parts.map((part) =>
@@ -52,23 +51,29 @@ function compute(expression: Expression, scope: Scope): Value {
       const end = steps.indexOf(undefined)
       const known = steps.slice(0, end === -1 ? undefined : end) as string[]
       const value = expression.from ? descend(of(expression.from), known) : scope.lookup(known, at)
-      return end === -1 ? value : Value.unknown(at, [value])
+      return end === -1 ? value : Tree.unknown(at, [value])
     }
     case 'call':
       return call(expression.name, expression.operands.map(of), at, scope)
     case 'other':
-      return Value.unknown(at, expression.operands.map(of))
+      return Tree.unknown(at, expression.operands.map(of))
   }
 }
 
-export function descend(from: Value, path: readonly string[]): Value {
-  return path.reduce((value, key) => value.member(key), from)
+export function descend(from: Tree, path: readonly string[]): Tree {
+  return path.reduce(memberOf, from)
+}
+
+/** The item or the attribute of exactly this key, as Terraform looks it up. */
+export function memberOf(value: Tree, key: string): Tree {
+  const member = value.content.map?.get(key) ?? value.items()[Number(key)]
+  return member ?? (value.open ? Tree.unknown(value.position, [value]) : new Tree(value.position, { missing: true }))
 }
 
 /** Nested blocks become lists, and a dynamic block counts once unless it is known to be empty. */
-export function evaluateBody(body: Body, scope: Scope): Value {
+export function evaluateBody(body: Body, scope: Scope): Tree {
   const map = new Map([...body.attributes].map(([name, expression]) => [name, evaluate(expression, scope)]))
-  const lists = new Map<string, Value[]>()
+  const lists = new Map<string, Tree[]>()
   for (const block of body.blocks) {
     const name = block.type === 'dynamic' ? (block.labels[0] ?? '') : block.type
     const value = evaluateBody(block, scope)
@@ -76,18 +81,18 @@ export function evaluateBody(body: Body, scope: Scope): Value {
     if (block.type !== 'dynamic') list.push(value)
     else if (!isSwitchedOff(value)) list.push(...value.get('content').items())
     lists.set(name, list)
-    map.set(name, new Value(block.at, { list }))
+    map.set(name, new Tree(block.at, { list }))
   }
-  return new Value(body.at, { map })
+  return new Tree(body.at, { map })
 }
 
-export function isSwitchedOff(block: Value): boolean {
+export function isSwitchedOff(block: Tree): boolean {
   const { list, map, open } = block.get('for_each').content
   return block.get('count').text === '0' || (!open && (list?.length ?? map?.size) === 0)
 }
 
-function call(name: string, operands: Value[], at: Place, scope: Scope): Value {
-  const unresolved = Value.unknown(at, operands)
+function call(name: string, operands: Tree[], at: Position, scope: Scope): Tree {
+  const unresolved = Tree.unknown(at, operands)
   const [first = unresolved, second = unresolved, third = unresolved] = operands
   // An operand's error is the call's error too, which an enclosing try() catches.
   const failed = name === 'try' || name === '?' ? undefined : operands.find(isMissing)
@@ -114,14 +119,14 @@ function call(name: string, operands: Value[], at: Place, scope: Scope): Value {
       return members.some(isMissing) ? unresolved : chosen
     }
     case 'coalesce':
-      return operands.find((each) => each.exists && each.text !== '') ?? new Value(at, { missing: true })
+      return operands.find((each) => each.exists && each.text !== '') ?? new Tree(at, { missing: true })
     case 'lookup': {
-      const found = second.text === undefined ? unresolved : first.member(second.text)
+      const found = second.text === undefined ? unresolved : memberOf(first, second.text)
       return isMissing(found) ? third : found
     }
     case 'concat': {
-      const list = operands.flatMap((each) => each.content.list ?? [Value.unknown(each.at, [each])])
-      return list.length > LONGEST_LIST ? unresolved : new Value(at, { list })
+      const list = operands.flatMap((each) => each.content.list ?? [Tree.unknown(each.position, [each])])
+      return list.length > LONGEST_LIST ? unresolved : new Tree(at, { list })
     }
     case 'merge':
       return merge(operands, at)
@@ -134,31 +139,31 @@ function call(name: string, operands: Value[], at: Place, scope: Scope): Value {
   }
 }
 
-const isMissing = (value: Value) => value.content.missing === true
+const isMissing = (value: Tree) => value.content.missing === true
 
-function merge(operands: Value[], at: Place): Value {
-  const map = new Map<string, Value>()
+function merge(operands: Tree[], at: Position): Tree {
+  const map = new Map<string, Tree>()
   for (const operand of operands) {
     // What is unknown may replace anything before it.
-    if (operand.open) for (const key of map.keys()) map.set(key, Value.unknown(operand.at))
+    if (operand.open) for (const key of map.keys()) map.set(key, Tree.unknown(operand.position))
     for (const [key, value] of operand.entries()) map.set(key, value)
   }
-  return new Value(at, { map, open: operands.some((operand) => operand.open) })
+  return new Tree(at, { map, open: operands.some((operand) => operand.open) })
 }
 
-function readFile(path: Value, { repository, root }: Scope): Value | undefined {
+function readFile(path: Tree, { repository, root }: Scope): Tree | undefined {
   const file = posix.join(root, path.text ?? '')
   const text = repository.read(file)
-  return text === undefined ? undefined : new Value({ file, line: 1 }, { text })
+  return text === undefined ? undefined : new Tree({ file, line: 1 }, { text })
 }
 
-export function render(template: Value, variables: Value, scope: Scope): Value {
+export function render(template: Tree, variables: Tree, scope: Scope): Tree {
   // A template cannot read another, so none can include itself.
   const parsed = template.text === undefined || scope.isTemplate ? undefined : parseTemplate(template.text, template.at)
-  if (!parsed) return Value.unknown(template.at)
-  const lookup = (path: readonly string[], at: Place) => {
+  if (!parsed) return Tree.unknown(template.position)
+  const lookup = (path: readonly string[], at: Position) => {
     const value = descend(variables, path)
-    return value.exists ? value : Value.unknown(at)
+    return value.exists ? value : Tree.unknown(at)
   }
   return evaluate(parsed, { ...scope, lookup, isTemplate: true })
 }

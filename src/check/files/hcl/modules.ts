@@ -1,8 +1,7 @@
 import { posix } from 'node:path'
 import { groupBy } from '../../collections.js'
-import type { Place } from '../../fact.js'
 import type { Repository } from '../repository.js'
-import { Value } from '../value.js'
+import { type Position, Tree } from '../tree.js'
 import { descend, evaluate, evaluateBody, render, type Scope } from './evaluate.js'
 import { parseFile } from './parser.js'
 import type { Block, Body, Expression } from './syntax.js'
@@ -14,14 +13,14 @@ export interface Resource {
   readonly label: string
   /** What a value's `references` call it. */
   readonly address: string
-  body(): Value
+  body(): Tree
 }
 
 interface Project extends Omit<Scope, 'lookup'> {
   readonly folders: ReadonlyMap<string, Block[]>
 }
 
-type Inputs = (name: string) => Value | undefined
+type Inputs = (name: string) => Tree | undefined
 
 /** Modules that each call the next several times would otherwise multiply without limit. */
 const MOST_MODULES = 2000
@@ -43,11 +42,11 @@ export function terraformRoots(files: readonly string[], repository: Repository)
   const varFiles = repository.paths.filter((path) => /\.tfvars(\.json)?$/.test(path) && !loadsByItself(path))
 
   function inputsOf(project: Project): Inputs {
-    const scope = { ...project, lookup: (_: unknown, at: Place) => Value.unknown(at) }
+    const scope = { ...project, lookup: (_: unknown, at: Position) => Tree.unknown(at) }
     const isAuto = (file: string) => Number(/\.auto\.tfvars(\.json)?$/.test(file))
     const inOrder = (tfvars.get(project.root) ?? []).toSorted((a, b) => isAuto(a) - isAuto(b))
     const valuesIn = (file: string) => {
-      if (file.endsWith('.json')) return repository.documents(file).flatMap((item) => Value.of(item).entries())
+      if (file.endsWith('.json')) return repository.documents(file).flatMap((document) => document.entries())
       const body = parse(file)
       return body ? evaluateBody(body, scope).entries() : []
     }
@@ -57,7 +56,7 @@ export function terraformRoots(files: readonly string[], repository: Repository)
       .flatMap(valuesIn)
     const byName = new Map([
       ...inOrder.flatMap(valuesIn),
-      ...chosenLater.map(([name, { at }]) => [name, Value.unknown(at)] as const),
+      ...chosenLater.map(([name, { position }]) => [name, Tree.unknown(position)] as const),
     ])
     return (name) => byName.get(name)
   }
@@ -79,7 +78,7 @@ class Module {
   readonly #blocks = new Map<string, Block>()
   readonly #locals = new Map<string, Expression>()
   readonly #children = new Map<string, Module>()
-  readonly #known = new Map<string, Value>()
+  readonly #known = new Map<string, Tree>()
 
   constructor(project: Project, folder: string, inputs: Inputs, callers: string[], count: { modules: number }) {
     this.#scope = { ...project, lookup: (path, at) => this.#lookup(path, at) }
@@ -107,17 +106,17 @@ class Module {
     })
   }
 
-  #lookup(path: readonly string[], at: Place): Value {
+  #lookup(path: readonly string[], at: Position): Tree {
     const [head = '', name = '', ...rest] = path
     const attribute = (block: string, key: string) => this.#evaluate(this.#blocks.get(block)?.attributes.get(key))
-    const once = (length: number, compute: () => Value | undefined) => {
+    const once = (length: number, compute: () => Tree | undefined) => {
       const key = path.slice(0, length).join('.')
       if (!this.#known.has(key)) {
         // Set first, so that a cycle ends as unknown.
-        this.#known.set(key, Value.unknown(at))
-        this.#known.set(key, compute() ?? Value.unknown(at))
+        this.#known.set(key, Tree.unknown(at))
+        this.#known.set(key, compute() ?? Tree.unknown(at))
       }
-      return descend(this.#known.get(key) as Value, path.slice(length))
+      return descend(this.#known.get(key) as Tree, path.slice(length))
     }
 
     if (head === 'local') return once(2, () => this.#evaluate(this.#locals.get(name)))
@@ -131,24 +130,20 @@ class Module {
       })
     }
     if (head === 'path') {
-      return new Value(at, { text: (name === 'module' && posix.relative(this.#scope.root, this.#folder)) || '.' })
+      return new Tree(at, { text: (name === 'module' && posix.relative(this.#scope.root, this.#folder)) || '.' })
     }
     if (head === 'data' && name === 'template_file' && rest[1] === 'rendered') {
       const block = `data.template_file.${rest[0]}`
       return once(4, () =>
-        render(
-          attribute(block, 'template') ?? Value.unknown(at),
-          attribute(block, 'vars') ?? new Value(at),
-          this.#scope,
-        ),
+        render(attribute(block, 'template') ?? Tree.unknown(at), attribute(block, 'vars') ?? new Tree(at), this.#scope),
       )
     }
     const child = head === 'module' && this.#children.get(name)
     if (child) return once(3, () => child.#evaluate(child.#blocks.get(`output.${rest[0]}`)?.attributes.get('value')))
-    return new Value(at, { open: true, references: [this.#address(head, name)] })
+    return new Tree(at, { open: true, references: [this.#address(head, name)] })
   }
 
-  #evaluate(expression: Expression | undefined): Value | undefined {
+  #evaluate(expression: Expression | undefined): Tree | undefined {
     return expression && evaluate(expression, this.#scope)
   }
 

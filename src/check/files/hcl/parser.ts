@@ -1,7 +1,7 @@
 // A recursive-descent parser of HCL's native syntax: https://github.com/hashicorp/hcl/blob/main/hclsyntax/spec.md
 
-import type { Place } from '../../fact.js'
 import type { Skipped } from '../../result.js'
+import type { Position } from '../tree.js'
 import { HclError, Scanner } from './scanner.js'
 import type { Block, Body, Expression, TemplatePart } from './syntax.js'
 
@@ -21,11 +21,12 @@ const ESCAPES: Record<string, string> = { n: '\n', r: '\r', t: '\t' }
 
 /** The body, or where and why the text cannot be read. */
 export function parseFile(text: string, file: string): Body | Skipped {
-  return attempt(() => body(new Scanner(text, { file, line: 1 }), { file, line: 1 }, END_OF_TEXT))
+  const start = { file, line: 1, column: 1 }
+  return attempt(() => body(new Scanner(text, start), start, END_OF_TEXT))
 }
 
 /** The whole of a template file. */
-export function parseTemplate(text: string, at: Place): Expression | undefined {
+export function parseTemplate(text: string, at: Position): Expression | undefined {
   const parsed = attempt(() => template(new Scanner(text, at), UNQUOTED_TEXT, END_OF_TEXT))
   return 'reason' in parsed ? undefined : parsed
 }
@@ -39,10 +40,10 @@ function attempt<Result>(parse: () => Result): Result | Skipped {
   }
 }
 
-const literal = (at: Place, text: string | undefined): Expression => ({ kind: 'literal', at, text })
-const other = (at: Place, operands: Expression[] = []): Expression => ({ kind: 'other', at, operands })
+const literal = (at: Position, text: string | undefined): Expression => ({ kind: 'literal', at, text })
+const other = (at: Position, operands: Expression[] = []): Expression => ({ kind: 'other', at, operands })
 
-function body(source: Scanner, at: Place, end: RegExp | string): Body {
+function body(source: Scanner, at: Position, end: RegExp | string): Body {
   const attributes = new Map<string, Expression>()
   const blocks: Block[] = []
   for (let start = source.next(true); source.take(end) === undefined; start = source.next(true)) {
@@ -54,7 +55,7 @@ function body(source: Scanner, at: Place, end: RegExp | string): Body {
   return { at, attributes, blocks }
 }
 
-function block(source: Scanner, at: Place, type: string): Block {
+function block(source: Scanner, at: Position, type: string): Block {
   const labels: string[] = []
   while (!source.take('{')) {
     const label = source.take('"') ? template(source, QUOTED_TEXT, '"') : literal(at, source.expect(NAME))
@@ -92,14 +93,14 @@ function operand(source: Scanner): Expression {
   return from.kind === 'path' ? { ...from, steps: from.steps.concat(steps) } : { kind: 'path', at, from, steps }
 }
 
-function step(source: Scanner, at: Place): Expression | undefined {
+function step(source: Scanner, at: Position): Expression | undefined {
   if (source.take(/\.(?!\.\.)/y))
     return source.take('*') ? other(at) : literal(at, source.take(/\d+/y) ?? source.expect(NAME))
   if (!source.take('[')) return undefined
   return enclosed(source, ']', () => (source.take('*') ? other(at) : expression(source)))
 }
 
-function term(source: Scanner, at: Place): Expression {
+function term(source: Scanner, at: Position): Expression {
   if (source.take('"')) return template(source, QUOTED_TEXT, '"')
   if (source.take('(')) return enclosed(source, ')', () => expression(source))
   if (source.take('[')) {
@@ -140,7 +141,7 @@ function items(source: Scanner, close: string): Expression[] {
   return list
 }
 
-function object(source: Scanner, at: Place): Expression {
+function object(source: Scanner, at: Position): Expression {
   const pairs: [Expression, Expression][] = []
   const pair = () => {
     const isComputed = source.sees('(')
@@ -155,7 +156,7 @@ function object(source: Scanner, at: Place): Expression {
   return { kind: 'object', at, pairs }
 }
 
-function forExpression(source: Scanner, at: Place): Expression | undefined {
+function forExpression(source: Scanner, at: Position): Expression | undefined {
   if (!source.take(FOR)) return undefined
   loopHeader(source)
   source.expect(':')
@@ -178,7 +179,7 @@ function template(source: Scanner, text: RegExp, end: RegExp | string): Expressi
   const { at } = source
   const parts: TemplatePart[] = []
   // All from an outermost `if` or `for` to its end is one unknown part.
-  const open: { readonly end: string; readonly at: Place }[] = []
+  const open: { readonly end: string; readonly at: Position }[] = []
   let pending = ''
   while (source.takeRaw(end) === undefined) {
     const piece = source.takeRaw(text)
@@ -202,7 +203,7 @@ function template(source: Scanner, text: RegExp, end: RegExp | string): Expressi
   return { kind: 'template', at, parts: pending ? [...parts, pending] : parts }
 }
 
-function directive(source: Scanner, at: Place, open: { readonly end: string; readonly at: Place }[]): Expression {
+function directive(source: Scanner, at: Position, open: { readonly end: string; readonly at: Position }[]): Expression {
   const word = source.expect(DIRECTIVE)
   if (word === 'if' || word === 'for') {
     if (word === 'if') expression(source)

@@ -1,6 +1,6 @@
 import { LineCounter } from 'yaml'
-import type { Place } from '../../fact.js'
 import type { Skipped } from '../../result.js'
+import type { Position } from '../tree.js'
 
 const MAX_DEPTH = 200
 const SPACE = /[ \t\r]+|(?:#|\/\/)[^\n]*|\/\*[\s\S]*?\*\//y
@@ -19,21 +19,24 @@ export class HclError extends Error {
 /** A position in HCL text. It only moves forward, so parsing takes linear time. Every pattern must be sticky. */
 export class Scanner {
   readonly #text: string
-  readonly #start: Place
+  readonly #start: Position
   readonly #lines = new LineCounter()
   #offset = 0
   #depth = 0
   #skipsLines = false
 
-  constructor(text: string, start: Place) {
+  /** Positions have columns only if `start` has one. */
+  constructor(text: string, start: Position) {
     this.#text = text
     this.#start = start
     this.#lines.addNewLine(0)
     for (const { index } of text.matchAll(/\n/g)) if (index + 1 < text.length) this.#lines.addNewLine(index + 1)
   }
 
-  get at(): Place {
-    return { file: this.#start.file, line: this.#start.line - 1 + this.#lines.linePos(this.#offset).line }
+  get at(): Position {
+    const { file, line: firstLine, column } = this.#start
+    const { line, col } = this.#lines.linePos(this.#offset)
+    return { file, line: firstLine - 1 + line, column: column && (line === 1 ? column - 1 + col : col) }
   }
 
   /** Takes what matches right here, as inside a string, where space and comments are text. */
@@ -44,7 +47,7 @@ export class Scanner {
   }
 
   /** Moves to the next token, and gives its place. */
-  next(skipsLines = this.#skipsLines): Place {
+  next(skipsLines = this.#skipsLines): Position {
     this.#skipSpace(skipsLines)
     return this.at
   }
@@ -75,7 +78,8 @@ export class Scanner {
   }
 
   fail(kind: Skipped['kind'] = 'broken', reason = 'it cannot be parsed as HCL'): never {
-    throw new HclError({ ...this.at, kind, reason })
+    const { file, line } = this.at
+    throw new HclError({ file, line, kind, reason })
   }
 
   #skipSpace(skipsLines: boolean): void {

@@ -1,8 +1,8 @@
 import { posix } from 'node:path'
 import { PLATFORMS } from '../../../lifecycle/platforms.js'
 import { byDefault, type Fact, type Place, stated, unknown } from '../../fact.js'
-import type { Item } from '../../files/item.js'
 import type { Repository } from '../../files/repository.js'
+import type { Tree } from '../../files/tree.js'
 import { splitWords } from '../../shell.js'
 import type { Container, Misplaced, Workload } from '../../workload.js'
 import { goDuration } from '../durations.js'
@@ -38,7 +38,7 @@ const WRONG_PARENTS = [
 const STOP_KEYS = ['stop_grace_period', 'stop_signal', 'init']
 const MISSPELT_GRACE = ['stop-grace-period', 'stopGracePeriod', 'stop_timeout', 'terminationGracePeriodSeconds']
 
-export function composeWorkloads(documents: readonly Item[], repository: Repository): Workload[] {
+export function composeWorkloads(documents: readonly Tree[], repository: Repository): Workload[] {
   const parsed = new Map<string, Variables>()
   const envFiles: EnvFiles = (path) => {
     if (!parsed.has(path) && repository.has(path)) parsed.set(path, parseEnvFile(path, repository.read(path) ?? ''))
@@ -65,10 +65,10 @@ function mountsItsSource({ containers }: Workload): boolean {
 function workloadOf({ name, layers, at, awaited }: Service, envFiles: EnvFiles): Workload {
   const variables = envFiles(beside(at, '.env')) ?? new Map()
   const find = (...path: string[]) => layers.map((layer) => layer.get(...path)).findLast((item) => item.exists)
-  const fact = (item: Item | undefined) => item && interpolated(item.text ?? '', item.at, variables)
-  const text = (item: Item | undefined) =>
+  const fact = (item: Tree | undefined) => item && interpolated(item.text ?? '', item.at, variables)
+  const text = (item: Tree | undefined) =>
     item?.text === undefined ? undefined : interpolate(item.text, variables).text
-  const command = (item: Item | undefined) =>
+  const command = (item: Tree | undefined) =>
     item && stated(item.isList ? item.items().map((each) => text(each) ?? '') : splitWords(text(item) ?? ''), item.at)
   const unseen = layers[0]?.get('extends')
   const serves = ['ports', 'expose', 'healthcheck'].some((key) => find(key))
@@ -115,8 +115,8 @@ function graceOf(period: Fact<string> | undefined, unseenParent: Place | undefin
 }
 
 function buildOf(
-  layers: readonly Item[],
-  text: (item: Item | undefined) => string | undefined,
+  layers: readonly Tree[],
+  text: (item: Tree | undefined) => string | undefined,
 ): Pick<Container, 'build'> {
   const builds = layers.map((layer) => layer.get('build')).filter((build) => build.exists)
   const [first] = builds
@@ -131,8 +131,8 @@ function buildOf(
 
 /** Only a source that starts with a dot lies in the repository. Any other is a named volume or a path of the host. */
 function bindMountsOf(
-  service: Item,
-  text: (item: Item | undefined) => string | undefined,
+  service: Tree,
+  text: (item: Tree | undefined) => string | undefined,
 ): NonNullable<Container['bindMounts']> {
   return service
     .get('volumes')
@@ -146,7 +146,7 @@ function bindMountsOf(
 }
 
 function environmentOf(
-  layers: readonly Item[],
+  layers: readonly Tree[],
   variables: Variables,
   envFiles: EnvFiles,
 ): Pick<Container, 'env' | 'moreEnv'> {
@@ -174,7 +174,7 @@ function environmentOf(
   return { env, moreEnv }
 }
 
-function misplacedIn(service: Item, name: string): Misplaced[] {
+function misplacedIn(service: Tree, name: string): Misplaced[] {
   const nested = WRONG_PARENTS.flatMap((path) =>
     STOP_KEYS.map((key) => ({ key, item: service.get(...path, key), right: key })),
   )

@@ -1,9 +1,9 @@
 import { posix } from 'node:path'
-import type { Item } from '../../files/item.js'
+import type { Tree } from '../../files/tree.js'
 import type { Mount } from '../../workload.js'
 
 /** The bind mounts of the repository's own files. Named volumes and absolute paths lead outside the repository. */
-export function mountsOf(layers: readonly Item[], text: (item: Item) => string | undefined): Mount[] {
+export function mountsOf(layers: readonly Tree[], text: (item: Tree) => string | undefined): Mount[] {
   return layers
     .flatMap((layer) => layer.get('volumes').items())
     .flatMap((volume) => {

@@ -1,12 +1,12 @@
 import { posix } from 'node:path'
 import { describePlace, type Place } from '../../fact.js'
-import type { Item } from '../../files/item.js'
 import type { Repository } from '../../files/repository.js'
+import type { Tree } from '../../files/tree.js'
 
 export interface Service {
   readonly name: string
   /** Its definitions, from the one that it extends to the last override. */
-  readonly layers: readonly Item[]
+  readonly layers: readonly Tree[]
   readonly at: Place
   /** Another service waits for it to exit. */
   readonly awaited: boolean
@@ -18,9 +18,9 @@ const BEARS_ON_STOPPING =
   'image build command entrypoint environment env_file init stop_grace_period stop_signal'.split(' ')
 
 /** Finds the services, and the layers that Compose would merge into each. */
-export function composeServices(documents: readonly Item[], repository: Repository): Service[] {
-  const indexes = new Map<Item, Map<string, Item>>()
-  function servicesOf(document: Item | undefined): Map<string, Item> {
+export function composeServices(documents: readonly Tree[], repository: Repository): Service[] {
+  const indexes = new Map<Tree, Map<string, Tree>>()
+  function servicesOf(document: Tree | undefined): Map<string, Tree> {
     if (!document) return new Map()
     const services =
       indexes.get(document) ??
@@ -35,7 +35,7 @@ export function composeServices(documents: readonly Item[], repository: Reposito
   }
   const load = (path: string | undefined) => (path && repository.has(path) ? repository.documents(path)[0] : undefined)
 
-  function layersOf(service: Item | undefined, document: Item | undefined, depth = 0): Item[] {
+  function layersOf(service: Tree | undefined, document: Tree | undefined, depth = 0): Tree[] {
     if (!service || depth > 16) return []
     const parent = service.get('extends')
     const file = parent.get('file').text
@@ -73,14 +73,14 @@ export function composeServices(documents: readonly Item[], repository: Reposito
   return found.filter(({ at }) => !extended.has(describePlace(at)) || DEFAULT_FILES.includes(posix.basename(at.file)))
 }
 
-function isCompose(document: Item): boolean {
+function isCompose(document: Tree): boolean {
   if (!document.get('services').isMap) return false
   const name = posix.basename(document.at.file)
   if (/compose/i.test(name)) return true
   return !/^(values\b|azure\.|\.lando)/.test(name) && document.entries().every(([key]) => TOP_LEVEL.test(key))
 }
 
-function isRunnable(service: Item): boolean {
+function isRunnable(service: Tree): boolean {
   return service.get('image').text !== undefined || service.get('build').exists
 }
 
@@ -90,7 +90,7 @@ function basesOf(file: string): string[] {
   return [`${stem}.yaml`, `${stem}.yml`, ...DEFAULT_FILES].map((name) => posix.join(file, '..', name))
 }
 
-function awaitedBy(service: Item): string[] {
+function awaitedBy(service: Tree): string[] {
   const waits = service.get('depends_on').entries()
   return waits
     .filter(([, wait]) => wait.get('condition').text === 'service_completed_successfully')

@@ -1,5 +1,5 @@
 import { byDefault } from '../../fact.js'
-import { Value } from '../../files/value.js'
+import { Tree } from '../../files/tree.js'
 import type { Task } from './task.js'
 
 export const ECS_MODULE = /terraform-aws-modules\/(ecs\/aws|terraform-aws-ecs)/
@@ -8,12 +8,12 @@ export const ECS_MODULE = /terraform-aws-modules\/(ecs\/aws|terraform-aws-ecs)/
 const DEFAULT_GRACE = byDefault(120_000, 'terraform-aws-modules/ecs default')
 
 /** The services of a call of the community module, or of its `service` submodule, with the module's defaults. */
-export function moduleServices(label: string, module: Value): { task: Omit<Task, 'services'>; service: Value }[] {
+export function moduleServices(label: string, module: Tree): { task: Omit<Task, 'services'>; service: Tree }[] {
   const major = majorVersionOf(module)
   return [[label, module] as const, ...module.get('services').entries()]
     .filter(([, service]) => isCreated(module) && isCreated(service))
     .map(([name, service]) => {
-      const { at } = service
+      const { position } = service
       const definitions = service.get('container_definitions')
       const list = definitions
         .entries()
@@ -23,19 +23,19 @@ export function moduleServices(label: string, module: Value): { task: Omit<Task,
       const isFargate = !required.exists && !service.get('launch_type').exists
       const task = {
         label: name,
-        settings: new Value(at),
-        containers: new Value(at, { list, open: definitions.open }),
-        compatibilities: isFargate ? new Value(at, { list: [new Value(at, { text: 'FARGATE' })] }) : required,
+        settings: new Tree(position),
+        containers: new Tree(position, { list, open: definitions.open }),
+        compatibilities: isFargate ? new Tree(position, { list: [new Tree(position, { text: 'FARGATE' })] }) : required,
         defaultGrace: DEFAULT_GRACE,
       }
       return { task, service }
     })
 }
 
-const isCreated = (settings: Value) => settings.get('create').text !== 'false'
+const isCreated = (settings: Tree) => settings.get('create').text !== 'false'
 
 /** Undefined unless the call allows only one major version. */
-function majorVersionOf(module: Value): number | undefined {
+function majorVersionOf(module: Tree): number | undefined {
   const pinned =
     /^\s*(?:~>\s*(?=\d+\.)|=\s*)?v?(\d+)[\d.]*\s*$/.exec(module.get('version').text ?? '') ??
     /[?&]ref=v(\d+)\./.exec(module.get('source').text ?? '')
@@ -43,10 +43,10 @@ function majorVersionOf(module: Value): number | undefined {
 }
 
 /** Version 5 spells a container's settings in snake case, and later versions as the API does. */
-function containerOf(name: string, given: Value, service: Value, major: number | undefined): Value {
-  const { at } = given
+function containerOf(name: string, given: Tree, service: Tree, major: number | undefined): Tree {
+  const { position } = given
   const defaults = service.get('container_definition_defaults')
-  const map = new Map([['name', new Value(at, { text: name })]])
+  const map = new Map([['name', new Tree(position, { text: name })]])
   for (const [key, value] of [...defaults.entries(), ...given.entries()]) {
     // The module drops a timeout in the other version's spelling, with no error.
     if (key === 'stopTimeout' && major === 5) continue
@@ -57,18 +57,18 @@ function containerOf(name: string, given: Value, service: Value, major: number |
   if (dependencies) map.set('dependsOn', dependencies)
   // Version 5 passes a null on, so that ECS's own default applies. Later versions put theirs in its place.
   const timeout = map.get('stopTimeout')
-  if (timeout?.exists === false && (major ?? 5) === 5) map.set('stopTimeout', Value.unknown(timeout.at))
+  if (timeout?.exists === false && (major ?? 5) === 5) map.set('stopTimeout', Tree.unknown(timeout.position))
 
   // The module starts an init for ECS Exec, unless the container says otherwise.
   const exec = map.get('enableExecuteCommand') ?? service.get('enable_execute_command')
-  const linux = map.get('linuxParameters') ?? new Value(at)
-  if (exec.exists && !linux.get('initProcessEnabled').exists) {
+  const linux = map.get('linuxParameters') ?? new Tree(position)
+  if (exec.exists && !linux.getAnyCase('initProcessEnabled').exists) {
     map.set(
       'linuxParameters',
-      new Value(linux.at, { map: new Map([...linux.entries(), ['initProcessEnabled', exec]]) }),
+      new Tree(linux.position, { map: new Map([...linux.entries(), ['initProcessEnabled', exec]]) }),
     )
   }
-  return new Value(at, { map, open: given.open || defaults.open })
+  return new Tree(position, { map, open: given.open || defaults.open })
 }
 
 const inCamelCase = (key: string) => key.replace(/_(.)/g, (_, letter: string) => letter.toUpperCase())

@@ -1,14 +1,13 @@
 import { distinct } from '../../collections.js'
-import type { Item } from '../../files/item.js'
 import type { Repository } from '../../files/repository.js'
-import { Value } from '../../files/value.js'
+import type { Tree } from '../../files/tree.js'
 import type { Workload } from '../../workload.js'
 import { cloudFormationTasks } from './cloudformation.js'
 import { type Task, workloadsOf } from './task.js'
 import { terraformTasks } from './terraform.js'
 
 /** One workload for each container, since each has its own `stopTimeout`. */
-export function ecsWorkloads(documents: Item[], repository: Repository): Workload[] {
+export function ecsWorkloads(documents: Tree[], repository: Repository): Workload[] {
   const tasks = [
     ...documents.flatMap(plainTasks),
     ...documents.flatMap(cloudFormationTasks),
@@ -19,11 +18,10 @@ export function ecsWorkloads(documents: Item[], repository: Repository): Workloa
 }
 
 /** As `register-task-definition` takes it, or as `describe-task-definition` prints it. */
-function plainTasks(document: Item): Task[] {
-  const item = [document, document.get('taskDefinition')].find((each) => each.get('containerDefinitions').isList)
-  if (!item) return []
-  const settings = Value.of(item)
-  const label = settings.get('family').text ?? 'task'
-  const compatibilities = settings.get('requiresCompatibilities')
-  return [{ label, settings, containers: settings.get('containerDefinitions'), compatibilities, services: [] }]
+function plainTasks(document: Tree): Task[] {
+  const settings = [document, document.get('taskDefinition')].find((each) => each.get('containerDefinitions').isList)
+  if (!settings) return []
+  const label = settings.getAnyCase('family').text ?? 'task'
+  const compatibilities = settings.getAnyCase('requiresCompatibilities')
+  return [{ label, settings, containers: settings.getAnyCase('containerDefinitions'), compatibilities, services: [] }]
 }

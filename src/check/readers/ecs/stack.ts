@@ -1,5 +1,5 @@
 import { byDefault, type Place, unknown } from '../../fact.js'
-import type { Value } from '../../files/value.js'
+import type { Tree } from '../../files/tree.js'
 import type { Route } from '../../workload.js'
 import type { Service, Task } from './task.js'
 
@@ -7,18 +7,18 @@ import type { Service, Task } from './task.js'
 export class Stack {
   readonly tasks = new Map<string, Omit<Task, 'services'>>()
   readonly services: {
-    readonly task: Value
-    readonly settings: Value
-    readonly capacity: readonly Value[]
-    readonly targets: readonly { readonly at: Place; readonly container: Value; readonly group: Value }[]
+    readonly task: Tree
+    readonly settings: Tree
+    readonly capacity: readonly Tree[]
+    readonly targets: readonly { readonly at: Place; readonly container: Tree; readonly group: Tree }[]
   }[] = []
-  readonly deregistrationDelays = new Map<string, Value>()
-  readonly balancers = new Map<string, { readonly type: Value; readonly idleTimeout: Value }>()
+  readonly deregistrationDelays = new Map<string, Tree>()
+  readonly balancers = new Map<string, { readonly type: Tree; readonly idleTimeout: Tree }>()
   /** From a target group to the listener or rule that forwards to it, from a rule to its listener, and so to a balancer. */
   readonly #upstream = new Map<string, readonly string[]>()
 
   /** For a listener, `parent` is its balancer, and for a rule its listener. */
-  addForwarder(address: string, parent: Value, actions: Value): void {
+  addForwarder(address: string, parent: Tree, actions: Tree): void {
     this.#upstream.set(address, parent.references)
     for (const group of referencesIn(actions, new Set())) this.#upstream.set(group, [address])
   }
@@ -32,7 +32,7 @@ export class Stack {
     return [...this.tasks].map(([address, task]) => ({ ...task, services: services.get(address) ?? [] }))
   }
 
-  #routeTo(group: Value, at: Place): Route {
+  #routeTo(group: Tree, at: Place): Route {
     const [address, ...others] = group.references.filter((each) => this.deregistrationDelays.has(each))
     if (!address || others.length > 0) {
       return { at, removedFirst: true, deregistrationDelay: unknown('its target group cannot be resolved', group.at) }
@@ -49,7 +49,7 @@ export class Stack {
   }
 }
 
-function referencesIn(value: Value, seen: Set<Value>): string[] {
+function referencesIn(value: Tree, seen: Set<Tree>): string[] {
   if (seen.has(value)) return []
   seen.add(value)
   const inside = [...value.items(), ...value.entries().map(([, each]) => each)]

@@ -1,7 +1,6 @@
 import { PLATFORMS } from '../../../lifecycle/platforms.js'
 import { byDefault, type Fact, stated, unknown } from '../../fact.js'
-import { wordsFact } from '../../files/facts.js'
-import type { Value } from '../../files/value.js'
+import type { Tree } from '../../files/tree.js'
 import type { Container, Misplaced, Route, Workload } from '../../workload.js'
 import { isSidecar, sidecarsOf } from './sidecars.js'
 
@@ -11,23 +10,23 @@ const RUNTIME_SETTINGS = ['user', 'readonlyRootFilesystem', 'mountPoints', 'memo
 export interface Task {
   /** Stands in for a container's name that is computed. */
   readonly label: string
-  readonly settings: Value
-  readonly containers: Value
-  readonly compatibilities: Value
+  readonly settings: Tree
+  readonly containers: Tree
+  readonly compatibilities: Tree
   /** Where something other than ECS fills in a container's `stopTimeout`. */
   readonly defaultGrace?: Fact<number>
   readonly services: readonly Service[]
 }
 
 export interface Service {
-  readonly settings: Value
+  readonly settings: Tree
   /** Its launch type and capacity providers. */
-  readonly capacity: readonly Value[]
-  readonly targets: readonly { readonly container: Value; readonly route: Route }[]
+  readonly capacity: readonly Tree[]
+  readonly targets: readonly { readonly container: Tree; readonly route: Route }[]
 }
 
 export function workloadsOf(task: Task): Workload[] {
-  const listed = task.containers.items().filter((each) => each.content.map)
+  const listed = task.containers.items().filter((each) => each.isMap)
   // Definitions that cannot be resolved are still shown, as one container of which nothing is known.
   const unresolved = [task.containers, ...task.containers.items()].filter((each) => each.open).slice(0, 1)
   const definitions = listed.length > 0 ? listed : unresolved
@@ -43,7 +42,7 @@ export function workloadsOf(task: Task): Workload[] {
   )
 
   return definitions.map((definition) => {
-    const given = definition.get('name').text
+    const given = definition.getAnyCase('name').text
     const name = given ?? task.label
     const role = apps.length === 0 || !isSidecar(definition) ? 'app' : 'sidecar'
     const isOnlyApp = apps.length === 1 && apps[0] === definition
@@ -51,7 +50,7 @@ export function workloadsOf(task: Task): Workload[] {
     const misplaced = [
       ...(definition === (apps[0] ?? definitions[0]) ? outside : []),
       ...stopTimeoutsIn(definition).filter(({ key }) => key.toLowerCase() !== 'stoptimeout'),
-      ...stopTimeoutsIn(definition.get('linuxParameters')),
+      ...stopTimeoutsIn(definition.getAnyCase('linuxParameters')),
     ]
     return {
       name,
@@ -59,7 +58,9 @@ export function workloadsOf(task: Task): Workload[] {
       platform: 'ecs',
       at: definition.at,
       grace:
-        definition.get('stopTimeout').number(1000) ?? task.defaultGrace ?? byDefault(PLATFORMS.ecs.gracePeriod, whose),
+        definition.getAnyCase('stopTimeout').number(1000) ??
+        task.defaultGrace ??
+        byDefault(PLATFORMS.ecs.gracePeriod, whose),
       job: jobs.has(name),
       fargate,
       containers: [{ name, role, route: target?.route, ...processOf(definition) }],
@@ -69,29 +70,31 @@ export function workloadsOf(task: Task): Workload[] {
   })
 }
 
-function processOf(definition: Value): Omit<Container, 'name' | 'role'> {
+function processOf(definition: Tree): Omit<Container, 'name' | 'role'> {
   const env = new Map<string, Fact<string>>()
-  const [environment, secrets] = [definition.get('environment'), definition.get('secrets')]
+  const [environment, secrets] = [definition.getAnyCase('environment'), definition.getAnyCase('secrets')]
   const variables = [...environment.items(), ...secrets.items()]
   for (const variable of variables) {
-    const [name, { text, at }] = [variable.get('name').text, variable.get('value')]
+    const [name, { text, at }] = [variable.getAnyCase('name').text, variable.getAnyCase('value')]
     // ECS expands nothing, so a placeholder is for whatever deploys the file.
     const isKnown = text !== undefined && !/\$\{|\{\{/.test(text)
     if (name) env.set(name, isKnown ? stated(text, at) : unknown('set when it is deployed', at))
   }
-  const files = definition.get('environmentFiles')
-  const unread = [environment, secrets, files, ...variables.map((variable) => variable.get('name'))].find(
+  const files = definition.getAnyCase('environmentFiles')
+  const unread = [environment, secrets, files, ...variables.map((variable) => variable.getAnyCase('name'))].find(
     (each) => each.open,
   )
-  const init = definition.get('linuxParameters', 'initProcessEnabled')
-  const entrypoint = wordsFact(definition.get('entryPoint'))
+  const init = definition.getAnyCase('linuxParameters', 'initProcessEnabled')
+  const entrypoint = definition.getAnyCase('entryPoint').words()
   return {
     at: definition.at,
-    runtimeSettings: RUNTIME_SETTINGS.filter((key) => definition.get(key).text || definition.get(key).isList),
-    image: definition.get('image').text,
+    runtimeSettings: RUNTIME_SETTINGS.filter(
+      (key) => definition.getAnyCase(key).text || definition.getAnyCase(key).isList,
+    ),
+    image: definition.getAnyCase('image').text,
     // With an init that may or may not be there, what runs first is unknown.
     entrypoint: init.open ? unknown('computed when it is deployed', init.at) : entrypoint,
-    args: wordsFact(definition.get('command')),
+    args: definition.getAnyCase('command').words(),
     init: init.text?.toLowerCase() === 'true' ? init.at : undefined,
     env,
     moreEnv: (unread ?? files.items()[0])?.at,
@@ -99,13 +102,15 @@ function processOf(definition: Value): Omit<Container, 'name' | 'role'> {
 }
 
 /** The containers that another waits for to end. */
-function namesOfJobs(definitions: readonly Value[]): Set<string | undefined> {
-  const dependencies = definitions.flatMap((definition) => definition.get('dependsOn').items())
-  const awaited = dependencies.filter((each) => ['COMPLETE', 'SUCCESS'].includes(each.get('condition').text ?? ''))
-  return new Set(awaited.map((each) => each.get('containerName').text))
+function namesOfJobs(definitions: readonly Tree[]): Set<string | undefined> {
+  const dependencies = definitions.flatMap((definition) => definition.getAnyCase('dependsOn').items())
+  const awaited = dependencies.filter((each) =>
+    ['COMPLETE', 'SUCCESS'].includes(each.getAnyCase('condition').text ?? ''),
+  )
+  return new Set(awaited.map((each) => each.getAnyCase('containerName').text))
 }
 
-function stopTimeoutsIn(settings: Value): Misplaced[] {
+function stopTimeoutsIn(settings: Tree): Misplaced[] {
   return settings
     .entries()
     .filter(([key, value]) => /^stop[_-]?timeout$/i.test(key) && value.exists)

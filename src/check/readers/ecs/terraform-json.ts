@@ -1,7 +1,6 @@
 import { groupBy } from '../../collections.js'
 import type { Resource } from '../../files/hcl/modules.js'
-import type { Item } from '../../files/item.js'
-import { Value } from '../../files/value.js'
+import { Tree } from '../../files/tree.js'
 
 /** The index of a resource or a module with `count` or `for_each`, as in `[0]` and `["api"]`. */
 const INDEX = /\[(?:\d+|"(?:[^"\\]|\\.)*")\]/g
@@ -10,7 +9,7 @@ const INDEX = /\[(?:\d+|"(?:[^"\\]|\\.)*")\]/g
  * The resources of these types in what `terraform show -json` prints for a plan or a state, or none for any other
  * document. One that exists is referred to by its ARN. One that a plan has yet to create is found in the configuration.
  */
-export function shownResources(document: Item, types: RegExp): Resource[] {
+export function shownResources(document: Tree, types: RegExp): Resource[] {
   if (!document.get('format_version').exists) return []
   const values = document.get(document.get('planned_values').exists ? 'planned_values' : 'values')
   const instances = instancesIn(values.get('root_module')).filter((each) => types.test(each.get('type').text ?? ''))
@@ -33,10 +32,10 @@ export function shownResources(document: Item, types: RegExp): Resource[] {
     return only && !another ? [only] : []
   }
 
-  function read(item: Item, isUnknown: Item, written: Item, module: string): Value {
-    const { at, text } = item
+  function read(item: Tree, isUnknown: Tree, written: Tree, module: string): Tree {
+    const { position, text } = item
     if (isUnknown.text === 'true') {
-      return new Value(at, {
+      return new Tree(position, {
         open: true,
         references: written
           .get('references')
@@ -48,20 +47,20 @@ export function shownResources(document: Item, types: RegExp): Resource[] {
       const [flags, blocks] = [isUnknown.items(), written.items()]
       // Terraform reorders a set of blocks, so only a lone block can be matched with what was written.
       const block = (blocks.length === 1 && blocks[0]) || written.get('')
-      return new Value(at, {
+      return new Tree(position, {
         list: item.items().map((each, n) => read(each, flags[n] ?? isUnknown.get(''), block, module)),
       })
     }
     if (!item.isMap) {
       const references = byName.get(text ?? '')?.map(({ address }) => address) ?? []
       // A string of JSON is on one line of the file, whatever line breaks it holds.
-      return new Value(at, { text: text?.replaceAll('\n', ' '), references })
+      return new Tree(position, { text: text?.replaceAll('\n', ' '), references })
     }
     const keys = new Set([...item.entries(), ...isUnknown.entries()].map(([key]) => key))
     const map = new Map(
       [...keys].map((key) => [key, read(item.get(key), isUnknown.get(key), written.get(key), module)]),
     )
-    return new Value(at, { map })
+    return new Tree(position, { map })
   }
 
   return instances.map((instance) => {
@@ -75,13 +74,13 @@ export function shownResources(document: Item, types: RegExp): Resource[] {
   })
 }
 
-const addressOf = (resource: Item) => resource.get('address').text ?? ''
+const addressOf = (resource: Tree) => resource.get('address').text ?? ''
 
 /** A deposed object is one that has been replaced, and waits to be destroyed. */
-const isCurrent = (resource: Item) =>
+const isCurrent = (resource: Tree) =>
   resource.get('mode').text === 'managed' && !resource.get('deposed').exists && !resource.get('deposed_key').exists
 
-function instancesIn(module: Item): Item[] {
+function instancesIn(module: Tree): Tree[] {
   return [
     ...module.get('resources').items().filter(isCurrent),
     ...module.get('child_modules').items().flatMap(instancesIn),
@@ -89,7 +88,7 @@ function instancesIn(module: Item): Item[] {
 }
 
 /** Each resource's settings as they were written, by its address without indexes. */
-function expressionsIn(module: Item, prefix: string): Map<string, Item> {
+function expressionsIn(module: Tree, prefix: string): Map<string, Tree> {
   const own = module.get('resources').items()
   const calls = module.get('module_calls').entries()
   return new Map([
@@ -99,7 +98,7 @@ function expressionsIn(module: Item, prefix: string): Map<string, Item> {
 }
 
 /** A service may name its task definition by its family, with or without the revision, as well as by an ARN. */
-function namesOf(instance: Item): string[] {
+function namesOf(instance: Tree): string[] {
   const [arn, unversioned, family, revision] = ['arn', 'arn_without_revision', 'family', 'revision'].map(
     (key) => instance.get('values', key).text,
   )

@@ -1,9 +1,8 @@
 import { isSwitchedOff } from '../../files/hcl/evaluate.js'
 import { type Resource, terraformRoots } from '../../files/hcl/modules.js'
 import { decode } from '../../files/interpolation.js'
-import type { Item } from '../../files/item.js'
 import type { Repository } from '../../files/repository.js'
-import { Value } from '../../files/value.js'
+import { Tree } from '../../files/tree.js'
 import { ECS_MODULE, moduleServices } from './community-module.js'
 import { Stack } from './stack.js'
 import type { Task } from './task.js'
@@ -12,7 +11,7 @@ import { shownResources } from './terraform-json.js'
 const RESOURCE = /^aws_(ecs_task_definition|ecs_service|a?lb(_target_group|_listener|_listener_rule)?)$/
 
 /** From Terraform's source, and from the documents that are its plans or states. */
-export function terraformTasks(documents: readonly Item[], repository: Repository): Task[] {
+export function terraformTasks(documents: readonly Tree[], repository: Repository): Task[] {
   const files = repository.targets.filter((path) => path.endsWith('.tf'))
   const roots = [
     ...(files.length > 0 ? terraformRoots(files, repository) : []),
@@ -35,7 +34,7 @@ function add(stack: Stack, { type, label, address, body }: Resource): void {
     case 'aws_ecs_task_definition': {
       const listed = decode(settings.get('container_definitions'))
       // In "[${a}, ${b}]", each may be a string of JSON itself.
-      const containers = listed.isList ? new Value(listed.at, { list: listed.items().map(decode) }) : listed
+      const containers = listed.isList ? new Tree(listed.position, { list: listed.items().map(decode) }) : listed
       stack.tasks.set(address, {
         label,
         settings,
@@ -64,7 +63,7 @@ function add(stack: Stack, { type, label, address, body }: Resource): void {
   }
 }
 
-function addService(stack: Stack, task: Value, settings: Value): void {
+function addService(stack: Stack, task: Tree, settings: Tree): void {
   const blocks = (name: string) => [
     ...settings.get(name).items(),
     ...settings
@@ -93,6 +92,6 @@ function addModule(stack: Stack, { label, address, body }: Resource): void {
   for (const { task, service } of moduleServices(label, module)) {
     const taskAddress = `${address}.${task.label}`
     stack.tasks.set(taskAddress, task)
-    addService(stack, new Value(service.at, { references: [taskAddress] }), service)
+    addService(stack, new Tree(service.position, { references: [taskAddress] }), service)
   }
 }

@@ -3,9 +3,9 @@ import { posix, relative, resolve, sep } from 'node:path'
 import { LameduckError } from '../../../lifecycle/errors.js'
 import { parseDocuments } from '../../files/documents.js'
 import { foldersUpFrom } from '../../files/folders.js'
-import type { Item } from '../../files/item.js'
 import type { Input } from '../../files/open.js'
 import type { Repository } from '../../files/repository.js'
+import type { Tree } from '../../files/tree.js'
 
 export interface Chart {
   readonly name: string
@@ -106,7 +106,7 @@ export function readValues({ values = [], cwd = '.' }: Input, { root }: Reposito
 }
 
 /** Helm reports what is wrong with its own files, so nothing is noted as skipped here. */
-export function firstDocumentOf({ file, text }: ValuesFile): Item | undefined {
+export function firstDocumentOf({ file, text }: ValuesFile): Tree | undefined {
   return parseDocuments(text, { file, line: 1 }).items[0]
 }
 
@@ -114,7 +114,7 @@ function pathIn({ folder }: Chart, path: string): string {
   return folder === '.' ? path : path.slice(folder.length + 1)
 }
 
-function dependencyOf(entry: Item, chartFolder: string): Dependency {
+function dependencyOf(entry: Tree, chartFolder: string): Dependency {
   const path = /^file:\/\/([^/].*?)\/*$/.exec(entry.get('repository').text ?? '')?.[1]
   return {
     name: entry.get('name').text ?? '',

@@ -4,8 +4,8 @@ import { join } from 'node:path'
 import { LameduckError } from '../../../lifecycle/errors.js'
 import { groupBy } from '../../collections.js'
 import { parseDocuments } from '../../files/documents.js'
-import type { Item } from '../../files/item.js'
 import { type Repository, STDIN } from '../../files/repository.js'
+import type { Tree } from '../../files/tree.js'
 import { type Chart, Charts, readValues, type ValuesFile } from './charts.js'
 import { ChartError, copyChart } from './copy.js'
 import { findHelm, MAX_RENDER_MS, render } from './render.js'
@@ -25,7 +25,7 @@ export interface HelmOptions {
 export interface Release {
   /** The target that stands for it: its values file, another file of its chart, or standard input. */
   readonly file: string
-  readonly documents: readonly Item[]
+  readonly documents: readonly Tree[]
 }
 
 export interface HelmReading {
@@ -136,7 +136,7 @@ function documentsOf(
   values: readonly ValuesFile[],
   { charts, repository }: RenderContext,
   { problems }: Outcome,
-): Item[] {
+): Tree[] {
   const { items, skipped } = parseDocuments(output, { file: chart.file, line: 1 })
   if (skipped.length > 0) problems.push({ file: chart.file, reason: "a document of Helm's output cannot be read" })
   const find = templateFinder(chart, [...values.toReversed(), charts.defaultValues(chart)], charts, repository)

@@ -1,5 +1,5 @@
-import type { Item } from '../../files/item.js'
 import { type Repository, STDIN } from '../../files/repository.js'
+import type { Tree } from '../../files/tree.js'
 import { Charts, readValues } from './charts.js'
 import type { HelmOptions, Release } from './index.js'
 import { sectionOf, templateFinder } from './sources.js'
@@ -10,10 +10,10 @@ import { traceDocument } from './trace.js'
  * as it is unless exactly one chart in the repository has the template that its `# Source:` line names.
  */
 export function tracePiped(
-  manifests: readonly Item[],
+  manifests: readonly Tree[],
   repository: Repository,
   options: HelmOptions,
-): { piped: Release; documents: Item[] } {
+): { piped: Release; documents: Tree[] } {
   const output = repository.read(STDIN, /^# Source: /m)?.split('\n')
   if (!output) return { piped: { file: STDIN, documents: [] }, documents: [...manifests] }
   const charts = new Charts(repository)
@@ -26,7 +26,7 @@ export function tracePiped(
       return { name: chart.name, find: templateFinder(chart, values, charts, repository) }
     })
 
-  function trace(document: Item, text: readonly string[]): Item | undefined {
+  function trace(document: Tree, text: readonly string[]): Tree | undefined {
     const { source = '', lines, hasIgnoreComment } = sectionOf(document, text)
     const [template, rival] = finders.flatMap(({ name, find }) => (source.startsWith(`${name}/`) && find(source)) || [])
     // An ignore comment applies to the lines below it in the output, wherever those were written.

@@ -1,6 +1,6 @@
 import { posix } from 'node:path'
-import type { Item } from '../../files/item.js'
 import type { Repository } from '../../files/repository.js'
+import type { Tree } from '../../files/tree.js'
 import { type Chart, type Charts, firstDocumentOf, type ValuesFile } from './charts.js'
 import type { Template } from './trace.js'
 
@@ -13,7 +13,7 @@ export interface Section {
   readonly hasIgnoreComment: boolean
 }
 
-export function sectionOf(document: Item, output: readonly string[]): Section {
+export function sectionOf(document: Tree, output: readonly string[]): Section {
   const first = document.at.line - 1
   let start = first
   let end = first + 1
@@ -31,7 +31,7 @@ export function sectionOf(document: Item, output: readonly string[]): Section {
 export function templateFinder(top: Chart, values: readonly ValuesFile[], charts: Charts, repository: Repository) {
   const parse = (files: readonly ValuesFile[]) => files.flatMap((file) => firstDocumentOf(file) ?? [])
 
-  function find(chart: Chart, path: string, layers: readonly Item[]): Template | undefined {
+  function find(chart: Chart, path: string, layers: readonly Tree[]): Template | undefined {
     const [, name, rest] = /^charts\/([^/]+)\/(.+)$/.exec(path) ?? []
     if (name === undefined || rest === undefined) {
       const file = posix.join(chart.folder, path)

@@ -1,12 +1,12 @@
 import type { Place } from '../../fact.js'
-import type { Item } from '../../files/item.js'
+import type { Tree } from '../../files/tree.js'
 import { alignLines } from './align.js'
 
 export interface Template {
   readonly file: string
   readonly lines: readonly string[]
   /** What `.Values` may have come from. The file that wins is first. */
-  readonly values: readonly Item[]
+  readonly values: readonly Tree[]
 }
 
 const VALUES_PATH = /\.Values((?:\.\w+)+)/g
@@ -19,10 +19,10 @@ const DECLARATION = /^[\s-]*(kind|name):/
  * Moves each place in a rendered document to the template's line, or to the values file if the line has a value from
  * there. `lines` is the document's text. A values file is named only if it holds the value that was rendered.
  */
-export function traceDocument(document: Item, lines: readonly string[], { file, ...template }: Template): Item {
+export function traceDocument(document: Tree, lines: readonly string[], { file, ...template }: Template): Tree {
   const firstLine = document.at.line
   const origins = alignLines(lines, template.lines)
-  const rowOf = (item: Item) => item.at.line - firstLine
+  const rowOf = (item: Tree) => item.at.line - firstLine
   const fromValues = new Map<number, Place>()
 
   /** The template's lines from the origin of a row, or of the last row that has one, up to the next row's origin. */
@@ -35,14 +35,14 @@ export function traceDocument(document: Item, lines: readonly string[], { file, 
     return Array.from({ length: (origins[after] ?? template.lines.length) - start }, (_, index) => start + index)
   }
 
-  function valuesAt(index: number): Item[] {
+  function valuesAt(index: number): Tree[] {
     return pathsAt(template.lines, index)
       .flatMap((path) => template.values.map((values) => values.get(...path)))
       .filter(({ exists }) => exists)
   }
 
   /** `sources` are the values that `toYaml` may have written as this item. */
-  function visit(item: Item, sources: readonly Item[]): void {
+  function visit(item: Tree, sources: readonly Tree[]): void {
     const row = rowOf(item)
     const origin = origins[row]
     const line = lines[row] ?? ''
@@ -99,7 +99,7 @@ function hasWord(line: string, text: string | undefined): boolean {
 }
 
 /** Whether a value holds all that was rendered. */
-function contains(value: Item, rendered: Item): boolean {
+function contains(value: Tree, rendered: Tree): boolean {
   if (rendered.isMap) return value.isMap && rendered.entries().every(([key, each]) => contains(value.get(key), each))
   if (!rendered.isList) return value.text === rendered.text
   const members = value.items()

@@ -1,8 +1,7 @@
 import { posix } from 'node:path'
 import { type Fact, type Place, stated, unknown } from '../../fact.js'
-import { textFact } from '../../files/facts.js'
+import type { Tree } from '../../files/tree.js'
 import type { ConfigFile } from '../../workload.js'
-import { either, type Field } from './field.js'
 import type { Pod } from './pod.js'
 import type { Neighbours, Resource } from './resource.js'
 
@@ -11,7 +10,7 @@ export type Env = ReadonlyMap<string, Fact<string>>
 const CONFIG_FILE = /\.(ya?ml|properties)$/
 const LONGEST_EXPANSION = 4096
 
-export function environmentOf(container: Field, pod: Pod, named: Neighbours): { env: Env; moreEnv: Place | undefined } {
+export function environmentOf(container: Tree, pod: Pod, named: Neighbours): { env: Env; moreEnv: Place | undefined } {
   const env = new Map<string, Fact<string>>()
   let moreEnv = pod.source.doubt
   for (const source of container.get('envFrom').items()) {
@@ -34,10 +33,10 @@ export function environmentOf(container: Field, pod: Pod, named: Neighbours): { 
   return { env, moreEnv }
 }
 
-function valueOfVariable(variable: Field, env: Env, pod: Pod, named: Neighbours): Fact<string> {
+function valueOfVariable(variable: Tree, env: Env, pod: Pod, named: Neighbours): Fact<string> {
   const from = variable.get('valueFrom')
   if (!from.exists) {
-    const fact = textFact(variable.get('value')) ?? stated('', variable.at)
+    const fact = variable.get('value').string() ?? stated('', variable.at)
     if (fact.how !== 'stated') return fact
     const text = expand(fact.value, env)
     return /\$\([\w.-]+\)/.test(text)
@@ -51,7 +50,7 @@ function valueOfVariable(variable: Field, env: Env, pod: Pod, named: Neighbours)
   const [, field, key = ''] =
     /^metadata\.(annotations|labels)\['(.+)'\]$/.exec(from.get('fieldRef', 'fieldPath').text ?? '') ?? []
   const why = from.get('secretKeyRef').exists ? 'it comes from a Secret' : 'it is set when the pod starts'
-  return (field ? textFact(pod.metadata.get(field, key)) : undefined) ?? unknown(why, from.at)
+  return (field ? pod.metadata.get(field, key).string() : undefined) ?? unknown(why, from.at)
 }
 
 /** Expands `$(NAME)` as the kubelet does, and leaves one of unknown value as it is. */
@@ -68,7 +67,7 @@ function configMaps(name: string | undefined, pod: Pod, named: Neighbours): Reso
 
 /** A folder may hold one ConfigMap for each environment, and nothing says which is applied. */
 function agreedValue(maps: readonly Resource[], key: string, at: Place): Fact<string> {
-  const facts = maps.map(({ body }) => textFact(body.get('data', key)))
+  const facts = maps.map(({ body }) => body.get('data', key).string())
   const [first] = facts
   if (maps.some(({ doubt }) => doubt)) return unknown('a part of its ConfigMap could not be read', at)
   if (facts.some((fact) => fact?.value !== first?.value)) return unknown('ConfigMaps of one name disagree', at)
@@ -83,7 +82,7 @@ export function filesIn({ body }: Resource): ConfigFile[] {
 }
 
 /** What is mounted into a container, and the settings files of a ConfigMap that has one of `names`. */
-export function configFilesOf(container: Field, names: readonly string[], pod: Pod, named: Neighbours): ConfigFile[] {
+export function configFilesOf(container: Tree, names: readonly string[], pod: Pod, named: Neighbours): ConfigFile[] {
   const filesOf = (name: string | undefined) => {
     const maps = configMaps(name, pod, named)
     const agreed = ({ name: key, at }: ConfigFile) => agreedValue(maps, key, at).how === 'stated'
@@ -105,9 +104,7 @@ export function configFilesOf(container: Field, names: readonly string[], pod: P
         const all = filesOf(source.get('configMap', 'name').text)
         const items = source.get('configMap', 'items').items()
         if (items.length === 0) return all
-        const paths = new Map(
-          items.map((item) => [item.get('key').text, either(item.get('path'), item.get('key')).text]),
-        )
+        const paths = new Map(items.map((item) => [item.get('key').text, item.get('path').or(item.get('key')).text]))
         return all
           .filter(({ name }) => paths.has(name))
           .map((file) => ({ ...file, name: paths.get(file.name) ?? file.name }))

@@ -1,11 +1,12 @@
 import { posix } from 'node:path'
 import type { Repository } from '../../files/repository.js'
+import { Tree } from '../../files/tree.js'
 import { splitPair } from '../variables.js'
-import { type Field, mapOf, opaque, textOf } from './field.js'
+import { mapOf } from './patch.js'
 import type { Resource } from './resource.js'
 
 /** Adds, or merges in, the ConfigMaps of a kustomization's `configMapGenerator`. */
-export function withGenerated(resources: Resource[], kustomization: Field, repository: Repository): Resource[] {
+export function withGenerated(resources: Resource[], kustomization: Tree, repository: Repository): Resource[] {
   const result = [...resources]
   const positions = new Map(resources.flatMap(({ kind, name }, index) => (kind === 'ConfigMap' ? [[name, index]] : [])))
   for (const generator of kustomization.get('configMapGenerator').items()) {
@@ -23,9 +24,9 @@ export function withGenerated(resources: Resource[], kustomization: Field, repos
   return result
 }
 
-function dataOf(generator: Field, repository: Repository) {
+function dataOf(generator: Tree, repository: Repository) {
   const pathOf = (relative: string) => posix.join(posix.dirname(generator.at.file), relative)
-  const data = new Map<string, Field>()
+  const data = new Map<string, Tree>()
   let complete = true
   for (const { text: path } of [generator.get('env'), ...generator.get('envs').items()]) {
     if (path === undefined) continue
@@ -34,18 +35,21 @@ function dataOf(generator: Field, repository: Repository) {
     complete &&= content !== undefined
     for (const [index, line] of (content ?? '').split('\n').entries()) {
       const [key, value] = splitPair(line.trimStart())
-      if (key && !key.startsWith('#')) data.set(key, textOf(value, { file, line: index + 1 }))
+      if (key && !key.startsWith('#')) data.set(key, new Tree({ file, line: index + 1 }, { text: value }))
     }
   }
-  for (const { text = '', at } of generator.get('literals').items()) {
+  for (const { text = '', position } of generator.get('literals').items()) {
     const [key, value] = splitPair(text)
-    if (key) data.set(key, textOf(value.replace(/^(["'])(.*)\1$/s, '$2'), at))
+    if (key) data.set(key, new Tree(position, { text: value.replace(/^(["'])(.*)\1$/s, '$2') }))
   }
-  for (const { text = '', at } of generator.get('files').items()) {
+  for (const { text = '', position } of generator.get('files').items()) {
     const [key, path] = splitPair(text)
     const file = pathOf(path)
     const content = repository.read(file)
-    data.set(key ?? posix.basename(path), content === undefined ? opaque(at) : textOf(content, { file, line: 1 }))
+    data.set(
+      key ?? posix.basename(path),
+      content === undefined ? Tree.unknown(position) : new Tree({ file, line: 1 }, { text: content }),
+    )
   }
   return { data, complete }
 }

@@ -1,6 +1,6 @@
 import { distinct } from '../../collections.js'
-import type { Item } from '../../files/item.js'
 import type { Repository } from '../../files/repository.js'
+import type { Tree } from '../../files/tree.js'
 import type { ConfigFile, Workload } from '../../workload.js'
 import type { Release } from '../helm/index.js'
 import { filesIn } from './config.js'
@@ -13,7 +13,7 @@ import { servicesByPod } from './services.js'
 import { workloadOf } from './workload.js'
 
 export function kubernetesWorkloads(
-  documents: readonly Item[],
+  documents: readonly Tree[],
   repository: Repository,
   releases: readonly Release[] = [],
 ): Workload[] {
@@ -33,7 +33,7 @@ export function kubernetesWorkloads(
 }
 
 /** Every entry of every ConfigMap that is written out as a manifest. */
-export function configMapFiles(documents: readonly Item[]): (ConfigFile & { configMap: string })[] {
+export function configMapFiles(documents: readonly Tree[]): (ConfigFile & { configMap: string })[] {
   return documents
     .flatMap((document) => resourcesIn(document))
     .filter(({ kind }) => kind === 'ConfigMap')

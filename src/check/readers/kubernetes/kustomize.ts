@@ -1,8 +1,7 @@
 import { posix } from 'node:path'
 import { parseDocuments } from '../../files/documents.js'
-import type { Item } from '../../files/item.js'
 import { type Repository, STDIN } from '../../files/repository.js'
-import { absent, either, type Field } from './field.js'
+import { Tree } from '../../files/tree.js'
 import { withGenerated } from './generators.js'
 import { type Resource, resourcesIn } from './resource.js'
 import { withCommonFields, withDoubt, withPatch } from './transforms.js'
@@ -14,7 +13,7 @@ const MOST_COMPONENTS = 10_000
 const SHUTDOWN_FIELD = /terminationGracePeriodSeconds|lifecycle|Probe|LAMEDUCK|SHUTDOWN/
 
 /** The objects as they reach a cluster: each outermost overlay's, patched, and those that no kustomization lists. */
-export function deployedResources(documents: readonly Item[], repository: Repository): Resource[] {
+export function deployedResources(documents: readonly Tree[], repository: Repository): Resource[] {
   const onlyStdin = repository.targets.every((path) => path === STDIN)
   const files = onlyStdin ? [] : repository.paths.filter((path) => FILE_NAMES.includes(posix.basename(path)))
   // One kustomization's schema applies to the whole build, whichever of them names it.
@@ -56,7 +55,7 @@ class Builder {
     if (!kustomization || this.#open.has(file)) return inherited
     this.#open.add(file)
     const listed = (...keys: string[]) => keys.flatMap((key) => kustomization.get(key).items())
-    const everything = absent(kustomization.at)
+    const everything = new Tree(kustomization.position)
     let resources = [...inherited, ...listed('bases', 'resources').flatMap((entry) => this.#resources(entry))]
     resources = withGenerated(resources.slice(0, MOST_RESOURCES), kustomization, this.#repository)
     for (const entry of listed('components')) {
@@ -89,12 +88,12 @@ class Builder {
     return withCommonFields(resources, kustomization)
   }
 
-  #resources(entry: Field): Resource[] {
+  #resources(entry: Tree): Resource[] {
     const base = this.#kustomizationAt(entry)
     return base ? this.build(base) : this.#contentOf(entry).flatMap((document) => resourcesIn(document))
   }
 
-  #kustomizationAt({ text, at }: Field): string | undefined {
+  #kustomizationAt({ text, at }: Tree): string | undefined {
     if (text === undefined) return undefined
     const paths = FILE_NAMES.map((name) => posix.join(posix.dirname(at.file), text, name))
     const file = paths.find((path) => this.#repository.has(path))
@@ -104,8 +103,8 @@ class Builder {
   }
 
   /** An entry is a path, a document written inline, or a map that holds one of the two. */
-  #contentOf(entry: Field, from = entry.at.file): Field[] {
-    const { text, textAt } = entry.isMap ? either(entry.get('path'), entry.get('patch')) : entry
+  #contentOf(entry: Tree, from = entry.at.file): Tree[] {
+    const { text, textAt } = entry.isMap ? entry.get('path').or(entry.get('patch')) : entry
     if (text === undefined) return []
     const path = posix.join(posix.dirname(from), text)
     if (!this.#repository.has(path)) return parseDocuments(text, textAt).items
@@ -114,7 +113,7 @@ class Builder {
   }
 
   /** What is wrong with a file that the user did not ask about goes unreported. */
-  #documents(file: string): Item[] {
+  #documents(file: string): Tree[] {
     if (this.#repository.isTarget(file)) return this.#repository.documents(file)
     return parseDocuments(this.#repository.read(file) ?? '', { file, line: 1 }).items
   }

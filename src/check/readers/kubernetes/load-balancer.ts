@@ -1,8 +1,7 @@
 import { byDefault, type Fact, unknown } from '../../fact.js'
-import { numberFact } from '../../files/facts.js'
+import { Tree } from '../../files/tree.js'
 import type { Route } from '../../workload.js'
 import { splitPair } from '../variables.js'
-import { either, type Field } from './field.js'
 import { Neighbours, type Resource } from './resource.js'
 
 const ALB = 'alb.ingress.kubernetes.io/'
@@ -29,18 +28,18 @@ function backendsOf({ body }: Resource) {
   return [spec.get('defaultBackend'), ...[spec, ...paths].map((each) => each.get('backend'))].map((backend) => {
     const port = backend.get('service', 'port')
     return {
-      service: either(backend.get('service', 'name'), backend.get('serviceName')).text,
-      port: either(either(port.get('number'), port.get('name')), backend.get('servicePort')).text,
+      service: backend.get('service', 'name').or(backend.get('serviceName')).text,
+      port: port.get('number').or(port.get('name')).or(backend.get('servicePort')).text,
     }
   })
 }
 
 /** The AWS load balancer whose targets are the pods behind this port. With instance targets, it talks to the nodes. */
-export function balancerOf(service: Resource, port: Field, ingresses: Neighbours): Balancer | undefined {
+export function balancerOf(service: Resource, port: Tree, ingresses: Neighbours): Balancer | undefined {
   const own = service.body.get('metadata', 'annotations')
   const names = [port.get('port').text, port.get('name').text]
   // A Service's annotation overrides its Ingress's.
-  const setting = (ingress: Resource, key: string) => either(own.get(ALB + key), annotation(ingress, key))
+  const setting = (ingress: Resource, key: string) => own.get(ALB + key).or(annotation(ingress, key))
   const reaches = (ingress: Resource) =>
     setting(ingress, 'target-type').text === 'ip' &&
     backendsOf(ingress).some((each) => each.service === service.name && (!each.port || names.includes(each.port)))
@@ -57,7 +56,7 @@ export function balancerOf(service: Resource, port: Field, ingresses: Neighbours
 }
 
 /** An NLB pools no connections, and cuts them at the end of the delay only if it is told to. */
-function networkBalancerOf(annotations: Field): Balancer | undefined {
+function networkBalancerOf(annotations: Tree): Balancer | undefined {
   const toPods =
     annotations.get(`${NLB}nlb-target-type`).text === 'ip' || annotations.get(`${NLB}type`).text === 'nlb-ip'
   const attributes = annotations.get(`${NLB}target-group-attributes`)
@@ -65,11 +64,11 @@ function networkBalancerOf(annotations: Field): Balancer | undefined {
   return toPods && cuts ? { deregistrationDelay: seconds(attributes, DELAY) ?? DEFAULT_DELAY } : undefined
 }
 
-function annotation({ body }: Resource, key: string): Field {
+function annotation({ body }: Resource, key: string): Tree {
   return body.get('metadata', 'annotations', ALB + key)
 }
 
-function attribute({ text = '' }: Field, name: string): string | undefined {
+function attribute({ text = '' }: Tree, name: string): string | undefined {
   return text
     .split(',')
     .map(splitPair)
@@ -77,7 +76,7 @@ function attribute({ text = '' }: Field, name: string): string | undefined {
     .trim()
 }
 
-function seconds(attributes: Field, name: string): Fact<number> | undefined {
+function seconds(attributes: Tree, name: string): Fact<number> | undefined {
   const text = attribute(attributes, name)
-  return text === undefined ? undefined : numberFact(text, attributes.at, 1000)
+  return text === undefined ? undefined : new Tree(attributes.position, { text }).number(1000)
 }

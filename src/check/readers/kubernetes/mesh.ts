@@ -1,9 +1,8 @@
 import { byDefault, type Fact, stated, unknown } from '../../fact.js'
 import { parseDocuments } from '../../files/documents.js'
-import { textFact } from '../../files/facts.js'
+import { Tree } from '../../files/tree.js'
 import type { Sidecar } from '../../workload.js'
 import { goDuration } from '../durations.js'
-import { absent, either, type Field } from './field.js'
 import type { Pod } from './pod.js'
 import { nativeSidecar } from './proxies.js'
 import type { Neighbours, Resource } from './resource.js'
@@ -18,23 +17,23 @@ const FIRST_NATIVE_ISTIO_MINOR = 27
 export function injectedSidecars(pod: Pod, named: Neighbours): Sidecar[] {
   if (pod.spec.get('hostNetwork').text === 'true') return []
   const [namespace] = named.nearest([`Namespace/${pod.owner.namespace}`], pod.owner)
-  const around = namespace?.body.get('metadata') ?? absent(pod.owner.at)
+  const around = namespace?.body.get('metadata') ?? new Tree(pod.owner.at)
   return [istioOf(pod, around, named), linkerdOf(pod, around)].filter((sidecar) => sidecar !== undefined)
 }
 
-function istioOf(pod: Pod, namespace: Field, named: Neighbours): Sidecar | undefined {
+function istioOf(pod: Pod, namespace: Tree, named: Neighbours): Sidecar | undefined {
   const [labels, annotations] = [pod.metadata.get('labels'), pod.metadata.get('annotations')]
   const signs = [
     namespace.get('labels', 'istio-injection'),
-    either(labels.get('sidecar.istio.io/inject'), annotations.get('sidecar.istio.io/inject')),
-    either(labels.get('istio.io/rev'), namespace.get('labels', 'istio.io/rev')),
+    labels.get('sidecar.istio.io/inject').or(annotations.get('sidecar.istio.io/inject')),
+    labels.get('istio.io/rev').or(namespace.get('labels', 'istio.io/rev')),
     annotations.get('proxy.istio.io/config'),
   ].filter(({ exists }) => exists)
   const at = signs.at(-1)?.at
   if (!at || signs.some(({ text }) => text === 'false' || text === 'disabled')) return undefined
   const native = annotations.get('sidecar.istio.io/nativeSidecar').text
   if (native === 'true') return nativeSidecar({ name: 'istio-proxy', at })
-  const revision = either(labels.get('istio.io/rev'), namespace.get('labels', 'istio.io/rev'))
+  const revision = labels.get('istio.io/rev').or(namespace.get('labels', 'istio.io/rev'))
   const versions = [revision, ...meshesOf(pod, named).map(({ body }) => body.get('spec', 'tag'))]
   const minor = versions.map(({ text = '' }) => /(?:^|\D)1[.-](\d+)/.exec(text)?.[1]).find(Boolean)
   const isOrdinary = native === 'false' || Number(minor) < FIRST_NATIVE_ISTIO_MINOR
@@ -54,15 +53,15 @@ export function istioDrainOf(pod: Pod, named: Neighbours): Fact<number> {
   const meshes = meshesOf(pod, named)
   const configs = [...items, ...meshes.map(({ body }) => body.get('spec', 'meshConfig', 'defaultConfig'))]
   const first = (...path: string[]) =>
-    configs.map((config) => config.get(...path)).find(({ exists }) => exists) ?? absent(at)
+    configs.map((config) => config.get(...path)).find(({ exists }) => exists) ?? new Tree(at)
   const waits = first('proxyMetadata', 'EXIT_ON_ZERO_ACTIVE_CONNECTIONS')
   if (waits.text === 'true') return stated(Number.POSITIVE_INFINITY, waits.at)
-  const drain = textFact(first('terminationDrainDuration'))
+  const drain = first('terminationDrainDuration').string()
   return drain ? goDuration(drain) : byDefault(5000, 'Istio default')
 }
 
-function linkerdOf(pod: Pod, namespace: Field): Sidecar | undefined {
-  const setting = (key: string) => either(pod.metadata.get('annotations', key), namespace.get('annotations', key))
+function linkerdOf(pod: Pod, namespace: Tree): Sidecar | undefined {
+  const setting = (key: string) => pod.metadata.get('annotations', key).or(namespace.get('annotations', key))
   const { text, at } = setting('linkerd.io/inject')
   if (text !== 'enabled' && text !== 'ingress') return undefined
   const native = ['alpha', 'beta'].some(

@@ -1,5 +1,5 @@
+import type { Tree } from '../../files/tree.js'
 import type { Misplaced } from '../../workload.js'
-import type { Field } from './field.js'
 import type { Pod } from './pod.js'
 
 type Level = 'pod' | 'container' | 'lifecycle' | 'elsewhere'
@@ -22,8 +22,8 @@ function plain(key: string): string {
 export function misplacedIn({ source, path, metadata, spec, containers, nativeSidecars }: Pod): Misplaced[] {
   const above = [...path, 'spec'].map((_, depth) => source.body.get(...path.slice(0, depth)))
   // OpenKruise has a `lifecycle` of its own, with other hooks, beside the template.
-  const holdsOurs = (value: Field) => value.entries().some(([key]) => SETTINGS.has(plain(key)))
-  const check = (map: Field, level: Level): Misplaced[] =>
+  const holdsOurs = (value: Tree) => value.entries().some(([key]) => SETTINGS.has(plain(key)))
+  const check = (map: Tree, level: Level): Misplaced[] =>
     map.entries().flatMap(([key, value]) => {
       const home = SETTINGS.get(plain(key))
       if (!home || !value.exists || (home.level === level && home.name === key)) return []

@@ -1,4 +1,4 @@
-import { absent, type Field, listOf, mapOf } from './field.js'
+import { type Position, Tree } from '../../files/tree.js'
 
 /** The lists that Kubernetes merges member by member, each with the field that tells its members apart. */
 const MERGE_KEYS = new Map([
@@ -10,55 +10,65 @@ const MERGE_KEYS = new Map([
   ['ports', ['containerPort', 'port']],
 ])
 
+/** Of two entries with one key, the later wins. One that does not exist removes the key, as null does in a patch. */
+export function mapOf(entries: Iterable<readonly [string, Tree]>, position: Position): Tree {
+  const map = new Map(entries)
+  for (const [key, value] of map) if (!value.exists) map.delete(key)
+  return new Tree(position, { map })
+}
+
 /** Applies a strategic merge patch. Without the object's schema, Kustomize replaces each list whole. */
-export function merge(base: Field, patch: Field, hasSchema = true, field = ''): Field {
+export function merge(base: Tree, patch: Tree, hasSchema = true, field = ''): Tree {
   const directive = patch.get('$patch').text
-  if (directive === 'delete') return absent(patch.at)
+  if (directive === 'delete') return new Tree(patch.position)
   if (base.isList && patch.isList) return mergeLists(base, patch, hasSchema ? MERGE_KEYS.get(field) : undefined)
   if (!base.isMap || !patch.isMap || directive === 'replace') return patch
   const changed = patch.entries().map(([key, value]) => [key, merge(base.get(key), value, hasSchema, key)] as const)
-  return mapOf([...base.entries(), ...changed], base.at)
+  return mapOf([...base.entries(), ...changed], base.position)
 }
 
-function mergeLists(base: Field, patch: Field, keys: readonly string[] | undefined): Field {
+function mergeLists(base: Tree, patch: Tree, keys: readonly string[] | undefined): Tree {
   if (!keys) return patch
-  const identify = (member: Field) => keys.map((key) => member.get(key).text).find((text) => text !== undefined)
+  const identify = (member: Tree) => keys.map((key) => member.get(key).text).find((text) => text !== undefined)
   const changes = patch.items().filter((member) => identify(member) !== undefined)
   const replaces = patch.items().some((member) => !identify(member) && member.get('$patch').text === 'replace')
-  if (replaces) return listOf(changes, patch.at)
+  if (replaces) return new Tree(patch.position, { list: changes })
   const members = new Map(base.items().map((member) => [identify(member), member]))
   // Kustomize puts the patch's members first, which decides what a later JSON patch's index means.
-  const changed = changes.map((change) => merge(members.get(identify(change)) ?? absent(change.at), change))
+  const changed = changes.map((change) => merge(members.get(identify(change)) ?? new Tree(change.position), change))
   for (const change of changes) members.delete(identify(change))
-  return listOf([...changed.filter(({ exists }) => exists), ...members.values()], base.at)
+  return new Tree(base.position, { list: [...changed.filter(({ exists }) => exists), ...members.values()] })
 }
 
 const LONGEST_POINTER = 32
 
 /** Applies one operation of a JSON patch. Undefined if it cannot be followed. */
-export function operate(base: Field, operation: Field): Field | undefined {
+export function operate(base: Tree, operation: Tree): Tree | undefined {
   const op = operation.get('op').text
   const [root, ...steps] = (operation.get('path').text ?? '').split('/')
   if (op === 'test') return base
   if (op !== 'add' && op !== 'replace' && op !== 'remove') return undefined
   if (root !== '' || steps.length === 0 || steps.length > LONGEST_POINTER) return undefined
   const path = steps.map((step) => step.replaceAll('~1', '/').replaceAll('~0', '~'))
-  return put(base, path, op === 'remove' ? absent(operation.at) : operation.get('value'), op === 'add')
+  return put(base, path, op === 'remove' ? new Tree(operation.position) : operation.get('value'), op === 'add')
 }
 
 /** A copy of `base` with `value` at `path`. Missing maps are made on the way. */
-export function put(base: Field, path: readonly string[], value: Field, insert = false): Field | undefined {
+export function put(base: Tree, path: readonly string[], value: Tree, insert = false): Tree | undefined {
   const [step, ...rest] = path
   if (step === undefined) return value
   if (!base.isList) {
     if (!base.exists && /^(\d+|-)$/.test(step)) return undefined
     const child = put(base.get(step), rest, value, insert)
-    return child && mapOf([...base.entries(), [step, child]], base.at)
+    return child && mapOf([...base.entries(), [step, child]], base.position)
   }
   const members = base.items()
   const index = step === '-' ? members.length : Number(step)
-  if (insert && rest.length === 0 && index <= members.length) return listOf(members.toSpliced(index, 0, value), base.at)
+  if (insert && rest.length === 0 && index <= members.length)
+    return new Tree(base.position, { list: members.toSpliced(index, 0, value) })
   const member = members[index]
   const child = member && put(member, rest, value, insert)
-  return child && listOf(child.exists ? members.with(index, child) : members.toSpliced(index, 1), base.at)
+  return (
+    child && new Tree(base.position, { list: child.exists ? members.with(index, child) : members.toSpliced(index, 1) })
+  )
 }

@@ -1,4 +1,4 @@
-import type { Field } from './field.js'
+import type { Tree } from '../../files/tree.js'
 import { isKnativeService } from './knative.js'
 import { groupOf, type Neighbours, type Resource } from './resource.js'
 
@@ -23,10 +23,10 @@ export interface Pod {
   readonly source: Resource
   /** Of the template, within the source. */
   readonly path: readonly string[]
-  readonly metadata: Field
-  readonly spec: Field
-  readonly containers: readonly Field[]
-  readonly nativeSidecars: readonly Field[]
+  readonly metadata: Tree
+  readonly spec: Tree
+  readonly containers: readonly Tree[]
+  readonly nativeSidecars: readonly Tree[]
 }
 
 /** Undefined unless the object runs pods. */

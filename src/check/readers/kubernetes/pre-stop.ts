@@ -1,22 +1,21 @@
 import { posix } from 'node:path'
 import { type Fact, stated, unknown } from '../../fact.js'
-import { wordsFact } from '../../files/facts.js'
+import type { Tree } from '../../files/tree.js'
 import { parseShell, SHELL } from '../../shell.js'
 import { parseSleepDuration } from '../durations.js'
 import type { Env } from './config.js'
-import type { Field } from './field.js'
 
 const INSTANT = new Set(['echo', 'printf', 'touch', 'rm', 'date', 'true', ':', 'set'])
 const LAUNCHERS = new Set(['exec', 'env', 'busybox', 'command'])
 
-export function preStopOf(container: Field, env: Env, moreEnv: boolean): Fact<number> | undefined {
+export function preStopOf(container: Tree, env: Env, moreEnv: boolean): Fact<number> | undefined {
   const hook = container.get('lifecycle', 'preStop')
   if (!hook.exists) return undefined
   const sleep = hook.get('sleep', 'seconds').number(1000)
   if (sleep) return sleep
   // The API accepts it, but the kubelet fails it at once.
   if (hook.get('tcpSocket').exists) return stated(0, hook.at)
-  const command = wordsFact(hook.get('exec', 'command'))
+  const command = hook.get('exec', 'command').words()
   if (command?.how !== 'stated') {
     return unknown(
       hook.get('httpGet').exists ? 'the hook waits for an HTTP response' : 'the hook cannot be read',
@@ -41,8 +40,8 @@ export function preStopOf(container: Field, env: Env, moreEnv: boolean): Fact<nu
 }
 
 /** The shell or the `sleep` that an exec hook expects the image to have. */
-export function preStopProgramOf(container: Field): string | undefined {
-  const path = wordsFact(container.get('lifecycle', 'preStop', 'exec', 'command'))?.value?.[0] ?? ''
+export function preStopProgramOf(container: Tree): string | undefined {
+  const path = container.get('lifecycle', 'preStop', 'exec', 'command').words()?.value?.[0] ?? ''
   const program = path.replace(/^(\/usr)?\/bin\//, '')
   return program === 'sleep' || SHELL.test(program) ? program : undefined
 }

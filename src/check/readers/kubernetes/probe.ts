@@ -1,7 +1,7 @@
+import type { Tree } from '../../files/tree.js'
 import type { Probe } from '../../workload.js'
-import type { Field } from './field.js'
 
-export function probeOf(container: Field, key: 'readinessProbe' | 'livenessProbe'): Probe | undefined {
+export function probeOf(container: Tree, key: 'readinessProbe' | 'livenessProbe'): Probe | undefined {
   const probe = container.get(key)
   if (!probe.exists) return undefined
   const type = ['httpGet', 'tcpSocket', 'grpc', 'exec'].find((name) => probe.get(name).exists)
@@ -34,7 +34,7 @@ export function probeOf(container: Field, key: 'readinessProbe' | 'livenessProbe
   return { at: probe.at, identity, path, grpcService, port: Number(port) || undefined }
 }
 
-export function portsOf(container: Field): number[] {
+export function portsOf(container: Tree): number[] {
   const ports = container.get('ports').items()
   const overTcp = ports.filter((port) => (port.get('protocol').text ?? 'TCP') === 'TCP')
   return overTcp.map((port) => Number(port.get('containerPort').text)).filter((port) => port > 0)

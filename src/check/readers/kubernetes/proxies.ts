@@ -1,9 +1,9 @@
 import { posix } from 'node:path'
 import { byDefault, type Fact, stated, unknown } from '../../fact.js'
+import type { Tree } from '../../files/tree.js'
 import { SHELL } from '../../shell.js'
 import type { Container, Sidecar } from '../../workload.js'
 import { goDuration } from '../durations.js'
-import type { Field } from './field.js'
 
 const DATABASE_PROXY = /^(cloud-?sql-proxy|gce-proxy|alloydb-auth-proxy|pgbouncer|proxysql|pgcat)$/
 const FRONT_PROXY = /^(envoy(-alpine|-distroless)?|aws-appmesh-envoy|oauth2?-proxy|kube-rbac-proxy|ghostunnel)$/
@@ -13,12 +13,12 @@ const HELPER =
 const DELAY_FLAGS = ['min-sigterm-delay', 'max-sigterm-delay', 'term_timeout']
 
 /** The last part of the image's name, then the container's own. */
-function namesOf(container: Field): string[] {
+function namesOf(container: Tree): string[] {
   const image = posix.basename(container.get('image').text ?? '').replace(/[:@].*/s, '')
   return [image, container.get('name').text ?? '']
 }
 
-export function proxyOf(container: Field): { name: string; inFront: boolean } | undefined {
+export function proxyOf(container: Tree): { name: string; inFront: boolean } | undefined {
   const name = namesOf(container).find((each) =>
     [DATABASE_PROXY, FRONT_PROXY, MESH_PROXY].some((kind) => kind.test(each)),
   )
@@ -26,7 +26,7 @@ export function proxyOf(container: Field): { name: string; inFront: boolean } | 
 }
 
 /** Serves the app, and is not one. */
-export function isAuxiliary(container: Field): boolean {
+export function isAuxiliary(container: Tree): boolean {
   return proxyOf(container) !== undefined || namesOf(container).some((name) => HELPER.test(name))
 }
 

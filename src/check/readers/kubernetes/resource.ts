@@ -1,6 +1,6 @@
 import type { Place } from '../../fact.js'
 import { foldersUpFrom } from '../../files/folders.js'
-import type { Field } from './field.js'
+import type { Tree } from '../../files/tree.js'
 
 /** One Kubernetes object. */
 export interface Resource {
@@ -9,7 +9,7 @@ export interface Resource {
   readonly name: string
   readonly namespace: string | undefined
   readonly at: Place
-  readonly body: Field
+  readonly body: Tree
   /** The outermost kustomization that includes it, or the file that stands for its Helm release. */
   readonly overlay?: string
   /** Its names after each `namePrefix` and `nameSuffix`. */
@@ -20,7 +20,7 @@ export interface Resource {
 
 const DEEPEST_LIST = 4
 
-export function resourcesIn(body: Field, depth = 0, impliedKind?: string): Resource[] {
+export function resourcesIn(body: Tree, depth = 0, impliedKind?: string): Resource[] {
   const kind = body.get('kind').text ?? impliedKind
   if (kind === undefined) return []
   if (kind.endsWith('List') || kind === 'Template') {
@@ -35,6 +35,11 @@ export function resourcesIn(body: Field, depth = 0, impliedKind?: string): Resou
 /** Empty for the core group, and for a member of a typed list. */
 export function groupOf({ body }: Resource): string {
   return /^(.*)\//.exec(body.get('apiVersion').text ?? '')?.[1] ?? ''
+}
+
+/** Labels, annotations or a selector, as plain text. */
+export function textsOf(map: Tree): Map<string, string> {
+  return new Map(map.entries().map(([key, { text }]) => [key, text ?? '']))
 }
 
 /** An object without a namespace can be applied to any. */

@@ -1,8 +1,8 @@
+import type { Tree } from '../../files/tree.js'
 import type { Route } from '../../workload.js'
-import { either, type Field, textsOf } from './field.js'
 import { balancerOf } from './load-balancer.js'
 import type { Pod } from './pod.js'
-import { areasOf, groupOf, Neighbours, type Resource } from './resource.js'
+import { areasOf, groupOf, Neighbours, type Resource, textsOf } from './resource.js'
 
 /** The Services that send requests to each pod. */
 export function servicesByPod(pods: readonly Pod[], resources: readonly Resource[]): Map<Pod, Resource[]> {
@@ -47,7 +47,7 @@ function balances(resource: Resource): boolean {
   return spec.get('type').text !== 'ExternalName' && !addresses.some(({ text }) => text === 'None')
 }
 
-function pairsOf(labels: Field): string[] {
+function pairsOf(labels: Tree): string[] {
   return [...textsOf(labels)].map(([key, value]) => `${key}=${value}`)
 }
 
@@ -55,10 +55,10 @@ function pairsOf(labels: Field): string[] {
 export function routesOf(
   pod: Pod,
   services: readonly Resource[],
-  fallback: Field,
+  fallback: Tree,
   ingresses: Neighbours,
-): Map<Field, Route> {
-  const owners = new Map<string | undefined, Field>()
+): Map<Tree, Route> {
+  const owners = new Map<string | undefined, Tree>()
   for (const container of [...pod.nativeSidecars, ...pod.containers]) {
     for (const port of container.get('ports').items()) {
       for (const { text } of [port.get('name'), port.get('containerPort')]) if (text) owners.set(text, container)
@@ -66,11 +66,11 @@ export function routesOf(
   }
   const blueGreen = pod.owner.body.get('spec', 'strategy', 'blueGreen')
   const removedFirst = blueGreen.exists && blueGreen.get('scaleDownDelaySeconds').text !== '0'
-  const routes = new Map<Field, Route>()
+  const routes = new Map<Tree, Route>()
   for (const service of services) {
     const ports = service.body.get('spec', 'ports')
     for (const port of ports.isList ? ports.items() : [ports]) {
-      const target = either(port.get('targetPort'), port.get('port')).text
+      const target = port.get('targetPort').or(port.get('port')).text
       const container = owners.get(target) ?? (/^[a-z][a-z\d-]*$/.test(target ?? '') ? undefined : fallback)
       if (!container) continue
       const balancer = balancerOf(service, port, ingresses)

@@ -1,13 +1,13 @@
-import { type Field, mapOf, textOf, textsOf } from './field.js'
-import { merge, operate, put } from './patch.js'
+import { Tree } from '../../files/tree.js'
+import { mapOf, merge, operate, put } from './patch.js'
 import { templatePathOf } from './pod.js'
-import { groupOf, type Resource, resourcesIn } from './resource.js'
+import { groupOf, type Resource, resourcesIn, textsOf } from './resource.js'
 
 /** `documents` is empty if the patch could not be read. With `openapi`, custom resources have a schema too. */
 export function withPatch(
   resources: Resource[],
-  entry: Field,
-  documents: readonly Field[],
+  entry: Tree,
+  documents: readonly Tree[],
   openapi: boolean,
 ): Resource[] {
   const target = entry.get('target')
@@ -23,7 +23,7 @@ export function withPatch(
   return result
 }
 
-function patched(resource: Resource, patch: Field, openapi: boolean): Resource[] {
+function patched(resource: Resource, patch: Tree, openapi: boolean): Resource[] {
   let { body, doubt } = resource
   const isBuiltIn = /^[^.]*$|\.k8s\.io$/.test(groupOf(resource))
   if (patch.isMap) body = merge(body, patch, isBuiltIn || openapi)
@@ -40,12 +40,12 @@ function isSame(resource: Resource, patch: Resource): boolean {
   return resource.name === patch.name || (resource.laterNames?.includes(patch.name) ?? false)
 }
 
-export function withDoubt(resources: Resource[], target: Field, cause: Field): Resource[] {
+export function withDoubt(resources: Resource[], target: Tree, cause: Tree): Resource[] {
   const applies = selector(target)
   return resources.map((each) => (applies(each) ? { ...each, doubt: cause.at } : each))
 }
 
-function selector(target: Field): (resource: Resource) => boolean {
+function selector(target: Tree): (resource: Resource) => boolean {
   const [kind, name] = [pattern(target.get('kind').text), pattern(target.get('name').text)]
   const [group, version] = [pattern(target.get('group').text), pattern(target.get('version').text)]
   const namespace = pattern(target.get('namespace').text)
@@ -78,7 +78,7 @@ function pattern(source: string | undefined): (text: string) => boolean {
 }
 
 /** A label selector, as in `tier=web,env in (a,b),!canary`. */
-function requirements(source: string | undefined): (labels: Field) => boolean {
+function requirements(source: string | undefined): (labels: Tree) => boolean {
   const tests = (source?.match(/(?:[^,(]|\([^()]*\))+/g) ?? []).map((requirement) => {
     const [, not, key = '', operator, values = ''] =
       /^(!?)([^\s=!]*)\s*(!=|==?|notin|in)?(.*)$/s.exec(requirement.trim()) ?? []
@@ -92,7 +92,7 @@ function requirements(source: string | undefined): (labels: Field) => boolean {
 }
 
 /** Applies one entry of a kustomization's `images` to the containers of the pod at `path`. */
-function withImage(body: Field, path: readonly string[], entry: Field): Field {
+function withImage(body: Tree, path: readonly string[], entry: Tree): Tree {
   const [name, newName, newTag, digest] = ['name', 'newName', 'newTag', 'digest'].map((key) => entry.get(key).text)
   const newVersion = (newTag ? `:${newTag}` : '') + (digest ? `@${digest}` : '')
   let result = body
@@ -101,10 +101,10 @@ function withImage(body: Field, path: readonly string[], entry: Field): Field {
       .get(...path, 'spec', list)
       .items()
       .entries()) {
-      const { text = '', at } = container.get('image')
+      const { text = '', position } = container.get('image')
       const [, oldName, oldVersion] = /^(.*?)((?::[^:/@]*)?(?:@[^@]*)?)$/.exec(text) ?? []
       if (!oldName || oldName !== name) continue
-      const image = textOf((newName ?? oldName) + (newVersion || oldVersion), at)
+      const image = new Tree(position, { text: (newName ?? oldName) + (newVersion || oldVersion) })
       result = put(result, [...path, 'spec', list, String(index), 'image'], image) ?? result
     }
   }
@@ -112,7 +112,7 @@ function withImage(body: Field, path: readonly string[], entry: Field): Field {
 }
 
 /** Applies the namespace, name affixes, labels, annotations and images that a kustomization gives everything in it. */
-export function withCommonFields(resources: Resource[], kustomization: Field): Resource[] {
+export function withCommonFields(resources: Resource[], kustomization: Tree): Resource[] {
   const [namespace, prefix = '', suffix = ''] = ['namespace', 'namePrefix', 'nameSuffix'].map(
     (key) => kustomization.get(key).text,
   )
@@ -128,9 +128,9 @@ export function withCommonFields(resources: Resource[], kustomization: Field): R
   const images = kustomization.get('images').items()
   return resources.map((resource) => {
     let { body } = resource
-    const add = (path: string[], entries: [string, Field][]) => {
+    const add = (path: string[], entries: [string, Tree][]) => {
       if (entries.length > 0)
-        body = put(body, path, mapOf([...body.get(...path).entries(), ...entries], body.at)) ?? body
+        body = put(body, path, mapOf([...body.get(...path).entries(), ...entries], body.position)) ?? body
     }
     const template = templatePathOf(resource)
     add(['metadata', 'labels'], own)

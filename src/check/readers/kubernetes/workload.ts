@@ -1,9 +1,8 @@
 import { PLATFORMS } from '../../../lifecycle/platforms.js'
 import { byDefault, type Fact, stated, unknown } from '../../fact.js'
-import { textFact, wordsFact } from '../../files/facts.js'
+import type { Tree } from '../../files/tree.js'
 import type { Container, Route, Sidecar, Workload } from '../../workload.js'
 import { configFilesOf, environmentOf, expand } from './config.js'
-import type { Field } from './field.js'
 import { knativeFacts } from './knative.js'
 import { injectedSidecars, istioDrainOf } from './mesh.js'
 import { misplacedIn } from './misplaced.js'
@@ -29,12 +28,12 @@ export function workloadOf(
   const apps = candidates.length > 0 ? candidates : pod.containers.slice(0, 1)
   const preferred = pod.metadata.get('annotations', 'kubectl.kubernetes.io/default-container').text ?? owner.name
   const namesake = apps.find((each) => each.get('name').text === preferred)
-  const routes = routesOf(pod, services, namesake ?? (apps[0] as Field), ingresses)
-  const main = namesake ?? apps.find((each) => routes.has(each)) ?? (apps[0] as Field)
+  const routes = routesOf(pod, services, namesake ?? (apps[0] as Tree), ingresses)
+  const main = namesake ?? apps.find((each) => routes.has(each)) ?? (apps[0] as Tree)
   const all = [...new Set([main, ...pod.containers, ...pod.nativeSidecars])]
   const injected = injectedSidecars(pod, named)
 
-  const routeTo = (container: Field): Route | undefined => {
+  const routeTo = (container: Tree): Route | undefined => {
     const front = container === main ? all.find((each) => routes.has(each) && proxyOf(each)?.inFront) : undefined
     const route = routes.get(container) ?? (front && routes.get(front))
     // Behind a proxy, the load balancer's pooled connections end at the proxy.
@@ -72,15 +71,15 @@ export function workloadOf(
 }
 
 /** A tool may add the names later, and a report needs one now. */
-function nameOf(container: Field, { owner }: Pod): string {
+function nameOf(container: Tree, { owner }: Pod): string {
   return container.get('name').text || owner.name || `unnamed ${owner.kind}`
 }
 
-function containerOf(item: Field, isMain: boolean, pod: Pod, named: Neighbours): Omit<Container, 'role'> {
+function containerOf(item: Tree, isMain: boolean, pod: Pod, named: Neighbours): Omit<Container, 'role'> {
   const name = nameOf(item, pod)
   const { env, moreEnv } = environmentOf(item, pod, named)
   const words = (key: string): Fact<string[]> | undefined => {
-    const fact = wordsFact(item.get(key))
+    const fact = item.get(key).words()
     return fact?.how === 'stated'
       ? stated(
           fact.value.map((word) => expand(word, env)),
@@ -95,7 +94,7 @@ function containerOf(item: Field, isMain: boolean, pod: Pod, named: Neighbours):
     image: item.get('image').text,
     entrypoint: words('command'),
     args: words('args'),
-    stopSignal: textFact(item.get('lifecycle', 'stopSignal')),
+    stopSignal: item.get('lifecycle', 'stopSignal').string(),
     env,
     moreEnv,
     configFiles: configFilesOf(item, isMain ? [pod.owner.name, name] : [name], pod, named),

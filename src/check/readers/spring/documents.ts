@@ -1,7 +1,7 @@
 import { type Comment, type Pair, parseLines } from 'dot-properties'
 import { type Fact, type Place, stated } from '../../fact.js'
 import { parseDocuments } from '../../files/documents.js'
-import type { Item } from '../../files/item.js'
+import type { Tree } from '../../files/tree.js'
 import type { Skipped } from '../../result.js'
 import type { ConfigFile } from '../../workload.js'
 
@@ -39,7 +39,7 @@ export function layersIn({ name, text, at }: ConfigFile): Layer[] {
   ]
 }
 
-function flatten(item: Item, key: string, into: Map<string, Property>): Map<string, Property> {
+function flatten(item: Tree, key: string, into: Map<string, Property>): Map<string, Property> {
   const list = item.items()
   const scalars = list.flatMap((each) => each.text ?? [])
   const text = scalars.length > 0 ? scalars.join(',') : item.text
