@@ -17,6 +17,7 @@ const on = { type: 'boolean' } as const
 const OPTIONS = {
   from: text,
   workload: text,
+  values: texts,
   platform: text,
   replicas: text,
   rounds: text,
@@ -97,6 +98,7 @@ const NEEDS: [Flag, Flag[]][] = [
   ['worker', ['feed', 'effects']],
   ['feed', ['worker']],
   ['workload', ['from']],
+  ['values', ['from']],
 ]
 /** The client sets these itself, and would refuse them. */
 const CONNECTION_HEADERS =

@@ -29,7 +29,7 @@ export async function readDeployment(
   command: string[],
   variables: Readonly<Record<string, string>>,
 ): Promise<Deployment> {
-  const chosen = await chooseWorkload(path, given.workload)
+  const chosen = await chooseWorkload(path, given)
   const workload = given.grpc ? withHealthProbes(chosen) : chosen
   const [main] = workload.containers
   const onKubernetes = (given.platform ?? workload.platform) === 'kubernetes'
@@ -72,9 +72,9 @@ export async function readDeployment(
   }
 }
 
-async function chooseWorkload(path: string, name: string | undefined): Promise<Workload> {
+async function chooseWorkload(path: string, { workload: name, values }: DrillFlags): Promise<Workload> {
   const repository = openRepository(await inputFrom([path]))
-  const all = (await readWorkloads(repository)).filter(({ platform }) => platform !== 'image')
+  const all = (await readWorkloads(repository, { values })).filter(({ platform }) => platform !== 'image')
   if (all.length === 0) {
     const skipped = repository.skipped
       .slice(0, MOST_LISTED)
@@ -87,7 +87,7 @@ async function chooseWorkload(path: string, name: string | undefined): Promise<W
   if (named.length === 1) return only
   const remedy = named.some((workload) => workload.name !== only.name)
     ? 'Choose one with --workload <name>'
-    : 'Give --from the file of just one'
+    : 'Give --from the file of just one, or --values for a chart'
   throw usageError(`--from found ${named.length} workloads. ${remedy}:\n${list(named)}`)
 }
 

@@ -27,6 +27,7 @@ Platform
   --from <path>          Take the platform, grace, preStop, probes and LAMEDUCK_
                          variables from your deployment files. Flags win
   --workload <name>      Which one, if --from finds several
+  --values <file>        Repeatable. Render a Helm chart with these values
   --platform <name>      kubernetes (default), ecs or compose
   --replicas <n>         Default 2
   --rounds <n>           How often each replica is replaced. Default 1
