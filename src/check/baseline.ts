@@ -22,7 +22,7 @@ export function formatBaseline(findings: readonly Finding[]): string {
 /** Undefined if the text is not a baseline. */
 export function parseBaseline(text: string): BaselineEntry[] | undefined {
   try {
-    const { format, accepted } = JSON.parse(text.trimStart()) as { format: unknown; accepted: BaselineEntry[] }
+    const { format, accepted } = JSON.parse(text) as { format: unknown; accepted: BaselineEntry[] }
     const isEntry = ({ file, workload, rule, severity, count }: BaselineEntry) =>
       [file, workload, rule, severity].every((part) => typeof part === 'string') && Number.isInteger(count)
     return format === FORMAT && accepted.every(isEntry) ? accepted : undefined

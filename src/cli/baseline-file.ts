@@ -1,6 +1,7 @@
 import { mkdirSync, readFileSync, writeFileSync } from 'node:fs'
 import { dirname, resolve } from 'node:path'
 import { type BaselineEntry, formatBaseline, parseBaseline } from '../check/baseline.js'
+import { decodeText } from '../check/files/text.js'
 import type { Finding } from '../check/result.js'
 import { messageOf } from '../lifecycle/errors.js'
 import { usageError } from './usage.js'
@@ -29,6 +30,9 @@ export function readBaseline({
     if (update) return []
     throw usageError(`There is no baseline in ${file}. Add --update-baseline to write one.`)
   }
+  if (/^<{7} /m.test(text)) {
+    throw usageError(`${file} has a merge conflict. Keep either side, and then add --update-baseline.`)
+  }
   const entries = parseBaseline(text)
   if (!entries) throw usageError(`${file} is not a baseline that lameduck wrote, and was left as it is.`)
   return entries
@@ -48,7 +52,7 @@ export function writeBaseline(file: string, findings: readonly Finding[]): Basel
 
 function textOf(file: string): string {
   try {
-    return readFileSync(file, 'utf8')
+    return decodeText(readFileSync(file))
   } catch (error) {
     if ((error as NodeJS.ErrnoException).code === 'ENOENT') return ''
     throw usageError(`Cannot read the baseline ${file}: ${messageOf(error)}`)

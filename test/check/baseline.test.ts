@@ -23,6 +23,17 @@ describe.concurrent('--baseline', () => {
     t.expect([code, JSON.parse(stdout).findings]).toMatchObject([1, [{ workload: 'new' }]])
   })
 
+  test('reads a baseline that PowerShell saved, and names a conflict that a merge left in one', async (t) => {
+    const folder = folderOf(t, { 'all.yaml': overrun('old') })
+    await lameduck(folder, UPDATE)
+    const file = join(folder, 'ci/baseline.json')
+    const text = readFileSync(file, 'utf8')
+    writeFileSync(file, `\ufeff${text.replaceAll('\n', '\r\n')}`, 'utf16le')
+    t.expect(await lameduck(folder, GATE)).toMatchObject({ code: 0 })
+    writeFileSync(file, `<<<<<<< HEAD\n${text}=======\n>>>>>>> main\n`)
+    t.expect(await lameduck(folder, GATE)).toMatchObject({ code: 2, stderr: t.expect.stringContaining('conflict') })
+  })
+
   test('fails on a second finding of an accepted kind', async (t) => {
     const compose = (keys) => `services:\n  a: { image: a, deploy: { ${keys} } }\n`
     const folder = folderOf(t, { 'compose.yaml': compose('init: true') })

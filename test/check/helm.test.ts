@@ -141,6 +141,22 @@ describe.concurrent('around Helm', () => {
     t.expect(readdirSync(TMPDIR)).toEqual([])
   })
 
+  test('gives Helm the text of --values and of a Chart.yaml that PowerShell saved', async (t) => {
+    const utf16 = (text) => Buffer.from(`\ufeff${text.replaceAll('\n', '\r\n')}`, 'utf16le')
+    const chart = utf16(metadata('shop', 'dependencies:\n  - name: redis\n'))
+    const cwd = folderOf(t, { ...CHART, 'chart/Chart.yaml': chart, 'live.yaml': utf16('drain: 40 # café\n') })
+    const path = standIn(t, `/bin/cat 0.yaml "$3/Chart.yaml" >'${cwd}/seen'`)
+    await check(cwd, ['--values', 'live.yaml'], { path })
+    t.expect(readFileSync(join(cwd, 'seen'), 'utf8')).toMatch(/^drain: 40 # café\n.*name: shop.*dependencies:\s+\[\]/s)
+  })
+
+  test('drill --from renders a chart with --values', async (t) => {
+    const cwd = folderOf(t, { ...CHART, 'live.yaml': deployment({ grace: 47 }) })
+    const env = { PATH: standIn(t, '/bin/cat 0.yaml') }
+    const args = ['drill', '--from', 'chart', '--values', 'live.yaml', '--', '/bin/false']
+    t.expect((await lameduck(cwd, args, { env })).stderr).toContain('--grace 47s')
+  })
+
   test('does not render a chart without a template that is a link', async (t) => {
     const cwd = folderOf(t, CHART)
     symlinkSync('api.yaml', join(cwd, 'chart/templates/more.yaml'))

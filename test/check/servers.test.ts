@@ -13,6 +13,7 @@ import { folderOf } from './support.js'
 const NO_LIMIT = Number.POSITIVE_INFINITY
 const HOOK = 'unix_signal:15 gracefully_kill_them_all'
 const ASP_NET = 'mcr.microsoft.com/dotnet/aspnet'
+const HOST_OPTIONS = '{ "HostOptions": { "shutdownTimeout": "00:00:10" } }'
 
 /** A Deployment with the default grace period of 30 s, and the source of its image. */
 function service(command, { from = 'debian:12', lines = '', container = {}, files = {} } = {}) {
@@ -65,6 +66,7 @@ const TIMEOUTS = [
   ['aspNet', 30, 'dotnet Shop.dll', { from: `${ASP_NET}:8.0` }],
   ['aspNet', 5, 'dotnet Shop.dll', { from: `${ASP_NET}:6.0` }],
   ['aspNet', undefined, 'dotnet Shop.dll', { from: `${ASP_NET}:8.0`, ...file('A.cs', 'o.ShutdownTimeout = limit;') }],
+  ['aspNet', undefined, 'dotnet Shop.dll', { from: `${ASP_NET}:8.0`, ...file('appsettings.json', HOST_OPTIONS) }],
 ]
 
 test.for(TIMEOUTS)('case %#: %s waits for %s seconds', async ([kind, seconds, command, options], t) => {

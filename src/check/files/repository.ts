@@ -1,10 +1,10 @@
 import { closeSync, openSync, readFileSync, readSync, statSync } from 'node:fs'
 import { basename, join, posix } from 'node:path'
-import { legacyHookDecode } from '@exodus/bytes/encoding-lite.js'
 import type { Skipped } from '../result.js'
 import { parseDocuments } from './documents.js'
 import { foldersUpFrom } from './folders.js'
 import type { Item } from './item.js'
+import { decodeText } from './text.js'
 
 export const STDIN = '<stdin>'
 export const LARGEST_FILE = 2 * 1024 * 1024
@@ -60,7 +60,7 @@ export class Repository {
    */
   read(path: string, mark?: RegExp): string | undefined {
     const bytes = path === STDIN ? this.#stdin : this.has(path) ? this.#bytesOf(path, mark) : undefined
-    const text = bytes && decode(bytes)
+    const text = bytes && decodeText(bytes)
     return text && mark?.test(text) === false ? undefined : text
   }
 
@@ -68,7 +68,7 @@ export class Repository {
   mayMention(path: string, word: string): boolean {
     try {
       const file = join(this.#root, path)
-      return statSync(file).size > LARGEST_FILE || decode(readFileSync(file)).includes(word)
+      return statSync(file).size > LARGEST_FILE || decodeText(readFileSync(file)).includes(word)
     } catch {
       return true
     }
@@ -98,7 +98,7 @@ export class Repository {
     try {
       const file = join(this.#root, path)
       if (statSync(file).size <= LARGEST_FILE) return readFileSync(file)
-      if (mark?.test(decode(startOf(file))) === false) return undefined
+      if (mark?.test(decodeText(startOf(file))) === false) return undefined
       return skip('too-large', `it is larger than ${LARGEST_FILE / 2 ** 20} MiB`)
     } catch (error) {
       return skip('broken', `it cannot be read (${(error as NodeJS.ErrnoException).code})`)
@@ -115,10 +115,6 @@ export class Repository {
     const render = quoted ? `helm template ${chart === '.' ? '.' : `./${quoted}`}` : '<your render command>'
     return `it is an unrendered template. Check it with: ${render} | lameduck check -`
   }
-}
-
-function decode(bytes: Uint8Array): string {
-  return legacyHookDecode(bytes, 'utf-8').replace(/\r\n?/g, '\n')
 }
 
 function startOf(file: string): Uint8Array {

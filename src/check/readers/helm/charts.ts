@@ -6,6 +6,7 @@ import { foldersUpFrom } from '../../files/folders.js'
 import type { Item } from '../../files/item.js'
 import type { Input } from '../../files/open.js'
 import type { Repository } from '../../files/repository.js'
+import { decodeText } from '../../files/text.js'
 
 export interface Chart {
   readonly name: string
@@ -97,7 +98,7 @@ export function readValues({ values = [], cwd = '.' }: Input, { root }: Reposito
   return values.map((path) => {
     const full = resolve(cwd, path)
     try {
-      return { file: relative(root, full).replaceAll(sep, '/'), text: readFileSync(full, 'utf8') }
+      return { file: relative(root, full).replaceAll(sep, '/'), text: decodeText(readFileSync(full)) }
     } catch (error) {
       const { code } = error as NodeJS.ErrnoException
       throw new LameduckError('LAMEDUCK_NO_SUCH_PATH', `--values names ${path}, which cannot be read (${code}).`)

@@ -1,6 +1,7 @@
 import { copyFileSync, existsSync, mkdirSync, readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs'
 import { join, posix } from 'node:path'
 import { isSeq, parseDocument } from 'yaml'
+import { decodeText } from '../../files/text.js'
 import type { Chart, Charts } from './charts.js'
 
 const MAX_CHART_BYTES = 64 * 1024 * 1024
@@ -77,7 +78,7 @@ export function copyChart(top: Chart, charts: Charts, root: string, target: stri
 /** Helm refuses a chart that lacks a dependency, even if the chart's own templates do not need it. */
 function keepDependencies(file: string, present: readonly boolean[]): void {
   if (present.every(Boolean)) return
-  const metadata = parseDocument(readFileSync(file, 'utf8'), { uniqueKeys: false })
+  const metadata = parseDocument(decodeText(readFileSync(file)), { uniqueKeys: false })
   const dependencies = metadata.get('dependencies')
   if (metadata.errors.length > 0 || !isSeq(dependencies)) return
   dependencies.items = dependencies.items.filter((_, index) => present[index])

@@ -108,7 +108,8 @@ export const SETTINGS_READERS: Readonly<Record<ServerKind, Reader>> = {
   },
 
   aspNet(launch, server) {
-    const inCode = launch.search(/\.[cf]s$/, /ShutdownTimeout/)
+    // Whether a setting in appsettings.json applies depends on the code that binds it, and on the environment.
+    const inCode = launch.search(/\.[cf]s$|(^|\/)appsettings[\w.-]*\.json$/, /[Ss]hutdownTimeout/)
     if (typeof inCode === 'object') return { timeout: setElsewhere(inCode, 'ShutdownTimeout') }
     const isBefore7 = /aspnet:[1-6]\./.test(launch.container.built?.base ?? '')
     return { timeout: launch.variable(server.timeout?.variables), ...(isBefore7 && { defaultTimeoutMs: 5000 }) }
