@@ -45,8 +45,6 @@ const TOP_LEVEL: Context = {
 }
 const LOOP = /^(While|For|ArithmeticFor|Select)$/
 
-export const SHELL = /^(sh|bash|dash|ash|zsh|ksh)$/
-
 /**
  * The simple commands of a script, in order, without the branches that `lookup` rules out. It expands nothing, and
  * gives none for a script that nests too deeply.

@@ -5,6 +5,10 @@ const NO_LIMIT_MS = Number.POSITIVE_INFINITY
 export interface Server extends Program {
   /** It matches the name of the executable. */
   readonly command: RegExp
+  /** The executable runs the server only if one of its arguments matches. */
+  readonly argument?: RegExp
+  /** The executable also runs other programs, so the base image or the name of a variable must match. */
+  readonly evidence?: { readonly image: RegExp; readonly variable: RegExp }
   readonly runtime?: 'python'
   /** These signals let work in flight finish. The first is the one to recommend. */
   readonly signals: readonly NodeJS.Signals[]
@@ -41,6 +45,7 @@ const TABLE = {
   celery: {
     name: 'Celery',
     command: /^celery$/,
+    argument: /^worker$/,
     runtime: 'python',
     signals: ['SIGTERM', 'SIGINT'],
     defaultTimeoutMs: NO_LIMIT_MS,
@@ -95,6 +100,8 @@ const TABLE = {
   aspNet: {
     name: 'ASP.NET',
     command: /^dotnet$/,
+    argument: /\.dll$/,
+    evidence: { image: /dotnet\/(core\/)?aspnet/, variable: /^ASPNETCORE_/ },
     signals: ['SIGTERM', 'SIGINT', 'SIGQUIT'],
     defaultTimeoutMs: 30_000,
     timeout: { variables: ['DOTNET_SHUTDOWNTIMEOUTSECONDS', 'ASPNETCORE_SHUTDOWNTIMEOUTSECONDS'] },

@@ -1,8 +1,9 @@
 import { PRELOAD_SPECIFIER } from '../../preload/specifier.js'
+import { PACKAGE_RUNNER } from '../../programs/launchers.js'
 import type { Place } from '../fact.js'
 import { type Command, splitWords } from '../shell.js'
 import type { Container } from '../workload.js'
-import { PACKAGE_RUNNER, programOf, RUNTIME } from './programs.js'
+import { programOf, RUNTIME } from './programs.js'
 
 type Words = readonly string[]
 

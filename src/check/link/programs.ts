@@ -1,8 +1,6 @@
 import { posix } from 'node:path'
 import type { Command } from '../shell.js'
 
-export const INIT = /^(tini(-static)?(-\w+)?|dumb-init|docker-init|catatonit)$/
-export const PACKAGE_RUNNER = /^(npm|npx|pnpm|yarn)$/
 export const BUILD_TOOL = /^(mvnw?|gradlew?)$/
 export const WAITER = /^(wait-for(-it)?|wait)(\.sh)?$/
 export const RUNTIME =

@@ -1,7 +1,8 @@
 import { posix } from 'node:path'
+import { INIT, PACKAGE_RUNNER, SHELL } from '../../programs/launchers.js'
 import type { Place } from '../fact.js'
 import type { Source, Stage } from '../readers/dockerfile.js'
-import { type Command, parseShell, SHELL, splitWords } from '../shell.js'
+import { type Command, parseShell, splitWords } from '../shell.js'
 import type { Lookup } from '../shell-conditions.js'
 import type { Container, Hop, Invocation } from '../workload.js'
 import { type Run, runsThrough } from './branches.js'
@@ -12,11 +13,9 @@ import {
   BUILD_TOOL,
   behindHelper,
   behindSu,
-  INIT,
   isExec,
   mainCommand,
   nodeRunScript,
-  PACKAGE_RUNNER,
   programOf,
   RUNTIME,
   WAITER,

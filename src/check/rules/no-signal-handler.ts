@@ -1,3 +1,4 @@
+import { PROGRAMS } from '../../programs/table.js'
 import { type Rule, usePreload } from './rule.js'
 
 export const noSignalHandler: Rule = {
@@ -5,7 +6,9 @@ export const noSignalHandler: Rule = {
   summary: 'Node or Python is PID 1, and its source sets no handler for the signal',
   judge({ signalPath, app, preStop, stopSignal }, { job, mayBeJob, platform }) {
     const hop = signalPath?.at(-1)
-    if (!hop?.ignoresSignal || job || mayBeJob || platform === 'image' || app?.kind === 'lameduck') return undefined
+    if (!hop?.ignoresSignal || job || mayBeJob || platform === 'image') return undefined
+    // A program that needs no preload sets a handler of its own.
+    if (app && !PROGRAMS[app.kind].takesPreload) return undefined
     // A hook that runs commands may stop the app itself, and the search was for SIGTERM alone.
     if (preStop?.how === 'unknown' || (stopSignal && !/^((SIG)?TERM|15)$/.test(stopSignal.value ?? '')))
       return undefined
@@ -15,10 +18,7 @@ export const noSignalHandler: Rule = {
       message:
         `${hop.program} is PID 1, which ignores a signal that it has no handler for, and its source shows none for ` +
         'SIGTERM. Unless a library sets one, every stop waits out the grace period, and SIGKILL cuts the work in flight.',
-      fix:
-        app?.kind === 'node'
-          ? usePreload(app)
-          : 'Handle SIGTERM in the app: take no new work, finish what is in flight, and exit.',
+      fix: app ? usePreload(app) : 'Handle SIGTERM in the app: take no new work, finish what is in flight, and exit.',
     }
   },
 }

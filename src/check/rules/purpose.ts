@@ -1,5 +1,6 @@
 import { posix } from 'node:path'
-import { parseShell, SHELL } from '../shell.js'
+import { SHELL } from '../../programs/launchers.js'
+import { parseShell } from '../shell.js'
 import type { Container, Workload } from '../workload.js'
 
 /** Matches a whole folder name, or a word at the end of a file's name, as in `compose.dev.yml` and `Dockerfile.dev`. */

@@ -1,6 +1,6 @@
 import { basename } from 'node:path'
 import { PRELOAD_SPECIFIER } from '../../preload/specifier.js'
-import { INIT, SHELL } from '../../programs/launchers.js'
+import { INIT, PACKAGE_RUNNER, PACKAGE_RUNNER_PROCESS, SHELL_PROCESS } from '../../programs/launchers.js'
 import { SERVERS, serverNamed } from '../../programs/servers.js'
 import type { Setup } from '../result.js'
 import { commandOf } from '../target.js'
@@ -8,11 +8,9 @@ import type { ProcessFacts, ReplicaFacts } from '../timeline.js'
 
 export type Runtime = 'node' | 'java' | 'go' | 'python' | 'generic'
 
-const SCRIPT_RUNNER = /^(\S*node\s+)?(\S*\/)?(npm|npx|pnpm|yarn)(-cli)?(\.c?js)?(\s|$)/
-
 /** A shell or a package manager: it starts the service and cannot be relied on to pass a signal on. */
 export function isWrapper({ program, command }: ProcessFacts): boolean {
-  return SHELL.test(program) || SCRIPT_RUNNER.test(command)
+  return SHELL_PROCESS.test(program) || PACKAGE_RUNNER_PROCESS.test(command)
 }
 
 export function isInit({ program }: ProcessFacts): boolean {
@@ -35,7 +33,7 @@ export function runtimeOf(replicas: readonly ReplicaFacts[], { target }: Setup):
   const [service] = replicas.flatMap(serviceProcesses)
   if (service?.go) return 'go'
   const program = service?.program ?? basename(commandOf(target)[0] ?? '')
-  if (/^(node|nodejs|npm|npx|pnpm|yarn|tsx)$/.test(program)) return 'node'
+  if (/^(node|nodejs|tsx)$/.test(program) || PACKAGE_RUNNER.test(program)) return 'node'
   if (program === 'java') return 'java'
   if (/^(python|pypy)/.test(program)) return 'python'
   // gunicorn can retitle its processes, as in "gunicorn: worker".

@@ -1,6 +1,6 @@
 import { posix } from 'node:path'
+import { SHELL } from '../../../programs/launchers.js'
 import { byDefault, type Fact, stated, unknown } from '../../fact.js'
-import { SHELL } from '../../shell.js'
 import type { Container, Sidecar } from '../../workload.js'
 import { goDuration } from '../durations.js'
 import type { Field } from './field.js'

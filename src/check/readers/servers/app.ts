@@ -67,11 +67,11 @@ function kindOf(words: readonly string[], { built, env }: Container, base: strin
   if (executable === 'rails' && /^s(erver)?$/.test(words[1] ?? ''))
     return /^\s*gem ["']puma["']/m.test(built?.readFile('./Gemfile')?.text ?? '') ? 'puma' : undefined
   const kind = serverNamed(executable)
-  if (kind === 'celery') return words.includes('worker') ? kind : undefined
-  if (kind && kind !== 'aspNet') return kind
-  // A published app may have an executable of its own, and `dotnet` also runs programs that have no host.
-  const isAspNet = /dotnet\/(core\/)?aspnet/.test(base) || [...env.keys()].some((name) => /^ASPNETCORE_/.test(name))
-  return kind && isAspNet && words[1]?.endsWith('.dll') ? kind : undefined
+  if (!kind) return undefined
+  const { argument, evidence } = SERVERS[kind]
+  if (argument && !words.some((word) => argument.test(word))) return undefined
+  const isShown = !evidence || evidence.image.test(base) || [...env.keys()].some((name) => evidence.variable.test(name))
+  return isShown ? kind : undefined
 }
 
 function serverOfImage(image: string): 'nginx' | 'php-fpm' | undefined {
