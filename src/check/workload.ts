@@ -187,6 +187,8 @@ export interface App {
   readonly hasProbePort?: boolean
   /** `node` only: it depends on lameduck, but nothing loads that. */
   readonly hasUnusedLameduck?: boolean
+  /** `node` only: what `shutdown` would be if it were given the preload and no setting. */
+  readonly shutdownOncePreloaded?: Fact<number> | undefined
   readonly misplaced: readonly Misplaced[]
   /** The wait that would be added to `waits` if its graceful stop, which is off, were turned on. */
   readonly shutdownOnceGraceful?: Fact<number> | undefined

@@ -68,6 +68,49 @@ test.for(RULES.map(({ id }) => id))(
   },
 )
 
+/** A Node service that `fix` is applied to, word for word. It has no handler of SIGTERM unless `source` gives one. */
+function nodeService({ grace = 30, sleep = 0, proxySleep = 0, isCompose = false, source = 'serve()' }, fix = '') {
+  const preloads = fix.includes('node --import lameduck/register')
+  const [, period] = /set LAMEDUCK_GRACE_PERIOD to (\w+)\./.exec(fix) ?? []
+  const seconds = Number(/set (?:terminationGracePeriodSeconds|stop_grace_period): (\d+)/.exec(fix)?.[1] ?? grace)
+  const hook = (seconds) => seconds && { lifecycle: { preStop: { sleep: { seconds } } } }
+  const shop = { name: 'shop', image: 'example/shop', readinessProbe: { tcpSocket: { port: 8080 } }, ...hook(sleep) }
+  const proxies = proxySleep ? [{ name: 'envoy', image: 'envoyproxy/envoy:v1.31.0', ...hook(proxySleep) }] : []
+  const containers = fix.includes('Move envoy to initContainers with restartPolicy: Always')
+    ? { containers: [shop], initContainers: proxies.map((proxy) => ({ ...proxy, restartPolicy: 'Always' })) }
+    : { containers: [shop, ...proxies] }
+  const spec = { terminationGracePeriodSeconds: seconds, ...containers }
+  const template = JSON.stringify({ metadata: { labels: { app: 'shop' } }, spec })
+  const command = JSON.stringify(['node', ...(preloads ? ['--import', 'lameduck/register'] : []), 'a.js'])
+  return {
+    'shop/Dockerfile': `FROM node:22\nCOPY . .\n${period ? `ENV LAMEDUCK_GRACE_PERIOD=${period}` : ''}\nCMD ${command}`,
+    'shop/package.json': JSON.stringify({ name: 'shop', dependencies: preloads ? { lameduck: '*' } : {} }),
+    'shop/a.js': source,
+    ...(isCompose
+      ? { 'compose.yaml': `services: { shop: { build: shop, stop_grace_period: ${seconds}s } }` }
+      : {
+          'deployment.yaml': `${head('apps/v1', 'Deployment')}spec: { template: ${template} }`,
+          'service.yaml': `${head('v1', 'Service')}spec: { selector: { app: shop }, ports: [{ port: 8080 }] }`,
+        }),
+  }
+}
+
+test.for([
+  ['no-signal-handler', { sleep: 5 }],
+  ['no-signal-handler', { sleep: 5, grace: 35 }],
+  ['no-signal-handler', { sleep: 5, grace: 8 }],
+  ['no-signal-handler', { sleep: 5, grace: 120 }],
+  ['no-signal-handler', { sleep: 5, proxySleep: 10 }],
+  ['no-signal-handler', { isCompose: true, grace: 3 }],
+  ['no-signal-handler', { isCompose: true, grace: 60 }],
+  ['no-drain-delay', { grace: 20, source: "process.on('SIGTERM', stop)" }],
+])('the preload, added as %s says, leaves no finding with %j', async ([id, options], t) => {
+  const before = await runCheck({ cwd: folderOf(t, nodeService(options)) })
+  expect(before.findings.map(({ rule }) => rule)).toEqual([id])
+  const after = await runCheck({ cwd: folderOf(t, nodeService(options, before.findings[0].fix)) })
+  expect(after.findings.map(({ rule }) => rule)).toEqual([])
+})
+
 test("the report and SARIF name the rule's section", async (t) => {
   const folder = folderOf(t, { 'api.yaml': deployment({ container: [sleepFor(60)] }) })
   const { stdout } = await lameduck(folder, ['check', '--sarif', 'out.sarif'])

@@ -60,7 +60,11 @@ export function nodeApp(workload: Workload, container: Container, repository: Re
   }
   if (!runsNode(container)) return undefined
   const keepAlive = byDefault(5000, "Node's default")
-  return { kind: 'node', certain, shutdown: undefined, waits: [], keepAlive, misplaced, hasUnusedLameduck: isInstalled }
+  const preload = {
+    hasUnusedLameduck: isInstalled,
+    shutdownOncePreloaded: lameduckBudget(workload, container).shutdown,
+  }
+  return { kind: 'node', certain, shutdown: undefined, waits: [], keepAlive, misplaced, ...preload }
 }
 
 /**

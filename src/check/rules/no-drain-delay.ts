@@ -1,7 +1,8 @@
 import { PROGRAMS } from '../../programs/table.js'
 import { describePlace } from '../fact.js'
 import type { App, Workload } from '../workload.js'
-import { graceSetting, isKnown, knownWaits, type Rule, usePreload } from './rule.js'
+import { preloadFix } from './preload-fix.js'
+import { graceSetting, isKnown, knownWaits, type Rule } from './rule.js'
 
 const SLEEP_MS = 5000
 /** The least that an app with no known timeout should have left after the sleep. */
@@ -10,7 +11,8 @@ const MIN_STOP_MS = 10_000
 export const noDrainDelay: Rule = {
   id: 'no-drain-delay',
   summary: 'Nothing keeps the app serving while routers learn of the stop',
-  judge({ route, preStop, preStopFails, preStopProgram, app, at, name }, workload) {
+  judge(container, workload) {
+    const { route, preStop, preStopFails, preStopProgram, app, at, name } = container
     const { platform, job } = workload
     if (platform !== 'kubernetes' || job || !route || route.removedFirst) return undefined
     if ((preStop && preStop.value !== 0) || (app?.drainDelay && app.drainDelay.value !== 0)) return undefined
@@ -33,7 +35,10 @@ export const noDrainDelay: Rule = {
       message:
         `A Service (${describePlace(route.at)}) routes to ${name}, which has no preStop delay. SIGTERM races the ` +
         'removal of its endpoint, so unless the app keeps accepting by itself, requests are refused in every rollout.',
-      fix: app && PROGRAMS[app.kind].takesPreload ? `${usePreload(app)} Or add ${sleep}.` : `Add ${sleep}.`,
+      fix:
+        app && PROGRAMS[app.kind].takesPreload
+          ? `${preloadFix(app, container, workload)} Or add ${sleep}.`
+          : `Add ${sleep}.`,
     }
   },
 }

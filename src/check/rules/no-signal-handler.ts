@@ -1,10 +1,13 @@
 import { PROGRAMS } from '../../programs/table.js'
-import { type Rule, usePreload } from './rule.js'
+import { preloadFix } from './preload-fix.js'
+import type { Rule } from './rule.js'
 
 export const noSignalHandler: Rule = {
   id: 'no-signal-handler',
   summary: 'Node or Python is PID 1, and its source sets no handler for the signal',
-  judge({ signalPath, app, preStop, stopSignal }, { job, mayBeJob, platform }) {
+  judge(container, workload) {
+    const { signalPath, app, preStop, stopSignal } = container
+    const { job, mayBeJob, platform } = workload
     const hop = signalPath?.at(-1)
     if (!hop?.ignoresSignal || job || mayBeJob || platform === 'image') return undefined
     // A program that needs no preload sets a handler of its own.
@@ -18,7 +21,9 @@ export const noSignalHandler: Rule = {
       message:
         `${hop.program} is PID 1, which ignores a signal that it has no handler for, and its source shows none for ` +
         'SIGTERM. Unless a library sets one, every stop waits out the grace period, and SIGKILL cuts the work in flight.',
-      fix: app ? usePreload(app) : 'Handle SIGTERM in the app: take no new work, finish what is in flight, and exit.',
+      fix: app
+        ? preloadFix(app, container, workload)
+        : 'Handle SIGTERM in the app: take no new work, finish what is in flight, and exit.',
     }
   },
 }

@@ -21,13 +21,6 @@ export interface Rule {
 
 export const FARGATE = { shortest: 2000, longest: 120_000 }
 
-/** The first fix for a Node service without lameduck. */
-export function usePreload({ hasUnusedLameduck }: App): string {
-  return hasUnusedLameduck
-    ? 'Start the app with node --import lameduck/register: lameduck is installed, but nothing loads it.'
-    : 'Start the app with node --import lameduck/register, after npm install lameduck.'
-}
-
 export function isKnown(fact: Fact<number> | undefined): fact is Fact<number> & { value: number } {
   return Number.isFinite(fact?.value)
 }
