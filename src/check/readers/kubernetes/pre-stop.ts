@@ -1,7 +1,8 @@
 import { posix } from 'node:path'
+import { SHELL } from '../../../programs/launchers.js'
 import { type Fact, stated, unknown } from '../../fact.js'
 import type { Tree } from '../../files/tree.js'
-import { parseShell, SHELL } from '../../shell.js'
+import { parseShell } from '../../shell.js'
 import { parseSleepDuration } from '../durations.js'
 import type { Env } from './config.js'
 

@@ -1,7 +1,7 @@
 import { posix } from 'node:path'
+import { SHELL } from '../../../programs/launchers.js'
 import { byDefault, type Fact, stated, unknown } from '../../fact.js'
 import type { Tree } from '../../files/tree.js'
-import { SHELL } from '../../shell.js'
 import type { Container, Sidecar } from '../../workload.js'
 import { goDuration } from '../durations.js'
 
