@@ -25,6 +25,8 @@ export class Repository {
   readonly #targets: ReadonlySet<string>
   readonly #stdin: Uint8Array | undefined
   readonly #documents = new Map<string, Tree[]>()
+  readonly #pathsByFolder = new Map<string, string[]>()
+  readonly #mentions = new Map<string, boolean>()
   readonly #reported = new Set<string>()
 
   constructor(root: string, paths: readonly string[], targets: readonly string[], stdin?: Uint8Array) {
@@ -34,6 +36,13 @@ export class Repository {
     this.#paths = new Set(paths)
     this.#targets = new Set(targets)
     this.#stdin = stdin
+    for (const path of paths) {
+      for (const folder of foldersUpFrom(posix.dirname(path))) {
+        const known = this.#pathsByFolder.get(folder)
+        if (known) known.push(path)
+        else this.#pathsByFolder.set(folder, [path])
+      }
+    }
   }
 
   /** The root folder's own name, which often is its image's too. */
@@ -48,6 +57,11 @@ export class Repository {
 
   has(path: string): boolean {
     return this.#paths.has(path)
+  }
+
+  /** The files in a folder, at any depth. Filtering `paths` for each workload instead would take quadratic time. */
+  pathsUnder(folder: string): readonly string[] {
+    return this.#pathsByFolder.get(folder) ?? []
   }
 
   isTarget(path: string): boolean {
@@ -72,6 +86,15 @@ export class Repository {
     } catch {
       return true
     }
+  }
+
+  /** Whether any file whose path matches may mention this word. The files are searched once for each question. */
+  anyMayMention(pattern: RegExp, word: string): boolean {
+    const question = `${pattern} ${word}`
+    const answer =
+      this.#mentions.get(question) ?? this.paths.some((path) => pattern.test(path) && this.mayMention(path, word))
+    this.#mentions.set(question, answer)
+    return answer
   }
 
   /** The documents of a YAML or JSON file. What cannot be read is noted in `skipped`, once. */

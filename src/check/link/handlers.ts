@@ -40,10 +40,9 @@ export class Handlers {
 
     const key = `${program} ${folder}`
     if (!this.#lacking.has(key)) {
-      const prefix = folder === '.' ? '' : `${folder}/`
-      const files = this.#repository.paths.filter(
-        (path) => path.startsWith(prefix) && (language.source.test(path) || language.manifest.test(path)),
-      )
+      const files = this.#repository
+        .pathsUnder(folder)
+        .filter((path) => language.source.test(path) || language.manifest.test(path))
       const isSearchable = files.length <= MAX_FILES && files.some((path) => language.source.test(path))
       this.#lacking.set(key, isSearchable && !files.some((path) => this.#repository.read(path, language.handles)))
     }

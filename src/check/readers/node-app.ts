@@ -73,12 +73,10 @@ export function nodeApp(workload: Workload, container: Container, repository: Re
  */
 function mayBeLoaded({ signalPath, env, moreEnv }: Container, folder: string, repository: Repository): boolean {
   if (signalPath?.at(-1)?.kind !== 'app' || moreEnv || env.get('NODE_OPTIONS')?.how === 'unknown') return true
-  const isOwn = (path: string) => folder === '.' || path.startsWith(`${folder}/`)
-  const files = repository.paths.filter((path) => MAY_LOAD.test(path))
-  const own = files.filter(isOwn)
+  const own = repository.pathsUnder(folder).filter((path) => MAY_LOAD.test(path))
   if (!own.some((path) => SOURCE_FILE.test(path))) return true
   // In a monorepo, another package may create the lifecycle.
-  return [...own, ...files.filter((path) => !isOwn(path))].some((path) => repository.mayMention(path, 'lameduck'))
+  return own.some((path) => repository.mayMention(path, 'lameduck')) || repository.anyMayMention(MAY_LOAD, 'lameduck')
 }
 
 function lameduckBudget(workload: Workload, container: Container): Omit<App, 'certain' | 'misplaced'> {

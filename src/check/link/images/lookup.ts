@@ -100,7 +100,7 @@ export class Candidates {
       const folder = posix.dirname(path).replace(GENERIC_FOLDER, '') || '.'
       return DOCKERFILE.test(posix.basename(path)) ? { folder, dockerfile: path } : undefined
     }
-    if (path !== '.' && !repository.paths.some((each) => each.startsWith(`${path}/`))) return undefined
+    if (path !== '.' && repository.pathsUnder(path).length === 0) return undefined
     const dockerfile = ['Dockerfile', 'Containerfile']
       .map((name) => posix.join(path, name))
       .find((each) => repository.has(each))

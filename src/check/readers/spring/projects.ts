@@ -75,8 +75,8 @@ export function springProjects(repository: Repository): SpringProject[] {
 }
 
 function mayListenToSqs(folder: string, repository: Repository): boolean {
-  const main = posix.join(folder, 'src/main/')
-  const sources = repository.paths.filter((path) => path.startsWith(main) && /\.(java|kt|groovy|scala)$/.test(path))
+  const main = posix.join(folder, 'src/main')
+  const sources = repository.pathsUnder(main).filter((path) => /\.(java|kt|groovy|scala)$/.test(path))
   const listens = (path: string) => SQS_LISTENERS.some((name) => repository.mayMention(path, name))
   return sources.length === 0 || sources.some(listens)
 }
