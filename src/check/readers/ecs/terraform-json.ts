@@ -1,9 +1,9 @@
 import { groupBy } from '../../collections.js'
 import type { Resource } from '../../files/hcl/modules.js'
 import { Tree } from '../../files/tree.js'
+import { configurationOf, type Written } from './terraform-references.js'
 
-/** The index of a resource or a module with `count` or `for_each`, as in `[0]` and `["api"]`. */
-const INDEX = /\[(?:\d+|"(?:[^"\\]|\\.)*")\]/g
+const REVISION = /:\d+$/
 
 /**
  * The resources of these types in what `terraform show -json` prints for a plan or a state, or none for any other
@@ -15,50 +15,35 @@ export function shownResources(document: Tree, types: RegExp): Resource[] {
   const instances = instancesIn(values.get('root_module')).filter((each) => types.test(each.get('type').text ?? ''))
   const changes = document.get('resource_changes').items().filter(isCurrent)
   const unknowns = new Map(changes.map((each) => [addressOf(each), each.get('change', 'after_unknown')]))
-  const expressions = expressionsIn(document.get('configuration', 'root_module'), '')
+  const writtenAt = configurationOf(document.get('configuration', 'root_module'), instances.map(addressOf))
   const byName = groupBy(
     instances.flatMap((each) => namesOf(each).map((name) => ({ name, address: addressOf(each) }))),
     ({ name }) => name,
   )
-  const byBlock = groupBy(instances.map(addressOf), (address) => address.replace(INDEX, ''))
-  const addresses = new Set(instances.map(addressOf))
+  const tasks = instances.filter((each) => each.get('type').text === 'aws_ecs_task_definition')
+  const tasksByModule = groupBy(tasks, moduleOf)
 
-  /** A reference to a block with several instances names none of them, unless it has an index. */
-  function instancesAt(reference: string): string[] {
-    if (addresses.has(reference)) return [reference]
-    const [only, another] = (byBlock.get(reference.replace(INDEX, '')) ?? []).filter((each) =>
-      each.startsWith(`${reference}[`),
-    )
-    return only && !another ? [only] : []
-  }
-
-  function read(item: Tree, isUnknown: Tree, written: Tree, module: string): Tree {
+  function read(item: Tree, isUnknown: Tree, written: Tree, resolve: Written['resolve']): Tree {
     const { position, text } = item
-    if (isUnknown.text === 'true') {
-      return new Tree(position, {
-        open: true,
-        references: written
-          .get('references')
-          .items()
-          .flatMap((each) => instancesAt(module + each.text)),
-      })
-    }
+    if (isUnknown.text === 'true') return new Tree(position, { open: true, references: resolve(written) })
     if (item.isList) {
       const [flags, blocks] = [isUnknown.items(), written.items()]
       // Terraform reorders a set of blocks, so only a lone block can be matched with what was written.
       const block = (blocks.length === 1 && blocks[0]) || written.get('')
       return new Tree(position, {
-        list: item.items().map((each, n) => read(each, flags[n] ?? isUnknown.get(''), block, module)),
+        list: item.items().map((each, n) => read(each, flags[n] ?? isUnknown.get(''), block, resolve)),
       })
     }
     if (!item.isMap) {
-      const references = byName.get(text ?? '')?.map(({ address }) => address) ?? []
+      // A pipeline that deploys without Terraform moves the service to a later revision of the same family.
+      const named = byName.get(text ?? '') ?? byName.get(text?.replace(REVISION, '') ?? '')
+      const references = named?.map(({ address }) => address) ?? []
       // A string of JSON is on one line of the file, whatever line breaks it holds.
       return new Tree(position, { text: text?.replaceAll('\n', ' '), references })
     }
     const keys = new Set([...item.entries(), ...isUnknown.entries()].map(([key]) => key))
     const map = new Map(
-      [...keys].map((key) => [key, read(item.get(key), isUnknown.get(key), written.get(key), module)]),
+      [...keys].map((key) => [key, read(item.get(key), isUnknown.get(key), written.get(key), resolve)]),
     )
     return new Tree(position, { map })
   }
@@ -66,15 +51,41 @@ export function shownResources(document: Tree, types: RegExp): Resource[] {
   return instances.map((instance) => {
     const address = addressOf(instance)
     const [type = '', name = ''] = [instance.get('type').text, instance.get('name').text]
-    const module = address.slice(0, Math.max(address.lastIndexOf(`${type}.${name}`), 0))
-    const none = instance.get('')
-    const written = expressions.get(address.replace(INDEX, '')) ?? none
-    const body = () => read(instance.get('values'), unknowns.get(address) ?? none, written, module)
+    const body = () => {
+      const { expressions, resolve } = writtenAt(address)
+      const task = expressions.get('task_definition')
+      const isLocal = task.get('references').items()[0]?.text?.startsWith('local.')
+      // A plan holds no locals. One that a service runs, as in the community module, is taken for its module's only task.
+      const [only, another] = (isLocal && tasksByModule.get(moduleOf(instance))) || []
+      const resolveOwn = (each: Tree) => (each === task && only && !another ? [addressOf(only)] : resolve(each))
+      return read(instance.get('values'), unknowns.get(address) ?? instance.get(''), expressions, resolveOwn)
+    }
     return { type, label: instance.get('values', 'family').text ?? name, address, body }
   })
 }
 
+/** Why a plan may lack some of the ECS resources in its configuration. Undefined for any other document. */
+export function whyIncomplete(document: Tree): string | undefined {
+  if (!document.get('format_version').exists || !hasEcs(document.get('configuration', 'root_module'))) return undefined
+  if (document.get('errored').text === 'true') return 'the plan failed, so it may leave services out. Plan again'
+  if (document.get('complete').text !== 'false') return undefined
+  return 'the plan is partial, as with -target, so it may leave services out. Check a full plan or the state'
+}
+
+function hasEcs(module: Tree): boolean {
+  const [resources, calls] = [module.get('resources').items(), module.get('module_calls').entries()]
+  return (
+    resources.some((each) => addressOf(each).startsWith('aws_ecs_')) ||
+    calls.some(([, call]) => hasEcs(call.get('module')))
+  )
+}
+
 const addressOf = (resource: Tree) => resource.get('address').text ?? ''
+
+function moduleOf(instance: Tree): string {
+  const address = addressOf(instance)
+  return address.slice(0, Math.max(address.lastIndexOf(`${instance.get('type').text}.${instance.get('name').text}`), 0))
+}
 
 /** A deposed object is one that has been replaced, and waits to be destroyed. */
 const isCurrent = (resource: Tree) =>
@@ -87,20 +98,9 @@ function instancesIn(module: Tree): Tree[] {
   ]
 }
 
-/** Each resource's settings as they were written, by its address without indexes. */
-function expressionsIn(module: Tree, prefix: string): Map<string, Tree> {
-  const own = module.get('resources').items()
-  const calls = module.get('module_calls').entries()
-  return new Map([
-    ...own.map((each) => [prefix + addressOf(each), each.get('expressions')] as const),
-    ...calls.flatMap(([name, call]) => [...expressionsIn(call.get('module'), `${prefix}module.${name}.`)]),
-  ])
-}
-
 /** A service may name its task definition by its family, with or without the revision, as well as by an ARN. */
 function namesOf(instance: Tree): string[] {
-  const [arn, unversioned, family, revision] = ['arn', 'arn_without_revision', 'family', 'revision'].map(
-    (key) => instance.get('values', key).text,
-  )
-  return [arn, unversioned, family, family && revision && `${family}:${revision}`].flatMap((name) => name || [])
+  const [arn, family, revision] = ['arn', 'family', 'revision'].map((key) => instance.get('values', key).text)
+  const names = [arn, arn?.replace(REVISION, ''), family, family && revision && `${family}:${revision}`]
+  return [...new Set(names)].flatMap((name) => name || [])
 }

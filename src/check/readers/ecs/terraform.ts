@@ -6,12 +6,16 @@ import { Tree } from '../../files/tree.js'
 import { ECS_MODULE, moduleServices } from './community-module.js'
 import { Stack } from './stack.js'
 import type { Task } from './task.js'
-import { shownResources } from './terraform-json.js'
+import { shownResources, whyIncomplete } from './terraform-json.js'
 
 const RESOURCE = /^aws_(ecs_task_definition|ecs_service|a?lb(_target_group|_listener|_listener_rule)?)$/
 
 /** From Terraform's source, and from the documents that are its plans or states. */
 export function terraformTasks(documents: readonly Tree[], repository: Repository): Task[] {
+  for (const document of documents) {
+    const reason = whyIncomplete(document)
+    if (reason) repository.skip({ kind: 'broken', ...document.at, reason })
+  }
   const files = repository.targets.filter((path) => path.endsWith('.tf'))
   const roots = [
     ...(files.length > 0 ? terraformRoots(files, repository) : []),
