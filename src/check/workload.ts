@@ -20,6 +20,8 @@ export interface Workload {
   readonly development?: boolean
   /** ECS only: it can run on Fargate, which limits `stopTimeout`. */
   readonly fargate?: boolean
+  /** ECS only: the key that sets `grace`, where a Terraform module defines the container. */
+  readonly graceKey?: string | undefined
   /** Kubernetes only: what runs a Knative service, and so decides its grace period. */
   readonly host?: 'knative' | 'cloud-run'
   /** The main one first. Kubernetes lists every ordinary container and native sidecar; the others have one. */

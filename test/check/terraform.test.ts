@@ -1,7 +1,8 @@
 // biome-ignore-all lint/suspicious/noTemplateCurlyInString: these are Terraform's interpolations
 import { expect, test } from 'vitest'
+import { runCheck } from '../../src/check/check.js'
 import { readWorkloads } from '../../src/check/read.js'
-import { repositoryOf } from './support.js'
+import { folderOf, repositoryOf } from './support.js'
 
 const read = (t, text, files = {}) => readWorkloads(repositoryOf(t, { 'main.tf': text, ...files }))
 const task = (timeout) => `resource "aws_ecs_task_definition" "api" {
@@ -77,4 +78,20 @@ test("the community ECS module's init, its switches and a timeout that it drops 
   expect(await read(t, service('~> 6.0', containers, 'enable_execute_command = true'))).toMatchObject([
     { misplaced: [{ key: 'stop_timeout' }], containers: [{ init: { line: 5 } }] },
   ])
+})
+
+test.for([
+  ['~> 5.6', 'stop_timeout', 'stopTimeout'],
+  ['~> 6.0', 'stopTimeout', 'stop_timeout'],
+  ['>= 5', 'stop_timeout', undefined],
+  ['>= 5', 'stopTimeout', undefined],
+])('the fixes for the community ECS module %s say %s', async ([version, key, dropped], t) => {
+  const fixes = async (settings) => {
+    const { findings } = await runCheck({ cwd: folderOf(t, { 'main.tf': service(version, `{ ${settings} }`) }) })
+    return findings.map(({ fix }) => fix)
+  }
+  const command = 'command = ["gunicorn", "--graceful-timeout=50", "a:app"]'
+  expect(await fixes(`${key} = 200`)).toEqual([expect.stringContaining(`Set ${key} between`)])
+  expect(await fixes(`${key} = 10, ${command}`)).toEqual([expect.stringContaining(`Set ${key}: `)])
+  if (dropped) expect(await fixes(`${dropped} = 10`)).toEqual([expect.stringMatching(`\\.${key}\\.$`)])
 })

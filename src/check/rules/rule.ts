@@ -31,11 +31,11 @@ export function cite(fact: Fact<number> & { value: number }): string {
 }
 
 /** The platform's own spelling of a grace period of at least `ms`. */
-export function graceSetting({ platform, host }: Workload, ms: number): string {
+export function graceSetting({ platform, host, graceKey }: Workload, ms: number): string {
   const seconds = Math.ceil(ms / 1000)
   if (host === 'knative') return `timeoutSeconds: ${seconds}`
   if (platform === 'systemd') return `${GRACE_SETTING.systemd}=${seconds}`
-  return `${GRACE_SETTING[platform]}: ${seconds}${platform === 'compose' ? 's' : ''}`
+  return `${graceKey ?? GRACE_SETTING[platform]}: ${seconds}${platform === 'compose' ? 's' : ''}`
 }
 
 /** From the signal to SIGKILL, if that can be told. */

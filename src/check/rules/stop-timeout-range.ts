@@ -6,7 +6,7 @@ export const stopTimeoutRange: Rule = {
   id: 'stop-timeout-range',
   summary: 'A timeout is outside what the platform or the app accepts, or is in the wrong unit',
   judge(container, workload) {
-    const { grace, fargate } = workload
+    const { grace, fargate, graceKey = 'stopTimeout' } = workload
     const { app } = container
     const faults: Fault[] = []
     if (isKnown(grace) && grace.at && isMain(container, workload)) {
@@ -14,8 +14,8 @@ export const stopTimeoutRange: Rule = {
         faults.push({
           at: grace.at,
           proven: grace.value !== 0,
-          message: `stopTimeout is ${cite(grace)}, and Fargate allows only 2 to 120 seconds.`,
-          fix: 'Set stopTimeout between 2 and 120, and make longer work resumable.',
+          message: `${graceKey} is ${cite(grace)}, and Fargate allows only 2 to 120 seconds.`,
+          fix: `Set ${graceKey} between 2 and 120, and make longer work resumable.`,
         })
       } else if (grace.value <= 0 && !workload.job) {
         faults.push({

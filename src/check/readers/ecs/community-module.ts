@@ -15,10 +15,11 @@ export function moduleServices(label: string, module: Tree): { task: Omit<Task, 
     .map(([name, service]) => {
       const { position } = service
       const definitions = service.get('container_definitions')
+      const graceKey = graceKeyOf(service, major)
       const list = definitions
         .entries()
         .filter(([, given]) => isCreated(given))
-        .map(([key, given]) => containerOf(key, given, service, major))
+        .map(([key, given]) => containerOf(key, given, service, graceKey, major))
       const required = service.get('requires_compatibilities')
       const isFargate = !required.exists && !service.get('launch_type').exists
       const task = {
@@ -27,6 +28,7 @@ export function moduleServices(label: string, module: Tree): { task: Omit<Task, 
         containers: new Tree(position, { list, open: definitions.open }),
         compatibilities: isFargate ? new Tree(position, { list: [new Tree(position, { text: 'FARGATE' })] }) : required,
         defaultGrace: DEFAULT_GRACE,
+        graceKey,
       }
       return { task, service }
     })
@@ -42,22 +44,32 @@ function majorVersionOf(module: Tree): number | undefined {
   return pinned ? Number(pinned[1]) : undefined
 }
 
+/** Where the version is not pinned, the spelling that the service already uses shows which one is installed. */
+function graceKeyOf(service: Tree, major: number | undefined): string {
+  const containers = service
+    .get('container_definitions')
+    .entries()
+    .map(([, each]) => each)
+  const isWritten = [service.get('container_definition_defaults'), ...containers].some((each) =>
+    each.content.map?.has('stop_timeout'),
+  )
+  return (major === undefined ? isWritten : major === 5) ? 'stop_timeout' : 'stopTimeout'
+}
+
 /** Version 5 spells a container's settings in snake case, and later versions as the API does. */
-function containerOf(name: string, given: Tree, service: Tree, major: number | undefined): Tree {
+function containerOf(name: string, given: Tree, service: Tree, graceKey: string, major: number | undefined): Tree {
   const { position } = given
   const defaults = service.get('container_definition_defaults')
   const map = new Map([['name', new Tree(position, { text: name })]])
   for (const [key, value] of [...defaults.entries(), ...given.entries()]) {
-    // The module drops a timeout in the other version's spelling, with no error.
-    if (key === 'stopTimeout' && major === 5) continue
-    const isIgnored = key === 'stop_timeout' && major !== undefined && major > 5
-    map.set(isIgnored ? key : inCamelCase(key), value)
+    // The module drops a timeout in the other version's spelling, with no error, so the spelling is kept.
+    map.set(key === 'stop_timeout' ? key : inCamelCase(key), value)
   }
   const dependencies = map.get('dependencies')
   if (dependencies) map.set('dependsOn', dependencies)
   // Version 5 passes a null on, so that ECS's own default applies. Later versions put theirs in its place.
-  const timeout = map.get('stopTimeout')
-  if (timeout?.exists === false && (major ?? 5) === 5) map.set('stopTimeout', Tree.unknown(timeout.position))
+  const timeout = map.get(graceKey)
+  if (timeout?.exists === false && (major ?? 5) === 5) map.set(graceKey, Tree.unknown(timeout.position))
 
   // The module starts an init for ECS Exec, unless the container says otherwise.
   const exec = map.get('enableExecuteCommand') ?? service.get('enable_execute_command')

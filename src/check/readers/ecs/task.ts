@@ -15,6 +15,8 @@ export interface Task {
   readonly compatibilities: Tree
   /** Where something other than ECS fills in a container's `stopTimeout`. */
   readonly defaultGrace?: Fact<number>
+  /** The key under which a Terraform module takes a container's stop timeout. */
+  readonly graceKey?: string | undefined
   readonly services: readonly Service[]
 }
 
@@ -26,6 +28,8 @@ export interface Service {
 }
 
 export function workloadsOf(task: Task): Workload[] {
+  const { graceKey = 'stopTimeout' } = task
+  const belongs = task.graceKey ? `container_definitions.<name>.${graceKey}` : 'containerDefinitions[].stopTimeout'
   const listed = task.containers.items().filter((each) => each.isMap)
   // Definitions that cannot be resolved are still shown, as one container of which nothing is known.
   const unresolved = [task.containers, ...task.containers.items()].filter((each) => each.open).slice(0, 1)
@@ -49,7 +53,7 @@ export function workloadsOf(task: Task): Workload[] {
     const target = targets.find(({ container }) => (given && container.text ? container.text === given : isOnlyApp))
     const misplaced = [
       ...(definition === (apps[0] ?? definitions[0]) ? outside : []),
-      ...stopTimeoutsIn(definition).filter(({ key }) => key.toLowerCase() !== 'stoptimeout'),
+      ...stopTimeoutsIn(definition).filter(({ key }) => key.toLowerCase() !== graceKey.toLowerCase()),
       ...stopTimeoutsIn(definition.getAnyCase('linuxParameters')),
     ]
     return {
@@ -58,14 +62,15 @@ export function workloadsOf(task: Task): Workload[] {
       platform: 'ecs',
       at: definition.at,
       grace:
-        definition.getAnyCase('stopTimeout').number(1000) ??
+        definition.getAnyCase(graceKey).number(1000) ??
         task.defaultGrace ??
         byDefault(PLATFORMS.ecs.gracePeriod, whose),
       job: jobs.has(name),
       fargate,
+      graceKey: task.graceKey,
       containers: [{ name, role, route: target?.route, ...processOf(definition) }],
       sidecars: role === 'app' && !jobs.has(name) ? sidecars(definition) : [],
-      misplaced,
+      misplaced: misplaced.map((each) => ({ ...each, belongs })),
     }
   })
 }
@@ -110,9 +115,9 @@ function namesOfJobs(definitions: readonly Tree[]): Set<string | undefined> {
   return new Set(awaited.map((each) => each.getAnyCase('containerName').text))
 }
 
-function stopTimeoutsIn(settings: Tree): Misplaced[] {
+function stopTimeoutsIn(settings: Tree): Omit<Misplaced, 'belongs'>[] {
   return settings
     .entries()
     .filter(([key, value]) => /^stop[_-]?timeout$/i.test(key) && value.exists)
-    .map(([key, { at }]) => ({ key, at, belongs: 'containerDefinitions[].stopTimeout' }))
+    .map(([key, { at }]) => ({ key, at }))
 }
