@@ -42,9 +42,17 @@ export function unknownsOf(workload: Workload): Unknown[] {
   ].filter((each) => each !== false)
 }
 
-/** A Dockerfile or a development stack says nothing of a deployment that was skipped beside it. */
+const PRODUCTION_PATH = /(^|[/._-])(prod|production|live|swarm|stack)[/._-]/i
+
+/**
+ * A Dockerfile or a development stack says nothing of a deployment that was skipped beside it. Beside a chart or
+ * another tool's deployment, a Compose file is most often for development, so there its path has to say otherwise.
+ */
 export function judgedNothing({ workloads, skipped }: CheckResult): boolean {
+  const deploysOtherwise = skipped.some(({ kind }) => kind === 'template' || kind === 'unsupported')
   const isDeployment = (each: Workload) =>
-    each.platform === 'compose' ? mayBeProduction(each) : each.platform !== 'image'
+    each.platform === 'compose'
+      ? mayBeProduction(each) && (!deploysOtherwise || PRODUCTION_PATH.test(each.at.file))
+      : each.platform !== 'image'
   return workloads.length === 0 || (skipped.length > 0 && !workloads.some(isDeployment))
 }

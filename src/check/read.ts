@@ -11,7 +11,11 @@ import { systemdWorkloads } from './readers/systemd.js'
 import { skipUnsupported } from './readers/unsupported.js'
 import type { Workload } from './workload.js'
 
-const STRUCTURED = /\.(ya?ml|json|template)(\.(j2|jinja2?|erb|envsubst|tpl|tmpl|gotmpl|dist|example))?$/i
+const TEMPLATE_SUFFIX = 'j2|jinja2?|erb|envsubst|tpl|tmpl|gotmpl|tftpl|mustache|hbs'
+const STRUCTURED = new RegExp(`\\.(ya?ml|json|template)(\\.(${TEMPLATE_SUFFIX}|in|dist|example|sample))?$`, 'i')
+/** Such a file may be a template of anything, so it counts only if it has a line that starts a Kubernetes object. */
+const BARE_TEMPLATE = new RegExp(`(^|/)[^/.]+\\.(${TEMPLATE_SUFFIX})$`, 'i')
+const STARTS_OBJECT = /^apiVersion:/m
 const NEVER_A_MANIFEST = /(^|\/)(package(-lock)?\.json|pnpm-lock\.yaml|npm-shrinkwrap\.json)$/
 /** Only spares the parser, and the user, files that cannot be ours. What a file is, its structure decides. */
 const MAY_BE_OURS =
@@ -36,7 +40,8 @@ export async function readWorkloads(repository: Repository, helm: HelmOptions = 
 
 function manifestsIn(repository: Repository, path: string): Item[] {
   if (path === STDIN) return repository.documents(path)
-  if (!STRUCTURED.test(path) || NEVER_A_MANIFEST.test(path)) return []
-  const text = repository.read(path, MAY_BE_OURS)
+  const mark = STRUCTURED.test(path) ? MAY_BE_OURS : BARE_TEMPLATE.test(path) && STARTS_OBJECT
+  if (!mark || NEVER_A_MANIFEST.test(path)) return []
+  const text = repository.read(path, mark)
   return text ? repository.documents(path, text) : []
 }

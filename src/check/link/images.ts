@@ -1,19 +1,29 @@
 import { posix } from 'node:path'
+import { groupBy } from '../collections.js'
 import { stated, unknown } from '../fact.js'
 import { foldersUpFrom } from '../files/folders.js'
 import type { Repository } from '../files/repository.js'
 import { parseDockerfile, type Stage } from '../readers/dockerfile.js'
+import { mayBeProduction } from '../rules/purpose.js'
 import type { Container, Workload } from '../workload.js'
 import { Handlers } from './handlers.js'
 import { fileInImage, mayCopyProgram, mountedFile } from './images/files.js'
 import { imageName, isBare } from './images/known.js'
 import { type Candidate, Candidates, PROJECT_FILES } from './images/lookup.js'
 import { SourceComments } from './images/source-comment.js'
+import { NearestByName } from './nearest.js'
 import { signalPathOf } from './signal-path.js'
 
 interface Link extends Candidate {
   readonly certain: boolean
   readonly build?: Container['build']
+}
+
+/** An app's container whose image no name links to a source. */
+interface Unmatched {
+  readonly container: Container
+  readonly workload: Workload
+  readonly image: string
 }
 
 /** A name with one of these endings, as in billing-service, often stands for the folder without it. */
@@ -73,15 +83,22 @@ function findLinks(
   const links = new Map<Container, Link>()
   const builtAs = new Map<string, Link>()
   const tagOf = ({ image, at }: Container) => `${at.file} ${image}`
-  for (const container of workloads.flatMap(({ containers }) => containers)) {
-    const { build, image } = container
-    if (!build) continue
-    const link = { folder: build.context, dockerfile: build.dockerfile, target: build.target, build, certain: true }
-    links.set(container, link)
-    if (image) builtAs.set(tagOf(container), link)
+  const builtElsewhere = new NearestByName<Link>()
+  for (const workload of workloads) {
+    for (const container of workload.containers) {
+      const { build, image, at } = container
+      if (!build) continue
+      const link = { folder: build.context, dockerfile: build.dockerfile, target: build.target, build, certain: true }
+      links.set(container, link)
+      if (!image) continue
+      builtAs.set(tagOf(container), link)
+      // CI may build the image of this name in another way, so for other files the link is a guess.
+      if (mayBeProduction(workload))
+        builtElsewhere.add(imageName(image).name, posix.dirname(at.file), { ...link, certain: false })
+    }
   }
 
-  const unmatched = new Map<Container, string>()
+  const unmatched: Unmatched[] = []
   for (const workload of workloads) {
     for (const [index, container] of workload.containers.entries()) {
       const { name, isPublic } = imageName(container.image ?? '')
@@ -93,21 +110,40 @@ function findLinks(
       if (isPublic && !named) continue
       const link = named
         ? { ...named, certain: true }
-        : (builtAs.get(tagOf(container)) ?? linkByName(name, names, file, candidates))
+        : (builtAs.get(tagOf(container)) ??
+          linkByName(name, names, file, candidates) ??
+          builtElsewhere.nearest(name, posix.dirname(file)))
       // A unit runs no image, so only the source is linked.
       const isUnit = workload.platform === 'systemd'
       if (link) links.set(container, isUnit ? { ...link, dockerfile: undefined } : link)
       else if (!isUnit && container.role === 'app' && !isForeign(container, workload, repository))
-        unmatched.set(container, name)
+        unmatched.push({ container, workload, image: name })
     }
   }
 
-  const [only, ...others] = candidates.dockerfiles
-  const isTaken = [...links.values()].some(({ dockerfile }) => dockerfile === only?.dockerfile)
-  if (only && others.length === 0 && !isTaken && new Set(unmatched.values()).size === 1) {
-    for (const container of unmatched.keys()) links.set(container, { ...only, certain: false })
+  const { dockerfiles } = candidates
+  const main = dockerfiles.length === 1 ? dockerfiles[0] : candidates.top
+  const users = [...links].filter(([, { dockerfile }]) => dockerfile === main?.dockerfile)
+  // A Compose file that builds the Dockerfile does not keep another platform from running it too.
+  const open = unmatched.filter(({ workload }) =>
+    users.every(([{ build }]) => build && workload.platform !== 'compose'),
+  )
+  if (main) {
+    const isOnly = dockerfiles.length === 1 && users.length === 0
+    for (const { container } of usersOfOwnImage(open, isOnly)) links.set(container, { ...main, certain: false })
   }
   return links
+}
+
+/**
+ * Those that likely run the repository's own image. It is the one image that several workloads share, as a server and
+ * its worker do, or the only image where there is a single Dockerfile that nothing else uses.
+ */
+function usersOfOwnImage(unmatched: readonly Unmatched[], isOnlyDockerfile: boolean): readonly Unmatched[] {
+  const byImage = [...groupBy(unmatched, ({ image }) => image).values()]
+  if (isOnlyDockerfile && byImage.length === 1) return unmatched
+  const [shared = [], rival] = byImage.filter((users) => new Set(users.map(({ workload }) => workload.name)).size > 1)
+  return rival ? [] : shared
 }
 
 /** The image's name is the best evidence, and the container's and the workload's `names` come next. */

@@ -1,4 +1,5 @@
 import { posix } from 'node:path'
+import { foldersUpFrom } from '../../files/folders.js'
 import type { Repository } from '../../files/repository.js'
 import { BUILD_FILES } from '../../readers/spring/build.js'
 import { NearestByName } from '../nearest.js'
@@ -32,6 +33,7 @@ export class Candidates {
   /** Those that could be deployed. */
   readonly dockerfiles: Candidate[] = []
   readonly #byName = new NearestByName<Candidate>()
+  readonly #byDockerfile = new NearestByName<Candidate>()
   readonly #repository: Repository
   #byStage: NearestByName<Candidate> | undefined
 
@@ -68,6 +70,13 @@ export class Candidates {
     const found = this.#byName.allNearest(plain(name), posix.dirname(file))
     if (found.size > MOST_ALIKE) return undefined
     const nearest = [...found]
+    // A nearer package.json must not hide the Dockerfile of the same name in a folder above it.
+    const [first] = nearest
+    if (first && nearest.length === 1 && !first.dockerfile) {
+      const above = foldersUpFrom(first.folder)
+      const builder = this.#byDockerfile.nearest(plain(name), first.folder)
+      if (builder && above.includes(builder.folder)) nearest.push(builder)
+    }
     const withDockerfile = nearest.filter(({ dockerfile }) => dockerfile)
     const best = withDockerfile.length > 0 ? withDockerfile : nearest
     const candidate = best.find(({ dockerfile }) => /prod[^/]*$/.test(dockerfile ?? '')) ?? best[0]
@@ -93,6 +102,12 @@ export class Candidates {
     return GENERIC_STAGE.test(name) ? undefined : this.#byStage.nearest(plain(name), posix.dirname(file))
   }
 
+  /** The main Dockerfile of the top folder, unless there are several. */
+  get top(): Candidate | undefined {
+    const found = this.find(this.#repository.name, 'Dockerfile')?.candidate
+    return found?.dockerfile && found.folder === '.' ? found : undefined
+  }
+
   /** The Dockerfile at this path, or the folder there with any Dockerfile of its own. */
   at(path: string): Candidate | undefined {
     const repository = this.#repository
@@ -108,7 +123,10 @@ export class Candidates {
   }
 
   #add(candidate: Candidate, names: string[]): void {
-    for (const name of names) this.#byName.add(plain(name), candidate.folder, candidate)
+    for (const name of names) {
+      this.#byName.add(plain(name), candidate.folder, candidate)
+      if (candidate.dockerfile) this.#byDockerfile.add(plain(name), candidate.folder, candidate)
+    }
   }
 }
 
