@@ -3,8 +3,8 @@ import { basename, join, posix } from 'node:path'
 import type { Skipped } from '../result.js'
 import { parseDocuments } from './documents.js'
 import { foldersUpFrom } from './folders.js'
-import type { Item } from './item.js'
 import { decodeText } from './text.js'
+import type { Tree } from './tree.js'
 
 export const STDIN = '<stdin>'
 export const LARGEST_FILE = 2 * 1024 * 1024
@@ -24,7 +24,9 @@ export class Repository {
   readonly #paths: ReadonlySet<string>
   readonly #targets: ReadonlySet<string>
   readonly #stdin: Uint8Array | undefined
-  readonly #documents = new Map<string, Item[]>()
+  readonly #documents = new Map<string, Tree[]>()
+  readonly #pathsByFolder = new Map<string, string[]>()
+  readonly #mentions = new Map<string, boolean>()
   readonly #reported = new Set<string>()
 
   constructor(root: string, paths: readonly string[], targets: readonly string[], stdin?: Uint8Array) {
@@ -34,6 +36,13 @@ export class Repository {
     this.#paths = new Set(paths)
     this.#targets = new Set(targets)
     this.#stdin = stdin
+    for (const path of paths) {
+      for (const folder of foldersUpFrom(posix.dirname(path))) {
+        const known = this.#pathsByFolder.get(folder)
+        if (known) known.push(path)
+        else this.#pathsByFolder.set(folder, [path])
+      }
+    }
   }
 
   /** The root folder's own name, which often is its image's too. */
@@ -48,6 +57,11 @@ export class Repository {
 
   has(path: string): boolean {
     return this.#paths.has(path)
+  }
+
+  /** The files in a folder, at any depth. Filtering `paths` for each workload instead would take quadratic time. */
+  pathsUnder(folder: string): readonly string[] {
+    return this.#pathsByFolder.get(folder) ?? []
   }
 
   isTarget(path: string): boolean {
@@ -74,13 +88,22 @@ export class Repository {
     }
   }
 
+  /** Whether any file whose path matches may mention this word. The files are searched once for each question. */
+  anyMayMention(pattern: RegExp, word: string): boolean {
+    const question = `${pattern} ${word}`
+    const answer =
+      this.#mentions.get(question) ?? this.paths.some((path) => pattern.test(path) && this.mayMention(path, word))
+    this.#mentions.set(question, answer)
+    return answer
+  }
+
   /** The documents of a YAML or JSON file. What cannot be read is noted in `skipped`, once. */
-  documents(path: string, text?: string): Item[] {
+  documents(path: string, text?: string): Tree[] {
     const known = this.#documents.get(path)
     if (known) return known
     // A chart's templates are judged as Helm renders them.
-    const allowMarks = this.#chartOf(path) === undefined
-    const { items, skipped } = parseDocuments(text ?? this.read(path) ?? '', { file: path, line: 1 }, { allowMarks })
+    const options = { allowMarks: this.#chartOf(path) === undefined, isWholeFile: true }
+    const { items, skipped } = parseDocuments(text ?? this.read(path) ?? '', { file: path, line: 1 }, options)
     for (const each of skipped)
       this.skip(each.kind === 'template' ? { ...each, reason: this.#howToRender(path) } : each)
     this.#documents.set(path, items)
