@@ -8,7 +8,7 @@ import { type HelmOptions, readCharts } from './readers/helm/index.js'
 import { tracePiped } from './readers/helm/piped.js'
 import { kubernetesWorkloads } from './readers/kubernetes/index.js'
 import { systemdWorkloads } from './readers/systemd.js'
-import { skipUnsupported } from './readers/unsupported.js'
+import { skipUnsupported, skipYtt } from './readers/unsupported.js'
 import type { Workload } from './workload.js'
 
 const TEMPLATE_SUFFIX = 'j2|jinja2?|erb|envsubst|tpl|tmpl|gotmpl|tftpl|mustache|hbs'
@@ -43,5 +43,5 @@ function manifestsIn(repository: Repository, path: string): Tree[] {
   const mark = STRUCTURED.test(path) ? MAY_BE_OURS : BARE_TEMPLATE.test(path) && STARTS_OBJECT
   if (!mark || NEVER_A_MANIFEST.test(path)) return []
   const text = repository.read(path, mark)
-  return text ? repository.documents(path, text) : []
+  return text && !skipYtt(path, text, repository) ? repository.documents(path, text) : []
 }

@@ -1,6 +1,6 @@
-import { execFileSync } from 'node:child_process'
+import { execFileSync, spawn } from 'node:child_process'
 import { once } from 'node:events'
-import { chmodSync, readdirSync, readFileSync, symlinkSync } from 'node:fs'
+import { chmodSync, existsSync, readdirSync, readFileSync, symlinkSync } from 'node:fs'
 import { createServer } from 'node:http'
 import { dirname, join } from 'node:path'
 import { fileURLToPath } from 'node:url'
@@ -185,6 +185,25 @@ test('stops a render at its time limit', async (t) => {
   await readWorkloads(repository, { timeoutMs: 100 })
   t.expect(repository.skipped[0].reason).toContain('Helm took over 0.1s')
 })
+
+test.concurrent.for(['SIGINT', 'SIGTERM'] as const)(
+  '%s in a render ends Helm and removes the copy',
+  async (signal, t) => {
+    const temporary = folderOf(t, {})
+    const pidFile = join(folderOf(t, {}), 'pid')
+    const path = standIn(t, `echo $$ > '${pidFile}'; exec /bin/sleep 25`)
+    const main = fileURLToPath(new URL('../../dist/cli/main.js', import.meta.url))
+    const child = spawn(process.execPath, [main, 'check'], {
+      cwd: folderOf(t, CHART),
+      env: { PATH: path, TMPDIR: temporary },
+    })
+    t.onTestFinished(() => void child.kill('SIGKILL'))
+    const pid = await vi.waitUntil(() => existsSync(pidFile) && Number(readFileSync(pidFile, 'utf8')), 20_000)
+    child.kill(signal)
+    t.expect([await once(child, 'exit'), readdirSync(temporary)]).toEqual([[null, signal], []])
+    await vi.waitFor(() => t.expect(() => process.kill(pid, 0)).toThrow(), 10_000)
+  },
+)
 
 describe.concurrent('piped output', () => {
   const hook = ['lifecycle:', '  preStop:', '    sleep:', '      seconds: 60']

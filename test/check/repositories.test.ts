@@ -69,6 +69,16 @@ test.for([
     'Dockerfile',
   ],
   [
+    'more workloads share its image than a proxy',
+    {
+      ...WEB_AND_WORKER,
+      'k8s/mail.yaml': running('mail', 'acme/x:1'),
+      'k8s/proxies.yaml': `${running('inner', 'acme/front')}---\n${running('outer', 'acme/front')}`,
+      Dockerfile: GUNICORN,
+    },
+    'Dockerfile',
+  ],
+  [
     'nothing shows which of several Dockerfiles builds its image',
     { 'k8s/web.yaml': running('web', 'acme/x'), Dockerfile: GUNICORN },
     undefined,
@@ -76,4 +86,82 @@ test.for([
 ])('where %s, a workload has the right Dockerfile', async ([, files, dockerfile], t) => {
   const { workloads } = await check(t, { 'other/Dockerfile': OTHER, 'tools/Dockerfile': OTHER, ...files })
   expect(workloads.find(({ name }) => name === 'web').containers[0].built?.at.file).toBe(dockerfile)
+})
+
+const object = (apiVersion, kind, spec) =>
+  `apiVersion: ${apiVersion}\nkind: ${kind}\nmetadata: { name: a }\nspec: ${spec}\n`
+const POD = '{ spec: { containers: [{ name: a, image: acme/a }] } }'
+const application = (source) =>
+  `module "web" {\n  source = "${source}"\n  limits = {\n    cpu = 1\n  }\n  docker_image = var.image\n}\n`
+
+test.for([
+  ['api.yaml', `#@ load("@ytt:data", "data")\n---\n${deployment({ grace: '#@ data.values.grace' })}`, 'ytt -f'],
+  ['job.yaml', object('run.googleapis.com/v1', 'Job', `{ template: { spec: { template: ${POD} } } }`), 'Cloud Run job'],
+  ['job.yaml', object('keda.sh/v1alpha1', 'ScaledJob', `{ jobTargetRef: { template: ${POD} } }`), 'custom resource'],
+  [
+    'set.yaml',
+    object('argoproj.io/v1alpha1', 'ApplicationSet', '{ template: { spec: { source: { chart: a } } } }'),
+    'Argo CD',
+  ],
+  ['kustomization.yaml', 'helmCharts:\n  - name: api\n', 'kustomize build'],
+  ['kustomization.yaml', 'resources:\n  - https://example.com/acme/api//base?ref=v1\n', 'kustomize build'],
+  ['main.tf', application('../vendor/modules/aks//application'), 'Terraform'],
+])('%s is listed as skipped: %#', async ([file, text, reason], t) => {
+  expect(await check(t, { [file]: text })).toMatchObject({
+    workloads: [],
+    skipped: [{ file, reason: expect.stringContaining(reason) }],
+  })
+})
+
+test('what only resembles a deployment is not listed', async (t) => {
+  const { skipped } = await check(t, {
+    'api.yaml': `#@author someone\n${deployment()}`,
+    'policy.yaml': object('kyverno.io/v1', 'ClusterPolicy', `{ rules: [{ validate: { pattern: ${POD} } }] }`),
+    'scale.yaml': object('acme.io/v1', 'Tuner', '{ template: { spec: { containers: [{ name: a }] } } }'),
+    'main.tf': `module "cluster" {\n  source = "acme/aks/azurerm"\n}\n${application('./modules/tasks')}`,
+  })
+  expect(skipped).toEqual([])
+})
+
+test('a port that two containers declare belongs to the first', async (t) => {
+  const container = (name) => `{ name: ${name}, image: acme/a, ports: [{ containerPort: 80 }] }`
+  const pod = `{ metadata: { labels: { app: a } }, spec: { containers: [${container('web')}, ${container('jobs')}] } }`
+  const { workloads } = await check(t, {
+    'a.yaml': object('apps/v1', 'Deployment', `{ template: ${pod} }`),
+    'b.yaml': object('v1', 'Service', '{ selector: { app: a }, ports: [{ port: 80 }] }'),
+  })
+  expect(workloads[0].containers.filter(({ route }) => route).map(({ name }) => name)).toEqual(['web'])
+})
+
+const SERVICE = object('serving.knative.dev/v1', 'Service', `{ template: ${POD} }`)
+
+test.for([
+  [
+    'a Google service account',
+    { 'web.yaml': SERVICE.replace('containers:', 'serviceAccountName: a@b.iam.gserviceaccount.com, $&') },
+    10,
+  ],
+  [
+    "a project's number for its namespace",
+    { 'web.yaml': SERVICE.replace('name: a', "$&, namespace: '123456789012'") },
+    10,
+  ],
+  ['a folder named for Cloud Run', { 'cloud-run/web.yaml': SERVICE }, 10],
+  [
+    'a script that gives it to gcloud',
+    { 'web.yaml': SERVICE, 'bin/ship.sh': 'gcloud run services replace \\\n  web.yaml' },
+    10,
+  ],
+  [
+    'Skaffold set to Cloud Run',
+    { 'web.yaml': SERVICE, 'skaffold.yaml': 'manifests:\n  rawYaml: [web.yaml]\ndeploy:\n  cloudrun: {}' },
+    10,
+  ],
+  [
+    'a script that gives another file to gcloud',
+    { 'web.yaml': SERVICE, 'ship.sh': 'gcloud run services replace old-web.yaml' },
+    300,
+  ],
+])('a Knative manifest with %s has the right grace period', async ([, files, seconds], t) => {
+  expect((await check(t, files)).workloads).toMatchObject([{ grace: { value: seconds * 1000 } }])
 })

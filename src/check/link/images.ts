@@ -136,14 +136,15 @@ function findLinks(
 }
 
 /**
- * Those that likely run the repository's own image. It is the one image that several workloads share, as a server and
+ * Those that likely run the repository's own image. It is the image that the most workloads share, as a server and
  * its worker do, or the only image where there is a single Dockerfile that nothing else uses.
  */
 function usersOfOwnImage(unmatched: readonly Unmatched[], isOnlyDockerfile: boolean): readonly Unmatched[] {
   const byImage = [...groupBy(unmatched, ({ image }) => image).values()]
   if (isOnlyDockerfile && byImage.length === 1) return unmatched
-  const [shared = [], rival] = byImage.filter((users) => new Set(users.map(({ workload }) => workload.name)).size > 1)
-  return rival ? [] : shared
+  const countOf = (users: readonly Unmatched[] = []) => new Set(users.map(({ workload }) => workload.name)).size
+  const [shared = [], rival] = byImage.toSorted((a, b) => countOf(b) - countOf(a))
+  return countOf(shared) > Math.max(countOf(rival), 1) ? shared : []
 }
 
 /** The image's name is the best evidence, and the container's and the workload's `names` come next. */

@@ -1,7 +1,8 @@
 import { posix } from 'node:path'
 import type { Repository } from '../files/repository.js'
 import type { Tree } from '../files/tree.js'
-import { groupOf, resourcesIn } from './kubernetes/resource.js'
+import { templatePathOf } from './kubernetes/pod.js'
+import { groupOf, type Resource, resourcesIn } from './kubernetes/resource.js'
 
 interface Tool {
   readonly what: string
@@ -45,6 +46,18 @@ const FILES: readonly (Tool & { readonly path: RegExp; readonly text: RegExp })[
     path: /\.tf$/,
     text: /^resource\s+"(helm_release|kubernetes_(deployment|stateful_set|daemon_?set)(_v1)?|google_cloud_run(_v2)?_service|azurerm_container_app|aws_apprunner_service)"/m,
   },
+  {
+    what: 'a Terraform module that runs an image outside ECS',
+    path: /\.tf$/,
+    // The block's source names the platform, and one of its later lines gives it an image.
+    text: /^[ \t]+source\s*=\s*"[^"\n]*\b(aks|gke|k8s|kubernetes|helm|cloud-run)\b.*\n(?:(?:[^}\n].*)?\n){0,200}?[ \t]+(\w+_)?image\s*=/m,
+  },
+  {
+    what: 'a kustomization with a chart or a remote base',
+    path: /(^|\/)kustomization\.ya?ml$/,
+    text: /^helmCharts:|^[ \t]*- +["']?((https?|ssh):\/\/|git@|github\.com\/)/m,
+    render: 'kustomize build --enable-helm <its folder>',
+  },
   { what: 'an Azure container app', path: /\.bicep$/, text: /'Microsoft\.App\/containerApps@/ },
   { what: 'a Nomad job', path: /\.(nomad|hcl)$/, text: /^job\s+"/m },
   { what: 'a Kamal deployment', path: /(^|\/)config\/deploy\.yml$/, text: /^servers:/m },
@@ -62,8 +75,13 @@ const OBJECTS = new Map<string, Tool>([
   ['helm.fluxcd.io/HelmRelease', { what: 'a Flux release', render: RENDER_RELEASE }],
   ['helm.cattle.io/HelmChart', { what: 'a Helm controller release', render: RENDER_RELEASE }],
   ['run.googleapis.com/WorkerPool', { what: 'a Cloud Run worker pool' }],
+  ['run.googleapis.com/Job', { what: 'a Cloud Run job' }],
 ])
 const ARGO_RELEASE: Tool = { what: 'an Argo CD application of a remote chart', render: RENDER_RELEASE }
+const CUSTOM_RESOURCE: Tool = { what: 'a custom resource that runs pods' }
+const MAX_TEMPLATE_DEPTH = 4
+const YTT: Tool = { what: 'a ytt template', render: 'ytt -f <its folder>' }
+const YTT_CODE = /(^|\s)#@( +\S|(overlay|data|yaml)\/)/
 /** Other people's code, which a package manager has copied in. */
 const VENDORED = /(^|\/)(vendor|cue\.mod)\//
 
@@ -80,14 +98,35 @@ export function skipUnsupported(documents: readonly Tree[], repository: Reposito
     }
   }
   for (const resource of documents.flatMap((document) => resourcesIn(document))) {
-    const type = `${groupOf(resource)}/${resource.kind}`
-    const spec = resource.body.get('spec')
-    const isArgoRelease =
-      type === 'argoproj.io/Application' &&
-      [spec.get('source'), ...spec.get('sources').items()].some((source) => source.get('chart').exists)
-    const tool = isArgoRelease ? ARGO_RELEASE : OBJECTS.get(type)
+    const tool = toolOf(resource)
     if (tool) repository.skip({ kind: 'unsupported', ...resource.at, reason: reasonFor(tool) })
   }
+}
+
+/** Notes a ytt template in `skipped`. Its code is in comments, so it would parse, but without the values that ytt gives. */
+export function skipYtt(file: string, text: string, repository: Repository): boolean {
+  const isYtt = YTT_CODE.test(text)
+  if (isYtt) repository.skip({ kind: 'template', file, line: 1, reason: reasonFor(YTT) })
+  return isYtt
+}
+
+function toolOf(resource: Resource): Tool | undefined {
+  const type = `${groupOf(resource)}/${resource.kind}`
+  const spec = resource.body.get('spec')
+  if (type === 'argoproj.io/Application' || type === 'argoproj.io/ApplicationSet') {
+    const application = spec.get('template', 'spec').or(spec)
+    const sources = [application.get('source'), ...application.get('sources').items()]
+    return sources.some((source) => source.get('chart').exists) ? ARGO_RELEASE : undefined
+  }
+  const runsPods = !templatePathOf(resource) && holdsPodTemplate(spec, MAX_TEMPLATE_DEPTH)
+  return OBJECTS.get(type) ?? (runsPods ? CUSTOM_RESOURCE : undefined)
+}
+
+/** Lists are not searched, because a policy's rules hold patterns that look like templates. */
+function holdsPodTemplate(tree: Tree, depth: number): boolean {
+  const containers = tree.get('spec', 'containers').items()
+  if (containers.some((each) => each.get('image').exists)) return true
+  return depth > 0 && tree.entries().some(([, child]) => holdsPodTemplate(child, depth - 1))
 }
 
 function reasonFor({ what, render }: Tool): string {

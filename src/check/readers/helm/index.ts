@@ -1,5 +1,4 @@
-import { mkdtempSync, rmSync } from 'node:fs'
-import { availableParallelism, tmpdir } from 'node:os'
+import { availableParallelism } from 'node:os'
 import { join } from 'node:path'
 import { LameduckError } from '../../../lifecycle/errors.js'
 import { groupBy } from '../../collections.js'
@@ -9,6 +8,7 @@ import type { Tree } from '../../files/tree.js'
 import { type Chart, Charts, readValues, type ValuesFile } from './charts.js'
 import { ChartError, copyChart } from './copy.js'
 import { findHelm, MAX_RENDER_MS, render } from './render.js'
+import { createScratch } from './scratch.js'
 import { sectionOf, templateFinder } from './sources.js'
 import { traceDocument } from './trace.js'
 
@@ -99,9 +99,9 @@ async function renderChart(chart: Chart, targets: readonly string[], context: Re
     ...others.map((each) => ({ file: each.file, values: [each] })),
     ...(own === undefined ? [] : [{ file: own, values: given }]),
   ]
-  const scratch = mkdtempSync(join(tmpdir(), 'lameduck-helm-'))
+  const scratch = createScratch()
   try {
-    const { missing, hasArchives } = copyChart(chart, charts, repository.root, join(scratch, 'chart'))
+    const { missing, hasArchives } = copyChart(chart, charts, repository.root, join(scratch.folder, 'chart'))
     const lacks = `it depends on ${missing.join(', ')}, which \`helm dependency build\` fetches`
     for (const { file, values } of variants) {
       const result = await render({ helm, scratch, chartName: chart.name, hasArchives, values, timeoutMs })
@@ -125,7 +125,7 @@ async function renderChart(chart: Chart, targets: readonly string[], context: Re
     if (!(error instanceof ChartError) && code === undefined) throw error
     fail(chart.file, error instanceof ChartError ? error.message : `a file cannot be used (${code})`, given)
   } finally {
-    rmSync(scratch, { recursive: true, force: true })
+    scratch.remove()
   }
   return outcome
 }

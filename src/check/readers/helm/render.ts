@@ -2,6 +2,7 @@ import { type ExecFileException, execFile } from 'node:child_process'
 import { accessSync, constants, mkdtempSync, statSync, writeFileSync } from 'node:fs'
 import { delimiter, isAbsolute, join } from 'node:path'
 import type { ValuesFile } from './charts.js'
+import type { Scratch } from './scratch.js'
 
 export const MAX_RENDER_MS = 30_000
 const MAX_OUTPUT_BYTES = 16 * 1024 * 1024
@@ -24,8 +25,8 @@ const CAUSES: readonly (readonly [RegExp, string])[] = [
 
 export interface RenderRequest {
   readonly helm: string
-  /** A private folder, which holds the chart's copy as `chart`. */
-  readonly scratch: string
+  /** It holds the chart's copy as `chart`. */
+  readonly scratch: Scratch
   readonly chartName: string
   readonly hasArchives: boolean
   readonly values: readonly ValuesFile[]
@@ -55,11 +56,11 @@ function isProgram(path: string): boolean {
 /** Runs `helm template`. With an empty home and no other variable, Helm finds no plugin, cluster or credential. */
 export function render(request: RenderRequest): Promise<RenderResult> {
   const { helm, scratch, chartName, hasArchives, values, timeoutMs } = request
-  const home = mkdtempSync(join(scratch, 'home-'))
+  const home = mkdtempSync(join(scratch.folder, 'home-'))
   // Helm takes a path with a comma for two, and one with a scheme for a URL, so it is given plain names.
   for (const [index, { text }] of values.entries()) writeFileSync(join(home, `${index}.yaml`), text)
   const args = [
-    ...['template', releaseNameOf(chartName), join(scratch, 'chart')],
+    ...['template', releaseNameOf(chartName), join(scratch.folder, 'chart')],
     ...['--skip-tests', '--enable-dns=false', `--kube-version=${KUBERNETES_VERSION}`],
     ...(hasArchives ? ['--skip-schema-validation'] : []),
     ...values.map((_, index) => `--values=${index}.yaml`),
@@ -67,7 +68,7 @@ export function render(request: RenderRequest): Promise<RenderResult> {
   const env = { HOME: home, HELM_CACHE_HOME: home, HELM_CONFIG_HOME: home, HELM_DATA_HOME: home }
   const options = { cwd: home, env, timeout: timeoutMs, killSignal: 'SIGKILL', maxBuffer: MAX_OUTPUT_BYTES } as const
   return new Promise((resolve) => {
-    execFile(helm, args, options, (error, output, stderr) => {
+    execFile(helm, args, { ...options, signal: scratch.signal }, (error, output, stderr) => {
       if (!error) return resolve({ output: output.replace(/\r\n?/g, '\n') })
       const needsValues = /execution error at|nil pointer/.test(stderr)
       resolve({ problem: describeFailure(error, stderr, timeoutMs), needsValues })

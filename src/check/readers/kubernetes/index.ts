@@ -4,6 +4,7 @@ import type { Tree } from '../../files/tree.js'
 import type { ConfigFile, Workload } from '../../workload.js'
 import type { Release } from '../helm/index.js'
 import { filesIn } from './config.js'
+import { knativeFacts } from './knative.js'
 import { deployedResources } from './kustomize.js'
 import { ingressesByService } from './load-balancer.js'
 import { MESH_SETTINGS } from './mesh.js'
@@ -27,7 +28,7 @@ export function kubernetesWorkloads(
   const workloads = [...servicesByPod(podsOf(resources, named), resources)]
     .filter(([{ owner }]) => repository.isTarget(owner.at.file) || repository.isTarget(owner.overlay ?? ''))
     .filter(([{ owner }]) => !repository.excluded.has(owner.overlay ?? ''))
-    .map(([pod, services]) => workloadOf(pod, services, named, ingresses))
+    .map(([pod, services]) => ({ ...workloadOf(pod, services, named, ingresses), ...knativeFacts(pod, repository) }))
   // Overlays that change nothing about how a base stops count once.
   return distinct(workloads)
 }

@@ -58,10 +58,12 @@ export function routesOf(
   fallback: Tree,
   ingresses: Neighbours,
 ): Map<Tree, Route> {
+  // Of two containers that declare one port, Kubernetes takes the first.
   const owners = new Map<string | undefined, Tree>()
-  for (const container of [...pod.nativeSidecars, ...pod.containers]) {
+  for (const container of [...pod.containers, ...pod.nativeSidecars]) {
     for (const port of container.get('ports').items()) {
-      for (const { text } of [port.get('name'), port.get('containerPort')]) if (text) owners.set(text, container)
+      for (const { text } of [port.get('name'), port.get('containerPort')])
+        if (text && !owners.has(text)) owners.set(text, container)
     }
   }
   const blueGreen = pod.owner.body.get('spec', 'strategy', 'blueGreen')

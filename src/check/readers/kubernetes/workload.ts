@@ -3,7 +3,6 @@ import { byDefault, type Fact, stated, unknown } from '../../fact.js'
 import type { Tree } from '../../files/tree.js'
 import type { Container, Route, Sidecar, Workload } from '../../workload.js'
 import { configFilesOf, environmentOf, expand } from './config.js'
-import { knativeFacts } from './knative.js'
 import { injectedSidecars, istioDrainOf } from './mesh.js'
 import { misplacedIn } from './misplaced.js'
 import type { Pod } from './pod.js'
@@ -66,7 +65,6 @@ export function workloadOf(
     containers,
     sidecars: [...sidecars, ...injected.filter(({ name }) => !sidecars.some((each) => each.name === name))],
     misplaced: misplacedIn(pod),
-    ...knativeFacts(pod),
   }
 }
 

@@ -1,0 +1,41 @@
+import { mkdtempSync, rmSync } from 'node:fs'
+import { tmpdir } from 'node:os'
+import { join } from 'node:path'
+
+const INTERRUPTS = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const
+
+/** A private folder for a chart's copy and its values, which may hold secrets. */
+export interface Scratch {
+  readonly folder: string
+  /** Aborts when the folder is removed, so that no Helm outlives it. */
+  readonly signal: AbortSignal
+  remove(): void
+}
+
+const open = new Set<Scratch>()
+
+/** The folder is also removed if a signal interrupts the process. */
+export function createScratch(): Scratch {
+  const folder = mkdtempSync(join(tmpdir(), 'lameduck-helm-'))
+  const controller = new AbortController()
+  const scratch: Scratch = {
+    folder,
+    signal: controller.signal,
+    remove() {
+      controller.abort()
+      rmSync(folder, { recursive: true, force: true, maxRetries: 2 })
+      open.delete(scratch)
+      if (open.size === 0) for (const name of INTERRUPTS) process.off(name, onInterrupt)
+    },
+  }
+  if (open.size === 0) for (const name of INTERRUPTS) process.on(name, onInterrupt)
+  open.add(scratch)
+  return scratch
+}
+
+function onInterrupt(name: NodeJS.Signals): void {
+  // Another listener keeps the process alive, and then each render removes its own folder when it ends.
+  if (process.listenerCount(name) > 1) return
+  for (const scratch of open) scratch.remove()
+  process.kill(process.pid, name)
+}
