@@ -100,6 +100,42 @@ describe.concurrent.skipIf(!installed(HELM, '.ci/install-helm'))('with Helm', ()
     t.expect(requests).toEqual([])
   })
 
+  test('renders a chart whose requirements.yaml names a missing dependency', async (t) => {
+    const cwd = folderOf(t, {
+      ...CHART,
+      'chart/Chart.yaml': metadata('shop').replace('v2', 'v1'),
+      'chart/requirements.yaml': 'dependencies:\n  - { name: redis, version: 0.1.0 }\n',
+    })
+    const { workloads, skipped } = await check(cwd)
+    t.expect(workloads).toMatchObject([{ name: 'shop', graceSeconds: 30 }])
+    t.expect(skipped).toMatchObject([{ reason: t.expect.stringContaining('depends on redis,') }])
+  })
+
+  test.for([
+    ['imports', 'import-values: [defaults]', '.Values.imported'],
+    ['reads', 'alias: base', '.Values.base.grace'],
+  ])('gives no grace period for a chart that %s the values of a missing dependency', async ([, entry, value], t) => {
+    const cwd = folderOf(t, {
+      'chart/Chart.yaml': metadata('shop', `dependencies:\n  - { name: common, version: 0.1.0, ${entry} }`),
+      'chart/values.yaml': 'base: { enabled: true }',
+      'chart/templates/api.yaml': deployment({ grace: `{{ ${value} | default 3 }}` }),
+    })
+    const { workloads, skipped } = await check(cwd)
+    t.expect(workloads).toEqual([])
+    t.expect(skipped).toMatchObject([{ reason: t.expect.stringContaining('depends on common,') }])
+  })
+
+  test('renders a chart whose image is left for CI to set', async (t) => {
+    const image = 'image: {{ .Values.web.image.repository }}:{{ .Values.web.image.tag }}'
+    const cwd = folderOf(t, {
+      ...CHART,
+      'chart/values.yaml': 'grace: 30\ndrain: 5\nweb: { replicas: 2 }',
+      'chart/templates/api.yaml': TEMPLATE.replace(/image: .*/, image),
+    })
+    const { workloads, skipped } = await check(cwd)
+    t.expect([workloads, skipped]).toMatchObject([[{ graceSeconds: 30, preStopSeconds: 5 }], []])
+  })
+
   test('lists what does not render without quoting it, but not defaults that only lack a value', async (t) => {
     const cwd = folderOf(t, {
       ...CHART,
@@ -119,6 +155,27 @@ describe.concurrent.skipIf(!installed(HELM, '.ci/install-helm'))('with Helm', ()
 })
 
 describe.concurrent('around Helm', () => {
+  test.for([
+    ['an environment', 'values-prod.yaml', {}, true],
+    ['the chart, among several', 'shop-values.yaml', { 'mail/Chart.yaml': metadata('mail') }, true],
+    ['some other chart', 'redis-values.yaml', {}, false],
+    ['an environment, above several charts', 'values-prod.yaml', { 'mail/Chart.yaml': metadata('mail') }, false],
+    ['an environment, beside shared values', 'values-prod.yaml', { 'values.yaml': 'grace: 9' }, false],
+  ])('renders or lists a values file above a chart, named for %s', async ([, file, more, isRendered], t) => {
+    const cwd = folderOf(t, { ...CHART, ...more, [file]: 'name: above' })
+    const path = standIn(t, `/bin/grep -qs above 0.yaml && echo '${deployment({ name: 'above' })}'; exit 0`)
+    const { workloads, skipped } = await check(cwd, [], { path })
+    t.expect(workloads.map(({ name }) => name)).toEqual(isRendered ? ['above'] : [])
+    const reasons = skipped.filter((each) => each.file === file).map(({ reason }) => reason)
+    t.expect(reasons).toEqual(isRendered ? [] : [t.expect.stringContaining('--values')])
+  })
+
+  test('lists a chart once if Helm cannot start', async (t) => {
+    const cwd = folderOf(t, { ...CHART, 'chart/values-eu.yaml': 'a: 1', 'chart/values-us.yaml': 'a: 2' })
+    const { skipped } = await check(cwd, [], { path: standIn(t, 'exit 127') })
+    t.expect(skipped).toMatchObject([{ file: 'chart/Chart.yaml', reason: t.expect.stringContaining('failed to run') }])
+  })
+
   test('lists a chart once if PATH has no Helm, and never runs one from the repository', async (t) => {
     const cwd = folderOf(t, { ...CHART, helm: '#!/bin/sh\n' })
     chmodSync(join(cwd, 'helm'), 0o755)

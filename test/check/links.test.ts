@@ -28,6 +28,14 @@ test.for([
     'all/Dockerfile',
   ],
   [
+    'the production stage of a part of the product',
+    {
+      ...compose('image: acme/shop-backend'),
+      'all/Dockerfile': `FROM debian:12 AS backend-production\nCMD /shop\n${SOUND}`,
+    },
+    'all/Dockerfile',
+  ],
+  [
     'a mounted folder',
     { ...compose('image: node:22', 'entrypoint: /opt/go.sh', 'volumes: ["../bin:/opt:ro"]'), 'bin/go.sh': SCRIPT },
     'bin/go.sh',

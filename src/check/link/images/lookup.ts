@@ -89,7 +89,7 @@ export class Candidates {
     }
   }
 
-  /** The nearest Dockerfile with a stage of this name, unless there is a tie. */
+  /** The nearest Dockerfile with a stage for this image, as `backend-production` is for `shop-backend`, unless there is a tie. */
   findStage(name: string, file: string): Candidate | undefined {
     if (!this.#byStage) {
       this.#byStage = new NearestByName()
@@ -99,7 +99,13 @@ export class Candidates {
           this.#byStage.add(plain(target), candidate.folder, { ...candidate, target })
       }
     }
-    return GENERIC_STAGE.test(name) ? undefined : this.#byStage.nearest(plain(name), posix.dirname(file))
+    const part = withoutProduct(name)
+    const stages = [
+      ...(GENERIC_STAGE.test(name) ? [] : [...productionStagesOf(name), name]),
+      // One word, such as `proxy`, ends the names of too many images to be evidence by itself.
+      ...(GENERIC_STAGE.test(part) ? [] : [...productionStagesOf(part), ...(/[-_]/.test(part) ? [part] : [])]),
+    ]
+    return stages.map((stage) => this.#byStage?.nearest(plain(stage), posix.dirname(file))).find(Boolean)
   }
 
   /** The main Dockerfile of the top folder, unless there are several. */
@@ -130,4 +136,6 @@ export class Candidates {
   }
 }
 
+const withoutProduct = (image: string) => image.replace(/^[^-_]+[-_]/, '')
+const productionStagesOf = (name: string) => [`${name}-production`, `${name}-prod`]
 const plain = (name: string) => name.toLowerCase().replace(/[-_]/g, '')

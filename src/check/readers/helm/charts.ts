@@ -1,6 +1,7 @@
 import { readFileSync } from 'node:fs'
 import { posix, relative, resolve, sep } from 'node:path'
 import { LameduckError } from '../../../lifecycle/errors.js'
+import { groupBy } from '../../collections.js'
 import { parseDocuments } from '../../files/documents.js'
 import { foldersUpFrom } from '../../files/folders.js'
 import type { Input } from '../../files/open.js'
@@ -17,6 +18,8 @@ export interface Chart {
   /** It lies in the `charts` or `templates` folder of another chart, and is rendered only as a part of that. */
   readonly isNested: boolean
   readonly dependencies: readonly Dependency[]
+  /** The file in its folder that lists the dependencies. Charts made for Helm 2 have a requirements.yaml. */
+  readonly dependencyList: 'Chart.yaml' | 'requirements.yaml'
 }
 
 interface Dependency {
@@ -24,6 +27,8 @@ interface Dependency {
   readonly alias: string | undefined
   /** The folder that a `file://` repository names. */
   readonly folder: string | undefined
+  /** Some of its values become the parent's own. */
+  readonly exportsValues: boolean
 }
 
 export interface ValuesFile {
@@ -32,12 +37,15 @@ export interface ValuesFile {
 }
 
 const OTHER_VALUES = /^(values[._-][^/]+|[^/]+[._-]values|values\/[^/]+)\.ya?ml$/
-const OWN_FILE = /^((templates|charts|crds)\/|(Chart|values)\.yaml$)/
+const OWN_FILE = /^((templates|charts|crds)\/|(Chart|values|requirements)\.yaml$)/
+const ENVIRONMENT = /^(prod|production|live|pre-?prod|stag(e|ing)|uat|qa|test|demo|sandbox|dev|development|local)$/
 
 /** The Helm charts of a repository, and the files that belong to each. */
 export class Charts {
   readonly #byFolder = new Map<string, Chart>()
   readonly #repository: Repository
+  /** The values files in the folder above a chart, each with its chart if the names show which that is. */
+  readonly #above = new Map<string, Chart | undefined>()
 
   constructor(repository: Repository) {
     this.#repository = repository
@@ -45,15 +53,20 @@ export class Charts {
     for (const file of files.toSorted((a, b) => a.length - b.length)) {
       const folder = posix.dirname(file)
       const metadata = firstDocumentOf({ file, text: repository.read(file) ?? '' })
+      const requirements = posix.join(folder, 'requirements.yaml')
+      const hasRequirements = repository.has(requirements)
+      const list = hasRequirements ? firstDocumentOf(this.#read(requirements)) : metadata
       this.#byFolder.set(folder, {
         name: metadata?.get('name').text ?? posix.basename(folder),
         folder,
         file,
         isLibrary: metadata?.get('type').text === 'library',
         isNested: this.ownerOf(file) !== undefined,
-        dependencies: (metadata?.get('dependencies').items() ?? []).map((each) => dependencyOf(each, folder)),
+        dependencies: (list?.get('dependencies').items() ?? []).map((each) => dependencyOf(each, folder)),
+        dependencyList: hasRequirements ? 'requirements.yaml' : 'Chart.yaml',
       })
     }
+    this.#findValuesAbove()
   }
 
   get all(): Chart[] {
@@ -64,7 +77,13 @@ export class Charts {
   ownerOf(path: string): Chart | undefined {
     if (this.#byFolder.size === 0) return undefined
     const around = foldersUpFrom(posix.dirname(path)).flatMap((folder) => this.#byFolder.get(folder) ?? [])
-    return around.findLast((chart) => OWN_FILE.test(pathIn(chart, path)) || OTHER_VALUES.test(pathIn(chart, path)))
+    const isPart = (chart: Chart) => OWN_FILE.test(pathIn(chart, path)) || OTHER_VALUES.test(pathIn(chart, path))
+    return around.findLast(isPart) ?? this.#above.get(path)
+  }
+
+  /** The values files above a chart that may be for another chart, or one layer of several. */
+  get unclaimedValues(): string[] {
+    return [...this.#above].filter(([, chart]) => !chart).map(([path]) => path)
   }
 
   /** A dependency, by its name or alias, if its source is in the repository. */
@@ -80,12 +99,26 @@ export class Charts {
     return this.#read(posix.join(chart.folder, 'values.yaml'))
   }
 
-  /** The values files beside a chart's own, such as values-production.yaml. */
+  /** The values files beside a chart's own or in the folder above, such as values-production.yaml. */
   otherValues(chart: Chart): ValuesFile[] {
+    const above = [...this.#above].filter(([, owner]) => owner === chart).map(([path]) => path)
     return this.#repository.paths
       .filter((path) => chart.folder === '.' || path.startsWith(`${chart.folder}/`))
       .filter((path) => OTHER_VALUES.test(pathIn(chart, path)) && !path.endsWith('.schema.yaml'))
+      .concat(above)
       .map((path) => this.#read(path))
+  }
+
+  #findValuesAbove(): void {
+    const deployed = this.all.filter(({ folder, isLibrary, isNested }) => folder !== '.' && !isLibrary && !isNested)
+    for (const [folder, charts] of groupBy(deployed, (chart) => posix.dirname(chart.folder))) {
+      const hasSharedLayer = this.#repository.has(posix.join(folder, 'values.yaml'))
+      for (const path of folder === '.' ? this.#repository.paths : this.#repository.pathsUnder(folder)) {
+        const name = pathIn({ folder }, path)
+        if (!OTHER_VALUES.test(name) || name.endsWith('.schema.yaml') || this.ownerOf(path)) continue
+        this.#above.set(path, hasSharedLayer ? undefined : chartNamedBy(name, charts))
+      }
+    }
   }
 
   #read(file: string): ValuesFile {
@@ -111,7 +144,17 @@ export function firstDocumentOf({ file, text }: ValuesFile): Tree | undefined {
   return parseDocuments(text, { file, line: 1 }).items[0]
 }
 
-function pathIn({ folder }: Chart, path: string): string {
+/** A values file is for the chart in its name, or for the only chart if its name holds just an environment. */
+function chartNamedBy(fileName: string, charts: readonly Chart[]): Chart | undefined {
+  const label = fileName.replace(/\.ya?ml$/, '').replace(/^values[._/-]|[._-]values$/, '')
+  if (ENVIRONMENT.test(label)) return charts.length === 1 ? charts[0] : undefined
+  const named = charts.filter(
+    ({ name }) => label === name || (label.startsWith(name) && ENVIRONMENT.test(label.slice(name.length + 1))),
+  )
+  return named.length === 1 ? named[0] : undefined
+}
+
+function pathIn({ folder }: Pick<Chart, 'folder'>, path: string): string {
   return folder === '.' ? path : path.slice(folder.length + 1)
 }
 
@@ -121,5 +164,6 @@ function dependencyOf(entry: Tree, chartFolder: string): Dependency {
     name: entry.get('name').text ?? '',
     alias: entry.get('alias').text,
     folder: path === undefined ? undefined : posix.join(chartFolder, path),
+    exportsValues: entry.get('import-values').items().length > 0,
   }
 }

@@ -10,6 +10,7 @@ const MAX_CHART_FILES = 20_000
 const LEFT_OUT = /^(values\.schema\.json|\.git|node_modules|\.terraform)$/i
 /** A chart would render without these files, but not as it is deployed. */
 const SHAPES_OUTPUT = /(^|\/)(templates(\/|$)|values\.yaml$)/
+const SHUTDOWN_SETTING = /grace|lifecycle|preStop|sleep|shutdown|drain/i
 
 /** Its message says why a chart is skipped, and quotes no file. */
 export class ChartError extends Error {}
@@ -67,12 +68,30 @@ export function copyChart(top: Chart, charts: Charts, root: string, target: stri
       }
       return true
     })
-    keepDependencies(join(to, 'Chart.yaml'), present)
+    const lacking = chart.dependencies.filter((_, index) => !present[index])
+    const needed = lacking.find(({ name, alias, exportsValues }) => exportsValues || setsShutdown(to, alias ?? name))
+    if (needed) throw new ChartError(`${describeMissing([needed.name])}, and takes values from it`)
+    keepDependencies(join(to, chart.dependencyList), present)
   }
 
   copyFolder(top.folder, target, '.')
   addDependencies(top, target, [top])
   return result
+}
+
+export function describeMissing(names: readonly string[]): string {
+  return `it depends on ${names.join(', ')}, which \`helm dependency build\` fetches`
+}
+
+/** Whether a template takes a shutdown setting from the values of the dependency `key`, whose defaults are unknown. */
+function setsShutdown(chartFolder: string, key: string): boolean {
+  const templates = join(chartFolder, 'templates')
+  if (!existsSync(templates)) return false
+  return readdirSync(templates, { recursive: true, encoding: 'utf8' })
+    .map((path) => join(templates, path))
+    .filter((path) => statSync(path).isFile())
+    .flatMap((path) => readFileSync(path, 'utf8').split('\n'))
+    .some((line) => line.includes(`.Values.${key}.`) && SHUTDOWN_SETTING.test(line))
 }
 
 /** Helm refuses a chart that lacks a dependency, even if the chart's own templates do not need it. */

@@ -6,7 +6,7 @@ import { parseDocuments } from '../../files/documents.js'
 import { type Repository, STDIN } from '../../files/repository.js'
 import type { Tree } from '../../files/tree.js'
 import { type Chart, Charts, readValues, type ValuesFile } from './charts.js'
-import { ChartError, copyChart } from './copy.js'
+import { ChartError, copyChart, describeMissing } from './copy.js'
 import { findHelm, MAX_RENDER_MS, render } from './render.js'
 import { createScratch } from './scratch.js'
 import { sectionOf, templateFinder } from './sources.js'
@@ -56,6 +56,10 @@ export async function readCharts(repository: Repository, options: HelmOptions = 
   for (const { file, reason } of outcomes.flatMap(({ problems }) => problems)) {
     repository.skip({ kind: 'template', file, line: 1, reason })
   }
+  for (const file of given.length > 0 ? [] : charts.unclaimedValues.filter((path) => repository.isTarget(path))) {
+    const reason = `its name does not show which chart it is for, or whether it is used alone. Check it with: lameduck check CHART --values ${quote(file)}`
+    repository.skip({ kind: 'template', file, line: 1, reason })
+  }
   // A template with no action in it is a plain manifest, which needs no Helm.
   const plain = wanted
     .filter((chart) => results.get(chart)?.releases.length === 0)
@@ -102,13 +106,14 @@ async function renderChart(chart: Chart, targets: readonly string[], context: Re
   const scratch = createScratch()
   try {
     const { missing, hasArchives } = copyChart(chart, charts, repository.root, join(scratch.folder, 'chart'))
-    const lacks = `it depends on ${missing.join(', ')}, which \`helm dependency build\` fetches`
+    const lacks = describeMissing(missing)
     for (const { file, values } of variants) {
       const result = await render({ helm, scratch, chartName: chart.name, hasArchives, values, timeoutMs })
       if (result.problem === undefined) {
         outcome.releases.push({ file, documents: documentsOf(result.output, chart, values, context, outcome) })
         continue
       }
+      if (result.cannotStart && outcome.releases.length === 0) throw new ChartError(result.problem)
       // Defaults that lack a required value are never deployed alone.
       if (file === own && result.needsValues && outcome.releases.length > 0) continue
       fail(

@@ -9,9 +9,14 @@ const MAX_OUTPUT_BYTES = 16 * 1024 * 1024
 /** Some builds of Helm assume 1.20, for which charts leave out native sidecars and the `sleep` hook. */
 const KUBERNETES_VERSION = '1.33.0'
 
+const MISSING_IMAGE =
+  /<\$?\.Values\.((?:\w+\.)*image)\.(repository|name|tag)>:\s+nil pointer evaluating interface \{\}\.\2/
+const CANNOT_START = 'the helm on PATH failed to run with an empty environment'
+const TOO_OLD = 'this Helm is older than 3.16'
+
 /** Helm's own message may quote a secret, so only its kind is shown. */
 const CAUSES: readonly (readonly [RegExp, string])[] = [
-  [/unknown flag/, 'this Helm is older than 3.16'],
+  [/unknown flag/, TOO_OLD],
   [/execution error at/, 'the chart requires a value, or refuses one'],
   [/missing in charts\//, 'a dependency is missing'],
   [/no template "/, 'a named template is missing'],
@@ -29,13 +34,19 @@ export interface RenderRequest {
   readonly scratch: Scratch
   readonly chartName: string
   readonly hasArchives: boolean
-  readonly values: readonly ValuesFile[]
+  readonly values: readonly Pick<ValuesFile, 'text'>[]
   readonly timeoutMs: number
 }
 
 export type RenderResult =
   | { readonly output: string; readonly problem?: undefined }
-  | { readonly problem: string; readonly needsValues: boolean }
+  | {
+      readonly problem: string
+      readonly needsValues: boolean
+      readonly cannotStart: boolean
+      /** The path under `.Values` of an image that no values file has. */
+      readonly missingImage: string | undefined
+    }
 
 /** A relative entry of PATH is passed over, because it would run a program from the repository. */
 export function findHelm(): string | undefined {
@@ -53,8 +64,17 @@ function isProgram(path: string): boolean {
   }
 }
 
+/** Renders a chart. An image that the values leave out for CI to set is given as a variable, which is read as unknown. */
+export async function render(request: RenderRequest): Promise<RenderResult> {
+  const result = await runHelm(request)
+  if (result.problem === undefined || result.missingImage === undefined) return result
+  const image = { repository: '$IMAGE', name: '$IMAGE', tag: '$TAG' }
+  const layer = result.missingImage.split('.').reduceRight<object>((inner, key) => ({ [key]: inner }), image)
+  return runHelm({ ...request, values: [{ text: JSON.stringify(layer) }, ...request.values] })
+}
+
 /** Runs `helm template`. With an empty home and no other variable, Helm finds no plugin, cluster or credential. */
-export function render(request: RenderRequest): Promise<RenderResult> {
+function runHelm(request: RenderRequest): Promise<RenderResult> {
   const { helm, scratch, chartName, hasArchives, values, timeoutMs } = request
   const home = mkdtempSync(join(scratch.folder, 'home-'))
   // Helm takes a path with a comma for two, and one with a scheme for a URL, so it is given plain names.
@@ -71,7 +91,13 @@ export function render(request: RenderRequest): Promise<RenderResult> {
     execFile(helm, args, { ...options, signal: scratch.signal }, (error, output, stderr) => {
       if (!error) return resolve({ output: output.replace(/\r\n?/g, '\n') })
       const needsValues = /execution error at|nil pointer/.test(stderr)
-      resolve({ problem: describeFailure(error, stderr, timeoutMs), needsValues })
+      const problem = describeFailure(error, stderr, timeoutMs)
+      resolve({
+        problem,
+        needsValues,
+        missingImage: MISSING_IMAGE.exec(stderr)?.[1],
+        cannotStart: problem === CANNOT_START || problem === TOO_OLD,
+      })
     }).stdin?.end()
   })
 }
@@ -84,7 +110,7 @@ function releaseNameOf(chartName: string): string {
 function describeFailure({ code, killed }: ExecFileException, stderr: string, timeoutMs: number): string {
   if (code === 'ERR_CHILD_PROCESS_STDIO_MAXBUFFER') return `its output is over ${MAX_OUTPUT_BYTES / 2 ** 20} MiB`
   if (killed) return `Helm took over ${timeoutMs / 1000}s`
-  if (!/^Error: /m.test(stderr)) return 'the helm on PATH failed to run with an empty environment'
+  if (!/^Error: /m.test(stderr)) return CANNOT_START
   const cause = CAUSES.find(([pattern]) => pattern.test(stderr))?.[1] ?? 'Helm reports an error'
   const place = /\/(templates\/[\w./-]+\.(?:ya?ml|tpl|txt)(?::\d+)?)/.exec(stderr)?.[1]
   return place ? `${cause}, at ${place}` : cause
