@@ -9,8 +9,12 @@ export function groupBy<Value, Key>(values: readonly Value[], keyOf: (value: Val
   return groups
 }
 
+/** The same for two values that are equal in every part. */
+export function identityOf(value: unknown): string {
+  return JSON.stringify(value, (_, part) => (part instanceof Map ? [...part] : part))
+}
+
 /** Without those that equal another in every part. */
 export function distinct<Value>(values: readonly Value[]): Value[] {
-  const identityOf = (value: Value) => JSON.stringify(value, (_, part) => (part instanceof Map ? [...part] : part))
   return [...new Map(values.map((value) => [identityOf(value), value])).values()]
 }

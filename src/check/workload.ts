@@ -16,7 +16,7 @@ export interface Workload {
   readonly job: boolean
   /** Compose only: it has a command or a profile of its own, and nothing shows that this keeps running. */
   readonly mayBeJob?: boolean
-  /** Compose only: it is built for development, or runs source that is mounted from the host. */
+  /** It is built for development, runs source that is mounted from the host, or is only in a development overlay. */
   readonly development?: boolean
   /** ECS only: it can run on Fargate, which limits `stopTimeout`. */
   readonly fargate?: boolean

@@ -11,6 +11,12 @@ const stack = (service, file = 'compose.yaml') => ({ [file]: `services:\n  web: 
 const inShell = (script) => ({
   'api.yaml': deployment({ container: [`command: [sh, -c, "${script}"]`] }).replace('example/api:1', 'debian:12'),
 })
+const RUNSERVER = 'sh -c "python manage.py runserver"'
+const overlays = (...names) => ({
+  'base/api.yaml': deployment({ container: [sleepFor(60)] }),
+  'base/kustomization.yaml': 'resources: [api.yaml]',
+  ...Object.fromEntries(names.map((name) => [`overlays/${name}/kustomization.yaml`, 'resources: [../../base]'])),
+})
 
 test.for([
   ['a production stack', stack('{ build: ., volumes: ["./data:/data"] }'), ['error shell-form']],
@@ -27,6 +33,20 @@ test.for([
     { 'dev-portal/a.yaml': deployment({ container: [sleepFor(60)] }) },
     ['error prestop-exceeds-grace'],
   ],
+  ['a file named local', stack('{ build: . }', 'local.yml'), ['warning shell-form']],
+  ['a file for debugging', stack('{ build: . }', 'compose.debug.api.yml'), ['warning shell-form']],
+  ['a development server', stack(`{ build: ., ports: [80], command: ${RUNSERVER} }`), ['warning shell-form']],
+  [
+    'a development server in production',
+    stack(`{ build: ., ports: [80], command: ${RUNSERVER} }`, 'compose.prod.yml'),
+    ['error shell-form'],
+  ],
+  ['a development overlay', overlays('dev'), ['warning prestop-exceeds-grace']],
+  ['two overlays with one fault', overlays('prod', 'dev'), ['error prestop-exceeds-grace']],
+  ['the same in the other order', overlays('dev', 'live'), ['error prestop-exceeds-grace']],
+  ['a migration', inShell('python manage.py check && python manage.py migrate --noinput'), []],
+  ['a Rails migration', inShell('cd /app && bundle exec rails db:migrate'), []],
+  ['a server after a migration', inShell('python manage.py migrate && python serve.py'), ['error shell-form']],
   ['a test file', stack('{ build: . }', 'compose.test.yaml'), []],
   ['a test target', stack('{ build: { context: ., target: test } }'), []],
   ['a test command', stack('{ build: ., command: sh -c "node seed.js && npm test" }'), []],

@@ -7,6 +7,12 @@ import type { Container, Workload } from '../workload.js'
 const inPath = (words: string) => new RegExp(`(^|/)(${words})/|[._-](${words})(\\.(ya?ml|json))?$`, 'i')
 
 const DEVELOPMENT_PATH = inPath('dev|development|(?<!usr/)local|\\.devcontainer')
+/** A Compose file is named for its purpose, while a manifest may be named for a product such as `dev-portal`. */
+const DEVELOPMENT_STACK = /(^|[._-])(dev|development|devcontainer|local|debug)[._-]/i
+const PRODUCTION_STACK = /(^|[/._-])(prod|production)[/._-]/i
+const DEVELOPMENT_COMMAND = /(^|\s)((npm|pnpm|yarn) (run )?(start:)?dev|manage\.py runserver\w*|nodemon)(\s|$)/
+const ONE_SHOT_COMMAND =
+  /\b(manage\.py (migrate|collectstatic)|(rails|rake|sequelize(-cli)?) db:\S+|(artisan|flyway|knex|prisma) migrate\S*|(alembic|flask db) upgrade)(\s|$)/
 const TEST_PATH = inPath('tests?|e2e|__tests__|testdata|fixtures')
 const TEST_TARGET = /^(tests?|e2e)$/i
 const TEST_RUNNER = /^(jest|vitest|mocha|ava|karma|cypress|pytest|tox|rspec|phpunit)$/
@@ -16,12 +22,25 @@ const IDLE_PROGRAM = /^(sleep|date|echo|printf|true|:|test|\[|tail|wait|trap|set
 /** False if the files show that the workload is for development or for tests. */
 export function mayBeProduction(workload: Workload): boolean {
   const { development, at, containers } = workload
-  return !development && !DEVELOPMENT_PATH.test(at.file) && !containers.some((each) => isTest(each, workload))
+  if (development || isDevelopmentPath(at.file) || isDevelopmentStack(workload)) return false
+  return !containers.some((each) => isTest(each, workload))
 }
 
-/** A test and an idle loop have no work that a lost signal could cut. */
+export function isDevelopmentPath(file: string): boolean {
+  return DEVELOPMENT_PATH.test(file)
+}
+
+function isDevelopmentStack({ platform, at, containers }: Workload): boolean {
+  if (platform !== 'compose' || PRODUCTION_STACK.test(at.file)) return false
+  return (
+    DEVELOPMENT_STACK.test(posix.basename(at.file)) ||
+    containers.some((each) => DEVELOPMENT_COMMAND.test(lastCommandOf(each)))
+  )
+}
+
+/** A test and an idle loop have no work that a lost signal could cut, and no rollout stops a migration. */
 export function hasWorkToLose(container: Container, workload: Workload): boolean {
-  return !isTest(container, workload) && !isIdle(container)
+  return !isTest(container, workload) && !isIdle(container) && !ONE_SHOT_COMMAND.test(lastCommandOf(container))
 }
 
 function isTest(container: Container, { at }: Workload): boolean {
@@ -29,12 +48,7 @@ function isTest(container: Container, { at }: Workload): boolean {
     TEST_PATH.test(at.file) ||
     TEST_TARGET.test(container.build?.target ?? '') ||
     TEST_RUNNER.test(container.signalPath?.at(-1)?.program ?? '') ||
-    TEST_COMMAND.test(
-      commandOf(container)
-        .join(' ')
-        .split(/[;&|\n]/)
-        .at(-1) ?? '',
-    )
+    TEST_COMMAND.test(lastCommandOf(container))
   )
 }
 
@@ -46,6 +60,16 @@ function isIdle(container: Container): boolean {
   const commands = isInline ? parseShell(script).map((command) => command.words) : [words]
   const programs = commands.flatMap((each) => each.slice(0, 1)).map((word) => posix.basename(word))
   return programs.length > 0 && programs.every((each) => IDLE_PROGRAM.test(each))
+}
+
+function lastCommandOf(container: Container): string {
+  return (
+    commandOf(container)
+      .join(' ')
+      .trim()
+      .split(/[;&|\n]/)
+      .at(-1) ?? ''
+  )
 }
 
 function commandOf({ command }: Container): string[] {

@@ -1,6 +1,7 @@
-import { distinct } from '../../collections.js'
+import { groupBy, identityOf } from '../../collections.js'
 import type { Repository } from '../../files/repository.js'
 import type { Tree } from '../../files/tree.js'
+import { isDevelopmentPath } from '../../rules/purpose.js'
 import type { ConfigFile, Workload } from '../../workload.js'
 import type { Release } from '../helm/index.js'
 import { filesIn } from './config.js'
@@ -27,9 +28,12 @@ export function kubernetesWorkloads(
   const workloads = [...servicesByPod(podsOf(resources, named), resources)]
     .filter(([{ owner }]) => repository.isTarget(owner.at.file) || repository.isTarget(owner.overlay ?? ''))
     .filter(([{ owner }]) => !repository.excluded.has(owner.overlay ?? ''))
-    .map(([pod, services]) => workloadOf(pod, services, named, ingresses))
-  // Overlays that change nothing about how a base stops count once.
-  return distinct(workloads)
+    .map(([pod, services]) => ({ pod, workload: workloadOf(pod, services, named, ingresses) }))
+  // Overlays that change nothing about how a base stops count once, and for development only if all of them are.
+  return [...groupBy(workloads, ({ workload }) => identityOf(workload)).values()].flatMap((copies) => {
+    const development = copies.every(({ pod }) => isDevelopmentPath(pod.owner.overlay ?? ''))
+    return copies.slice(-1).map(({ workload }) => (development ? { ...workload, development } : workload))
+  })
 }
 
 /** Every entry of every ConfigMap that is written out as a manifest. */
