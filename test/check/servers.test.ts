@@ -16,16 +16,17 @@ const ASP_NET = 'mcr.microsoft.com/dotnet/aspnet'
 const HOST_OPTIONS = '{ "HostOptions": { "shutdownTimeout": "00:00:10" } }'
 
 /** A Deployment with the default grace period of 30 s, and the source of its image. */
-function service(command, { from = 'debian:12', lines = '', container = {}, files = {} } = {}) {
+function service(command, { from = 'debian:12', lines = '', container = {}, files = {}, name = 'shop' } = {}) {
   const words = typeof command === 'string' ? command.split(' ') : command
   const spec = { template: { spec: { containers: [{ name: 'shop', image: 'acme/shop', ...container }] } } }
   return {
-    'shop.json': JSON.stringify({ apiVersion: 'apps/v1', kind: 'Deployment', metadata: { name: 'shop' }, spec }),
+    'shop.json': JSON.stringify({ apiVersion: 'apps/v1', kind: 'Deployment', metadata: { name }, spec }),
     'shop/Dockerfile': `FROM ${from}\nWORKDIR /app\nCOPY . .\n${lines}\n${words ? `CMD ${JSON.stringify(words)}` : ''}\n`,
     ...Object.fromEntries(Object.entries(files).map(([path, text]) => [`shop/${path}`, text])),
   }
 }
 const file = (path, text) => ({ files: { [path]: text } })
+const script = (path, text) => file(path, `#!/bin/sh\n${text}\n`)
 const env = (variable) => ({ lines: `ENV ${variable}` })
 const signal = (name) => ({ lines: `STOPSIGNAL ${name}` })
 const hook = (...command) => ({ container: { lifecycle: { preStop: { exec: { command } } } } })
@@ -44,6 +45,32 @@ const TIMEOUTS = [
   ['gunicorn', 6, ['sh', '-c', 'exec gunicorn --graceful-timeout ${T:-6} a:app']],
   ['gunicorn', undefined, 'gunicorn a:app', file('gunicorn.conf.py', 'graceful_timeout = 2 * 60\n')],
   ['gunicorn', undefined, 'gunicorn -c missing.py a:app'],
+  ['gunicorn', 5, 'gunicorn -c python:conf.web a:app', file('conf/web.py', 'graceful_timeout = 5\n')],
+  ['gunicorn', 4, 'gunicorn a:app', file('gunicorn.conf.py', 'graceful_timeout = int(os.getenv("WAIT", "4"))\n')],
+  ['gunicorn', undefined, 'gunicorn a:app', file('gunicorn.conf.py', 'graceful_timeout = int(os.getenv("W", 4)) * 9')],
+  ['gunicorn', 30, 'start', { lines: 'ENV PATH="/app/scripts:$PATH"', ...script('scripts/start', 'exec gunicorn a') }],
+  ['uvicorn', NO_LIMIT, 'uv run --with httpx uvicorn a:app'],
+  ['celery', NO_LIMIT, './start', script('start', 'celery worker &\ntail -f log')],
+  [
+    'celery',
+    NO_LIMIT,
+    undefined,
+    {
+      container: { image: 'acme/other', name: 'other', args: ['celery', 'worker'] },
+      name: 'other',
+      ...file('a/Dockerfile', ''),
+    },
+  ],
+  ['puma', NO_LIMIT, 'bundle exec puma', file('config/puma.rb', 'workers = 2\n')],
+  ['puma', 12, 'puma -w 2', file('config/puma.rb', 'worker_shutdown_timeout ENV.fetch("WAIT") { 12 }\n')],
+  ['puma', NO_LIMIT, 'bin/thrust bin/rails server', file('Gemfile', 'gem "puma"\n')],
+  ['phpFpm', 9, 'docker-php-entrypoint php-fpm', file('zz.conf', 'process_control_timeout = 9\n')],
+  [
+    'supervisord',
+    20,
+    'supervisord -n',
+    { files: { 'conf.d/a.conf': '[program:a]\n', 'conf.d/b.conf': '[program:b]\nstopwaitsecs=20\n' } },
+  ],
   ['uvicorn', NO_LIMIT, 'uvicorn a:app'],
   ['uvicorn', 12, 'uvicorn a:app', env('UVICORN_TIMEOUT_GRACEFUL_SHUTDOWN=12')],
   ['uwsgi', 60, ['uwsgi', '--hook-master-start', HOOK]],
@@ -88,6 +115,12 @@ test.for([
   [['error stop-signal'], 'gunicorn a:app', signal('SIGINT')],
   [['warning stop-signal'], 'gunicorn a:app', { from: 'nginx:1.27' }],
   [['warning stop-signal'], 'node a.js', { lines: 'ENV LAMEDUCK_GRACE_PERIOD=30s\nSTOPSIGNAL SIGQUIT' }],
+  [['warning entrypoint-without-exec'], './start', script('start', 'celery worker &\nexec gunicorn a')],
+  [['warning shell-form'], ['sh', '-c', 'php-fpm -D && exec nginx'], { from: 'php:8-fpm-alpine' }],
+  [[], './start', script('start', 'nginx &\ncelery beat &\nexec gunicorn a')],
+  [[], './start', script('start', 'gunicorn warm:app &\nkill $!\nexec gunicorn a')],
+  [['error shell-form'], ['sh', '-c', 'dotnet A.dll'], { from: `${ASP_NET}:8.0` }],
+  [['error entrypoint-without-exec'], './start', { from: 'nginxinc/nginx-unprivileged', ...script('start', 'nginx') }],
   [['warning stop-signal'], 'nginx'],
   [[], 'nginx', signal('3')],
   [[], 'nginx', { from: 'nginx:1.27' }],
@@ -113,6 +146,46 @@ test.for([
   const [, suggested] = new RegExp(`set ${setting} to (\\d+)\\.`).exec(fix)
   const { named, app } = await check(t, files(suggested))
   expect([named, app.shutdown.value]).toEqual([[], 24_000])
+})
+
+test.for([
+  ['/srv/venv/bin/gunicorn a:app', { 'requirements.txt': '' }, 30_000],
+  ['/srv/venv/bin/gunicorn a:app', {}, undefined],
+  ['/srv/venv/bin/gunicorn -c /srv/shop/conf/web.py a:app', { 'conf/web.py': 'graceful_timeout = 7' }, 7000],
+  ['/opt/rbenv exec bundle exec sidekiq', { Gemfile: '', 'config/sidekiq.yml': ':timeout: 100' }, 100_000],
+])('a unit that runs %s beside %j has a timeout of %s, as a guess', async ([command, files, timeout], t) => {
+  const { app } = await check(t, { 'deploy/a.service': `[Service]\nExecStart=${command}\n`, ...files })
+  expect(app.shutdown.value).toBe(timeout)
+  if (timeout) expect(app.certain).toBe(false)
+})
+
+test("a stock image's server is what is run, and its mounted file is read", async (t) => {
+  const files = {
+    'compose.yaml': 'services:\n  proxy: { image: nginx, volumes: ["./proxy.conf:/etc/nginx/nginx.conf"] }',
+    'proxy.conf': 'worker_shutdown_timeout 60s;',
+  }
+  const [{ signalPath, app }] = (await runCheck({ cwd: folderOf(t, files) })).workloads[0].containers
+  expect([signalPath?.map(({ program }) => program), app.shutdown.value]).toEqual([['nginx'], 60_000])
+})
+
+test('the fix for a server that runs as a daemon keeps it in the foreground', async (t) => {
+  const { findings } = await check(t, service(['sh', '-c', 'php-fpm -D | tail -f log'], { from: 'php:8-fpm' }))
+  expect(findings.find(({ rule }) => rule === 'shell-form').fix).toMatch(
+    /^Remove the pipe\. Keep the app in the foreground/,
+  )
+})
+
+test('the one Dockerfile that no other ECS container uses is guessed to be the last one’s', async (t) => {
+  const containerDefinitions = [
+    { name: 'backend', image: '${APP}' },
+    { name: 'proxy', image: '${PROXY}' },
+  ]
+  const { app } = await check(t, {
+    'a.json': JSON.stringify({ family: 'shop', containerDefinitions }),
+    'site/Dockerfile': 'FROM python:3\nCMD ["gunicorn", "a"]',
+    'proxy/Dockerfile': 'FROM nginx',
+  })
+  expect([app?.shutdown.value, app?.certain]).toEqual([30_000, false])
 })
 
 test('a server with no limit gets a grace period that is a number', async (t) => {

@@ -1,5 +1,5 @@
 import type { Command } from '../shell.js'
-import { isExec, mainCommand, programOf, RUNTIME } from './programs.js'
+import { isExec, mainCommand, startsApp } from './programs.js'
 
 /** One way through a script: the commands that may run on it, and the one that starts the app. */
 export interface Run {
@@ -23,7 +23,7 @@ export function runsThrough(script: readonly Command[]): Run[] {
   for (const [index, main] of commands.entries()) {
     if (runs.length === MAX_RUNS) break
     const branch = main.branches.at(-1)
-    if (!branch || main === last || main.inFunction || !(isExec(main) || RUNTIME.test(programOf(main.words)))) continue
+    if (!branch || main === last || main.inFunction || !(isExec(main) || startsApp(main.words))) continue
     if (NOT_A_SERVICE.test(main.words.join(' '))) continue
     const next = commands[index + 1]
     const exits = next?.branches.at(-1) === branch && /^exit( 0| \$\?)?$/.test(next.words.join(' '))

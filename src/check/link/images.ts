@@ -102,11 +102,18 @@ function findLinks(
     }
   }
 
-  const [only, ...others] = candidates.dockerfiles
-  const isTaken = [...links.values()].some(({ dockerfile }) => dockerfile === only?.dockerfile)
-  if (only && others.length === 0 && !isTaken && new Set(unmatched.values()).size === 1) {
-    for (const container of unmatched.keys()) links.set(container, { ...only, certain: false })
+  /** If these workloads leave one Dockerfile unused and one image unmatched, the two are likely to belong together. */
+  function linkLeftover(peers: readonly Workload[]): void {
+    const containers = peers.flatMap((workload) => workload.containers)
+    const taken = new Set(containers.map((container) => links.get(container)?.dockerfile))
+    const [only, ...others] = candidates.dockerfiles.filter(({ dockerfile }) => !taken.has(dockerfile))
+    const left = containers.filter((container) => unmatched.has(container) && !links.has(container))
+    if (!only || others.length > 0 || new Set(left.map((container) => unmatched.get(container))).size !== 1) return
+    for (const container of left) links.set(container, { ...only, certain: false })
   }
+  if (candidates.dockerfiles.length === 1) linkLeftover(workloads)
+  // ECS mostly runs a team's own images, which a Compose stack beside it may build as well.
+  linkLeftover(workloads.filter(({ platform }) => platform === 'ecs'))
   return links
 }
 

@@ -1,4 +1,5 @@
 import { posix } from 'node:path'
+import { serverNamed } from '../../programs/servers.js'
 import type { Command } from '../shell.js'
 
 export const BUILD_TOOL = /^(mvnw?|gradlew?)$/
@@ -11,13 +12,30 @@ const HOUSEKEEPING =
   /^(echo|printf|exit|return|wait|trap|set|export|unset|cd|true|false|:|\[|test|kill|rm|shift|sleep|mkdir|chown|chmod|cp|cat|tee)$/
 /** Programs that replace themselves with a command, and how many operands come before it. */
 const MAKES_WAY = new Map(
-  Object.entries({ exec: 0, env: 0, nohup: 0, nice: 0, setpriv: 0, busybox: 0, gosu: 1, 'su-exec': 1, chroot: 1 }),
+  Object.entries({
+    exec: 0,
+    env: 0,
+    nohup: 0,
+    nice: 0,
+    setpriv: 0,
+    busybox: 0,
+    gosu: 1,
+    'su-exec': 1,
+    chroot: 1,
+    rbenv: 1,
+    'docker-php-entrypoint': 0,
+  }),
 )
 
 /** Empty unless it is a plain name, so that neither a variable nor a stray argument is ever shown. */
 export function programOf(words: readonly string[]): string {
   const name = posix.basename(words[0] ?? '')
   return /^[\w.+-]{1,64}$/.test(name) ? name : ''
+}
+
+/** Whether the command is a language's runtime or a known server, and so is no mere step of a script. */
+export function startsApp(words: readonly string[]): boolean {
+  return RUNTIME.test(programOf(words)) || serverNamed(programOf(words)) !== undefined
 }
 
 export function withoutOptions(words: readonly string[], takesValue: RegExp): readonly string[] {
@@ -62,7 +80,7 @@ export function mainCommand(commands: readonly Command[]): Command | undefined {
   const last = working.findLast((command) => command.words[0] !== 'exec' || isExec(command))
   const onlyWaits = last !== undefined && /^(tail|sleep)$/.test(last.words[1] ?? '')
   if (!last || (isExec(last) && !onlyWaits)) return last
-  const isApp = ({ words }: Command) => RUNTIME.test(programOf(words)) || words[0] === '$@'
+  const isApp = ({ words }: Command) => startsApp(words) || words[0] === '$@'
   if (isApp(last)) return last
   const isFollowed = (command: Command) => command.background || command.operator === '|'
   return (

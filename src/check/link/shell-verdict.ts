@@ -1,8 +1,9 @@
+import { serverNamed } from '../../programs/servers.js'
 import { type Command, parseShell } from '../shell.js'
 import type { Hop } from '../workload.js'
 import type { Run } from './branches.js'
 import type { Shell } from './images/known.js'
-import { isExec, programOf, RUNTIME } from './programs.js'
+import { isExec, programOf, startsApp } from './programs.js'
 
 export type Verdict = Pick<Hop, 'passesSignal' | 'why' | 'fix'>
 
@@ -21,21 +22,45 @@ const nameOf = ({ words }: Command) => words[0] ?? ''
 /** Whether the signal gets past the shell of a script file. With `signalsGroup`, an init signals the app as well. */
 export function scriptVerdict(run: Run, signalsGroup: boolean): Verdict {
   const { commands, main } = run
-  if (isExec(main) && !main.background && !main.inSubshell && main.operator !== '|') return PASSES
+  if (isExec(main) && !main.background && !main.inSubshell && main.operator !== '|') return execVerdict(run)
   // A variable may hold the signal's name.
   if (trapsOf(commands, /^((SIG)?TERM|15|\$.*)$/i).length > 0) return trapVerdict(run, signalsGroup)
 
   const why = signalsGroup ? GROUP_EXITS : 'The shell stays in front of the app, and does not pass the signal on.'
   // An exec would end the loop after its first pass.
-  const fix = main.inLoop ? TRAP_THE_LOOP : USE_EXEC
+  const fix = main.inLoop ? TRAP_THE_LOOP : isDaemon(main) ? `Keep the app in the foreground. ${USE_EXEC}` : USE_EXEC
   if (main.operator === '|') return { passesSignal: 'no', why, fix: `Remove the pipe. ${fix}` }
   if (main.inSubshell) return { passesSignal: 'maybe', why, fix: `Remove the parentheses. ${fix}` }
   // Another branch, a sourced file or a variable may hold the exec.
   const sources = commands.some((command) => /^(\.|source)$/.test(nameOf(command)))
   const isDoubtful =
-    commands.some(isExec) ||
-    (!RUNTIME.test(programOf(main.words)) && nameOf(main) !== '$@' && (sources || !programOf(main.words)))
+    commands.some(isExec) || (!startsApp(main.words) && nameOf(main) !== '$@' && (sources || !programOf(main.words)))
   return { passesSignal: isDoubtful ? 'maybe' : 'no', why, fix: main.background ? `Remove the &. ${fix}` : fix }
+}
+
+/** After an exec the signal reaches one program, and the container ends with it, whatever else the script has started. */
+function execVerdict({ commands, main }: Run): Verdict {
+  const earlier = commands.slice(0, commands.indexOf(main))
+  const index = earlier.findLastIndex((each) => (each.background || isDaemon(each)) && holdsWork(each))
+  const server = earlier[index]
+  if (!server || earlier.slice(index).some((each) => /kill|^wait$/.test(nameOf(each)))) return PASSES
+  return {
+    passesSignal: 'maybe',
+    why: `${programOf(server.words)} is left in the background, and the container does not wait for it to stop.`,
+    fix: 'Run each server in a container of its own, or both under supervisord.',
+  }
+}
+
+/** nginx in front of an app has no work of its own once that app has stopped. */
+function holdsWork({ words }: Command): boolean {
+  const kind = serverNamed(programOf(words))
+  return kind === 'celery' ? words.includes('worker') : kind !== undefined && kind !== 'nginx' && kind !== 'aspNet'
+}
+
+function isDaemon({ words }: Command): boolean {
+  return (
+    serverNamed(programOf(words)) !== undefined && words.some((word) => /^(-D|--daemon(ize)?|--detach)$/.test(word))
+  )
 }
 
 function trapsOf(commands: readonly Command[], signal: RegExp): Command[] {
@@ -94,7 +119,7 @@ export function inlineVerdict(run: Run, shell: Shell, signalsGroup: boolean): Ve
   const { commands, main } = run
   const verdict = scriptVerdict(run, signalsGroup)
   if (verdict.passesSignal === 'yes' || shell === 'dash' || main !== commands.at(-1) || main.background) return verdict
-  if (main.nested || commands.at(-2)?.operator === '|') return verdict
+  if (isExec(main) || main.nested || commands.at(-2)?.operator === '|') return verdict
   if (shell === 'bash' && main.redirected)
     return {
       ...verdict,

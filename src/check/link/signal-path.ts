@@ -7,7 +7,7 @@ import type { Lookup } from '../shell-conditions.js'
 import type { Container, Hop, Invocation } from '../workload.js'
 import { type Run, runsThrough } from './branches.js'
 import { packageIn } from './images/files.js'
-import { entrypointOf, type Shell, shellOf } from './images/known.js'
+import { entrypointOf, type Shell, serverOfImage, shellOf } from './images/known.js'
 import { afterAssignments, afterScript, isPreloaded, preloadIsInEnv } from './preload.js'
 import {
   BUILD_TOOL,
@@ -18,6 +18,7 @@ import {
   nodeRunScript,
   programOf,
   RUNTIME,
+  startsApp,
   WAITER,
   withoutOptions,
 } from './programs.js'
@@ -58,11 +59,11 @@ export function signalPathOf(
   const inherited = entrypoint?.words ?? entrypointOf(base)
   const words = [...(inherited ?? []), ...(args?.words ?? [])]
   const start = entrypoint?.words.length ? entrypoint : args
-  if (!start) return undefined
+  if (!start) return entrypoint || args ? undefined : imageServer(base, stage?.at ?? container.at)
   // With the ENTRYPOINT unseen, these may be mere arguments.
   const program = programOf(words)
   const isSeen = inherited || stage || source.readFile(words[0] ?? '')
-  if (!isSeen && ![RUNTIME, SHELL, INIT].some((kind) => kind.test(program))) return undefined
+  if (!isSeen && !startsApp(words) && !SHELL.test(program) && !INIT.test(program)) return undefined
 
   const { env, signalsAll = false } = container
   const image = {
@@ -80,6 +81,12 @@ export function signalPathOf(
   const hops = follow(words, start.at, image, args).map((hop) => (isProven ? hop : inDoubt(hop)))
   if (hops.length === 0) return undefined
   return container.init ? [{ program: 'init', at: container.init, kind: 'init', ...PASSES }, ...hops] : hops
+}
+
+/** With no command, an image that is made for a server runs that server. */
+function imageServer(base: string, at: Place): Hop[] | undefined {
+  const program = serverOfImage(base)
+  return program && [{ program, at, kind: 'app', words: [program], ...PASSES }]
 }
 
 const inDoubt = (hop: Hop): Hop => (hop.passesSignal === 'no' ? { ...hop, passesSignal: 'maybe' } : hop)
@@ -156,7 +163,7 @@ function follow(words: Words, from: Place, outer: Image, cmd?: Invocation): Hop[
     return [image.isPid1 && !mayPreload && image.lacksHandler(words) ? { ...app, ignoresSignal: true } : app]
   }
   // A script that cannot be read is not judged, but the command that it is given can be.
-  if (!script) return RUNTIME.test(programOf(operands.slice(1))) ? follow(operands.slice(1), at, image, cmd) : []
+  if (!script) return startsApp(operands.slice(1)) ? follow(operands.slice(1), at, image, cmd) : []
 
   const inner = runs === 'dumb-init' ? { ...image, signalsGroup: true, isPid1: false } : image
   return throughScript(script.text, operands.slice(1), image, (run) => {

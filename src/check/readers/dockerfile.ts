@@ -27,11 +27,15 @@ export interface Stage {
   workdir: string
   shell: readonly string[]
   env: Map<string, Fact<string>>
+  /** The folders that its ENV adds to PATH. The base image's own are not seen. */
+  path: readonly string[]
   copies: Copied[]
   entrypoint?: Invocation | undefined
   cmd?: Invocation | undefined
   stopSignal?: Fact<string> | undefined
 }
+
+const MAX_PATH_FOLDERS = 32
 
 /** Each stage, with all that it inherits. */
 export function parseDockerfile(file: string, text: string): Stage[] {
@@ -49,7 +53,7 @@ export function parseDockerfile(file: string, text: string): Stage[] {
     const stage = stages.at(-1)
     if (instruction instanceof From) {
       const base = interpolate(instruction.getArguments()[0]?.getValue() ?? '', globals).text
-      const parent = named(base) ?? { base, workdir: '/', shell: ['/bin/sh', '-c'], env: [], copies: [] }
+      const parent = named(base) ?? { base, workdir: '/', shell: ['/bin/sh', '-c'], env: [], path: [], copies: [] }
       const name = instruction.getBuildStage()?.toLowerCase()
       stages.push({ ...parent, name, at, env: new Map(parent.env), copies: [...parent.copies] })
       variables = new Map(parent.env)
@@ -57,6 +61,15 @@ export function parseDockerfile(file: string, text: string): Stage[] {
       for (const property of instruction.getProperties()) {
         const [name, source] = [property.getName(), property.getValue()]
         const value = source === null ? globals.get(name) : interpolated(source, at, variables)
+        if (stage && name === 'PATH' && keyword === 'ENV')
+          stage.path = [
+            ...new Set([
+              ...expand(source ?? '')
+                .split(':')
+                .filter(posix.isAbsolute),
+              ...stage.path,
+            ]),
+          ].slice(0, MAX_PATH_FOLDERS)
         if (value) variables.set(name, value)
         if (value && keyword === 'ENV') stage?.env.set(name, value)
       }

@@ -34,7 +34,7 @@ export function fileInImage(
     return file ? { text: repository.read(file) ?? '', at: { file, line: 1 } } : undefined
   }
 
-  const folders = path.includes('/') ? [stage.workdir] : [stage.workdir, ...ON_PATH]
+  const folders = path.includes('/') ? [stage.workdir] : [stage.workdir, ...stage.path, ...ON_PATH]
   return folders.reduce<Source | undefined>(
     (found, folder) => found ?? trace(posix.resolve(folder, path), stage),
     undefined,

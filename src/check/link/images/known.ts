@@ -38,6 +38,7 @@ export function shellOf(image: string): Shell {
   if (/alpine|busybox|wolfi|chainguard/.test(image)) return 'ash'
   if (/\bubi\d*\b|centos|fedora|rockylinux|amazonlinux|corretto|oracle/.test(image)) return 'bash'
   if (/debian|ubuntu|buster|bullseye|bookworm|trixie|focal|jammy|noble/.test(image)) return 'dash'
+  if (/\/dotnet\/(core\/)?(aspnet|runtime|sdk):[\d.]+$/.test(image)) return 'dash'
   const { name, isOfficial } = imageName(image)
   if (!isOfficial || image.includes('$') || /^[^:]*@/.test(image)) return undefined
   return /^(node|python|ruby|golang|php|eclipse-temurin)$/.test(name) || image.includes('slim') ? 'dash' : undefined
@@ -50,9 +51,19 @@ export function isBare(base: string): boolean {
   )
 }
 
+export function serverOfImage(image: string): 'nginx' | 'php-fpm' | undefined {
+  const { name, isOfficial } = imageName(image)
+  if ((isOfficial && name === 'nginx') || name === 'nginx-unprivileged') return 'nginx'
+  return isOfficial && name === 'php' && /:.*fpm/.test(image) ? 'php-fpm' : undefined
+}
+
 /** The ENTRYPOINT that a base image brings, as far as it bears on signals. Undefined if it could be anything. */
 export function entrypointOf(base: string): string[] | undefined {
   if (base.includes('distroless/nodejs')) return ['node']
   if (base.includes('distroless/java')) return ['java']
-  return imageName(base).isOfficial ? [] : undefined
+  const isPlain =
+    imageName(base).isOfficial ||
+    serverOfImage(base) ||
+    /^mcr\.microsoft\.com\/dotnet\/(core\/)?(aspnet|runtime|sdk)\b(?!.*chiseled)/.test(base)
+  return isPlain ? [] : undefined
 }

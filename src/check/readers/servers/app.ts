@@ -2,27 +2,29 @@ import { posix } from 'node:path'
 import { SERVERS, type Server, type ServerKind, serverNamed } from '../../../programs/servers.js'
 import { byDefault, type Fact, unknown } from '../../fact.js'
 import type { Repository } from '../../files/repository.js'
-import { imageName } from '../../link/images/known.js'
+import { imageName, serverOfImage } from '../../link/images/known.js'
 import type { App, Container, Hop, Invocation, Workload } from '../../workload.js'
 import { parseSystemdDuration } from '../durations.js'
+import { serverFiles } from './files.js'
 import { Launch, type Written } from './launch.js'
 import { SETTINGS_READERS } from './settings.js'
 
 /** These run the server that is named after them. */
 const FRONT =
-  /^(python[\d.]*|ruby|bundle|exec|poetry|pipenv|pdm|uv|run|newrelic-admin|run-program|ddtrace-run|opentelemetry-instrument|-.*)$/
+  /^(python[\d.]*|ruby|bundle|exec|poetry|pipenv|pdm|uv|run|thrust|newrelic-admin|run-program|ddtrace-run|opentelemetry-instrument|-.*)$/
+/** These options of `uv run` take a value. */
+const FRONT_OPTION = /^--(with|project|package|directory|group|extra|env-file|python)$/
 /** These official images set no STOPSIGNAL. */
 const PLAIN_IMAGE = /^(alpine|amazonlinux|centos|debian|fedora|node|python|rockylinux|ruby|ubuntu)$/
 
 /** The app of a container that runs one of the servers in the table. */
 export function serverApp(workload: Workload, container: Container, repository: Repository): App | undefined {
   const base = container.built?.base ?? container.image ?? ''
-  const command = commandOf(container, base)
+  const command = commandOf(container)
   const kind = command && kindOf(command.words, container, base)
   if (!kind) return undefined
   const server = SERVERS[kind]
-  const isImageSeen = container.built !== undefined || imageName(base).isOfficial
-  const launch = new Launch(container, command, isImageSeen, repository)
+  const launch = new Launch(container, command, serverFiles(workload, container, repository), repository)
   const settings = SETTINGS_READERS[kind](launch, server)
   const usual = `${server.name} default`
   const timeout = settings.timeout
@@ -48,18 +50,14 @@ export function serverApp(workload: Workload, container: Container, repository: 
   }
 }
 
-/** From the server's own name on. With no command, an image that is made for a server runs that server. */
-function commandOf(
-  { signalPath, command, entrypoint, args, at, built }: Container,
-  base: string,
-): Invocation | undefined {
-  const last = signalPath?.at(-1)
-  if (last?.words) {
-    const start = last.words.findIndex((word) => !FRONT.test(posix.basename(word)))
-    return { words: last.words.slice(start), at: last.at }
-  }
-  const own = !(command?.entrypoint || command?.args || entrypoint || args) && serverOfImage(base)
-  return own ? { words: [own], at: built?.at ?? at } : undefined
+/** From the server's own name on. */
+function commandOf({ signalPath }: Container): Invocation | undefined {
+  const { words, at } = signalPath?.at(-1) ?? {}
+  if (!words || !at) return undefined
+  const start = words.findIndex(
+    (word, index) => !FRONT.test(posix.basename(word)) && !FRONT_OPTION.test(words[index - 1] ?? ''),
+  )
+  return { words: words.slice(start), at }
 }
 
 function kindOf(words: readonly string[], { built, env }: Container, base: string): ServerKind | undefined {
@@ -72,12 +70,6 @@ function kindOf(words: readonly string[], { built, env }: Container, base: strin
   if (argument && !words.some((word) => argument.test(word))) return undefined
   const isShown = !evidence || evidence.image.test(base) || [...env.keys()].some((name) => evidence.variable.test(name))
   return isShown ? kind : undefined
-}
-
-function serverOfImage(image: string): 'nginx' | 'php-fpm' | undefined {
-  const { name, isOfficial } = imageName(image)
-  if ((isOfficial && name === 'nginx') || name === 'nginx-unprivileged') return 'nginx'
-  return isOfficial && name === 'php' && /:.*fpm/.test(image) ? 'php-fpm' : undefined
 }
 
 function imageSignalOf(image: string): Fact<string> | undefined {

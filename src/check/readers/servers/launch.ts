@@ -1,9 +1,9 @@
-import { posix } from 'node:path'
 import { type Fact, type Place, stated, unknown } from '../../fact.js'
 import type { Repository } from '../../files/repository.js'
 import { splitWords } from '../../shell.js'
 import type { Container, Invocation } from '../../workload.js'
 import type { Source } from '../dockerfile.js'
+import type { ServerFiles } from './files.js'
 
 /** A value as it is written, and the name that it is written under. */
 export interface Written {
@@ -15,6 +15,9 @@ export interface Written {
 export type ServerConfig = Source | 'unread' | undefined
 
 const REFERENCE = /^\$(?:(\w+)|\{(\w+)(?::?-([\w./-]*))?\})$/
+/** As in Python's `int(os.getenv("NAME", 5))` and Ruby's `ENV.fetch("NAME") { 5 }`, with nothing more on the line. */
+const VARIABLE_OR_DEFAULT =
+  /^(?:int\(|Integer\()?(?:os\.getenv|os\.environ\.get|ENV\.fetch)\(["'](\w+)["'](?:, *|\) *\{ *)["']?(\d+)["']?[ )}]*(?:\.to_i)?\s*(?:#|$)/
 const COMMENT = /^\s*(#|;|\/\/)/
 
 /** How a container starts a server: its arguments, its variables and the files in its image. */
@@ -24,12 +27,12 @@ export class Launch {
   readonly container: Container
   readonly command: Invocation
   readonly #repository: Repository
-  readonly #isImageSeen: boolean
+  readonly #files: ServerFiles
 
-  constructor(container: Container, command: Invocation, isImageSeen: boolean, repository: Repository) {
+  constructor(container: Container, command: Invocation, files: ServerFiles, repository: Repository) {
     this.container = container
     this.command = command
-    this.#isImageSeen = isImageSeen
+    this.#files = files
     this.#repository = repository
     if (command.words.some((word) => word.startsWith('$'))) this.isCertain = false
   }
@@ -62,24 +65,25 @@ export class Launch {
 
   /** The file that `named` gives, else the first of the `usual` ones that exists. */
   config(named: Fact<string> | undefined, ...usual: string[]): ServerConfig {
-    if (named) return (named.value && this.#file(named.value)) || 'unread'
-    return usual.map((path) => this.#file(path)).find(Boolean) ?? (this.#isImageSeen ? undefined : 'unread')
+    if (this.#files.areGuessed) this.isCertain = false
+    if (named) return (named.value && this.#files.read(named.value)) || 'unread'
+    return usual.map((path) => this.#files.read(path)).find(Boolean) ?? (this.#files.areAllSeen ? undefined : 'unread')
   }
 
-  /** For a setting that may be in any of many files. It is a guess that the image holds the file that is found. */
-  search(paths: RegExp, mark: RegExp): ServerConfig {
+  /** For a setting that may be in any of many files. It is a guess that the image holds the files that are found. */
+  search(paths: RegExp, mark: RegExp): ServerConfig[] {
     const { configFiles = [], project } = this.container
     const isOwn = (path: string) => !project || project.folder === '.' || path.startsWith(`${project.folder}/`)
     const marked = (text: string) => text.split('\n').some((line) => mark.test(line) && !COMMENT.test(line))
-    const mounted = configFiles.find(({ text }) => marked(text))
-    if (mounted) return mounted
+    const mounted = configFiles.filter(({ text }) => marked(text))
+    if (mounted.length > 0) return mounted
     this.isCertain = false
+    if (!this.#files.areAllSeen) return ['unread']
     // A stock image gets its files from a volume, which may lie anywhere in the repository.
-    for (const file of this.#isImageSeen ? this.#repository.paths : []) {
+    return this.#repository.paths.flatMap((file) => {
       const text = paths.test(file) && isOwn(file) && this.#repository.read(file, mark)
-      if (text && marked(text)) return { text, at: { file, line: 1 } }
-    }
-    return this.#isImageSeen ? undefined : 'unread'
+      return text && marked(text) ? { text, at: { file, line: 1 } } : []
+    })
   }
 
   /** Each line of the file that sets `key`. The file is never run, so anything but a plain value is unknown. */
@@ -92,7 +96,11 @@ export class Launch {
       // An indented line may be in a branch, or in the section of another environment.
       if (match.index > 1 || /^\s/.test(line)) this.isCertain = false
       const at = { file: config.at.file, line: config.at.line + index }
-      return [{ name: key, text: match[1] ? stated(match[1], at) : unknown(`${key} is computed`, at) }]
+      if (match[1]) return [{ name: key, text: stated(match[1], at) }]
+      const [, name, fallback] = VARIABLE_OR_DEFAULT.exec(line.slice(match.index + match[0].length, 2000)) ?? []
+      return [
+        { name: key, text: name ? this.#expand(`\${${name}:-${fallback}}`, at) : unknown(`${key} is computed`, at) },
+      ]
     })
   }
 
@@ -100,11 +108,6 @@ export class Launch {
     const [first, ...others] = this.entries(config, key)
     if (!first || others.every(({ text }) => text.value === first.text.value)) return first
     return { ...first, text: unknown(`${key} is set more than once`, first.text.at) }
-  }
-
-  #file(path: string): Source | undefined {
-    const mounted = this.container.configFiles?.find(({ name }) => name === posix.basename(path))
-    return mounted ?? this.container.built?.readFile(path.includes('/') ? path : `./${path}`)
   }
 
   #expand(word: string, at: Place): Fact<string> {

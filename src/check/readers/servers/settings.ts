@@ -13,6 +13,7 @@ export interface ServerSettings {
 
 type Reader = (launch: Launch, server: Server) => ServerSettings
 
+const PROGRAM = /^\[program:/m
 const UWSGI_HOOK = /unix_signal:(\d+) gracefully_kill_them_all/g
 const UWSGI_FILE = /\.(ini|ya?ml|xml|json)(:\w+)?$/
 /** These bring in options from somewhere else. */
@@ -22,7 +23,7 @@ const UWSGI_INCLUDES = /^\s*(--)?(emperor|include|inherit|ini-paste(-logged)?)\b
 export const SETTINGS_READERS: Readonly<Record<ServerKind, Reader>> = {
   gunicorn(launch, { timeout }) {
     const flag = (names?: readonly string[]) => launch.flag(names) ?? launch.flagIn('GUNICORN_CMD_ARGS', names)
-    const config = () => launch.config(flag(['-c', '--config'])?.text, 'gunicorn.conf.py')
+    const config = () => launch.config(gunicornPath(flag(['-c', '--config'])?.text), 'gunicorn.conf.py')
     return { timeout: flag(timeout?.flags) ?? launch.entry(config(), timeout?.key) }
   },
 
@@ -54,7 +55,8 @@ export const SETTINGS_READERS: Readonly<Record<ServerKind, Reader>> = {
   },
 
   puma(launch, { timeout }) {
-    const config = launch.config(launch.flag(['-C', '--config'])?.text, 'config/puma/production.rb', 'config/puma.rb')
+    const named = launch.flag(['-C', '--config'])?.text
+    const config = withoutAssignments(launch.config(named, 'config/puma/production.rb', 'config/puma.rb'))
     const workers =
       launch.flag(['-w', '--workers']) ?? launch.entry(config, 'workers') ?? launch.variable(['WEB_CONCURRENCY'])
     // Without workers, there is no master to enforce their timeout.
@@ -78,7 +80,7 @@ export const SETTINGS_READERS: Readonly<Record<ServerKind, Reader>> = {
   },
 
   phpFpm(launch, server) {
-    const config = launch.search(/\.(conf|ini|sh)(\.\w+)?$|Dockerfile/, /process_control_timeout/)
+    const [config] = launch.search(/\.(conf|ini|sh)(\.\w+)?$|Dockerfile/, /process_control_timeout/)
     const timeout = launch.entry(config, server.timeout?.key)
     if (config && !timeout) return { timeout: setElsewhere(config, 'process_control_timeout') }
     if (!timeout) return { graceful: byDefault(false, "php-fpm's process_control_timeout is 0 by default") }
@@ -96,12 +98,21 @@ export const SETTINGS_READERS: Readonly<Record<ServerKind, Reader>> = {
 
   supervisord(launch, { timeout, defaultTimeoutMs }) {
     const usual = ['supervisord.conf', '/etc/supervisord.conf', '/etc/supervisor/supervisord.conf']
-    const found = launch.config(launch.flag(['-c', '--configuration'])?.text, ...usual)
-    const config = typeof found === 'object' && /^\[program:/m.test(found.text) ? found : 'unread'
+    const named = launch.flag(['-c', '--configuration'])?.text
+    const main = launch.config(named, ...usual)
+    // The file of a distribution's package has no programs, and includes those in a folder.
+    const isPackaged = !named || usual.includes(named.value ?? '')
+    const mayInclude = typeof main === 'object' ? /^\[include\]/m.test(main.text) : isPackaged
+    const programsIn = (config: ServerConfig) =>
+      typeof config === 'object' ? config.text.split(PROGRAM).length - 1 : 0
+    const found = programsIn(main) > 0 ? [main] : mayInclude ? launch.search(/\.(conf|ini)$/, PROGRAM) : []
+    const configs: ServerConfig[] = found.length > 0 ? found : ['unread']
     // Each program has a timeout of its own, and the stop can take at least the longest.
     const seconds = ({ text }: Written) => Number(text.value ?? Number.MAX_VALUE)
-    const entries = launch.entries(config, timeout?.key).sort((a, b) => seconds(b) - seconds(a))
-    const programs = config === 'unread' ? 0 : config.text.split(/^\[program:/m).length - 1
+    const entries = configs
+      .flatMap((each) => launch.entries(each, timeout?.key))
+      .sort((a, b) => seconds(b) - seconds(a))
+    const programs = configs.reduce((sum, each) => sum + programsIn(each), 0)
     const [longest] = entries
     const defaultIsLonger = longest && entries.length < programs && seconds(longest) * 1000 < defaultTimeoutMs
     return { timeout: defaultIsLonger ? undefined : longest }
@@ -109,11 +120,23 @@ export const SETTINGS_READERS: Readonly<Record<ServerKind, Reader>> = {
 
   aspNet(launch, server) {
     // Whether a setting in appsettings.json applies depends on the code that binds it, and on the environment.
-    const inCode = launch.search(/\.[cf]s$|(^|\/)appsettings[\w.-]*\.json$/, /[Ss]hutdownTimeout/)
+    const [inCode] = launch.search(/\.[cf]s$|(^|\/)appsettings[\w.-]*\.json$/, /[Ss]hutdownTimeout/)
     if (typeof inCode === 'object') return { timeout: setElsewhere(inCode, 'ShutdownTimeout') }
     const isBefore7 = /aspnet:[1-6]\./.test(launch.container.built?.base ?? '')
     return { timeout: launch.variable(server.timeout?.variables), ...(isBefore7 && { defaultTimeoutMs: 5000 }) }
   },
+}
+
+/** gunicorn takes a path, `file:` and a path, or `python:` and a module. */
+function gunicornPath(named: Fact<string> | undefined): Fact<string> | undefined {
+  if (named?.how !== 'stated') return named
+  const module = /^python:(.+)/.exec(named.value)?.[1]
+  return stated(module ? `${module.replaceAll('.', '/')}.py` : named.value.replace(/^file:/, ''), named.at)
+}
+
+/** In Puma's file a setting is a call. `name = value` only sets one of Ruby's local variables. */
+function withoutAssignments(config: ServerConfig): ServerConfig {
+  return typeof config === 'object' ? { ...config, text: config.text.replace(/^[ \t]*\w+[ \t]*=[^=].*/gm, '') } : config
 }
 
 function setElsewhere(config: ServerConfig, name: string): Written {
