@@ -78,3 +78,32 @@ test("the community ECS module's init, its switches and a timeout that it drops 
     { misplaced: [{ key: 'stop_timeout' }], containers: [{ init: { line: 5 } }] },
   ])
 })
+
+test.for([
+  ['git::https://example.com/acme/platform.git//modules/ecs/app', 1],
+  ['acme/fargate-service/aws', 1],
+  ['acme/ecs-cluster/aws', 0],
+  ['acme/specs/aws', 0],
+  ['terraform-aws-modules/ecs/aws', 0],
+  ['./modules/ecs', 0],
+])('a module from %s is listed as skipped %i times', async ([source, count], t) => {
+  const repository = repositoryOf(t, { 'main.tf': `module "shop" {\n  source = "${source}"\n}\n` })
+  await readWorkloads(repository)
+  expect(repository.skipped.filter(({ reason }) => reason.includes('terraform show -json'))).toHaveLength(count)
+})
+
+test("a shared module's container with a computed name is named for its caller, and so linked", async (t) => {
+  const call = (name, source) => `module "${name}" {\n  source = "${source}"\n}\n`
+  const workloads = await read(t, call('billing', './modules/service'), {
+    'infra/shop/service/main.tf': call('service', '../../../modules/service'),
+    'modules/service/main.tf': task(30).replace('"api" {', '"app" {').replace('"api"', 'var.name'),
+    'shop/Dockerfile': 'FROM python:3\nCMD ["gunicorn", "a"]',
+    'app/Dockerfile': 'FROM python:3\nCMD ["uvicorn", "a"]',
+    'site/Dockerfile': 'FROM nginx',
+  })
+  const deployed = workloads.filter(({ platform }) => platform === 'ecs')
+  expect(Object.fromEntries(deployed.map(({ name, containers }) => [name, containers[0].app?.kind]))).toStrictEqual({
+    billing: undefined,
+    shop: 'gunicorn',
+  })
+})

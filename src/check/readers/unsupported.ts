@@ -45,6 +45,13 @@ const FILES: readonly (Tool & { readonly path: RegExp; readonly text: RegExp })[
     path: /\.tf$/,
     text: /^resource\s+"(helm_release|kubernetes_(deployment|stateful_set|daemon_?set)(_v1)?|google_cloud_run(_v2)?_service|azurerm_container_app|aws_apprunner_service)"/m,
   },
+  {
+    what: 'a remote Terraform module for ECS',
+    path: /\.tf$|(^|\/)terragrunt\.hcl$/,
+    // The community module is read, and one for a cluster or another part of a service runs no container.
+    text: /^[ \t]*source[ \t]*=[ \t]*"(?![.$]|[^"\n]*(terraform-aws-modules|cluster|container-definition|codepipeline|cloudwatch|autoscaling))([^"\n]*[/_-])?(ecs|fargate)[/_.?"-]/m,
+    render: 'terraform show -json',
+  },
   { what: 'an Azure container app', path: /\.bicep$/, text: /'Microsoft\.App\/containerApps@/ },
   { what: 'a Nomad job', path: /\.(nomad|hcl)$/, text: /^job\s+"/m },
   { what: 'a Kamal deployment', path: /(^|\/)config\/deploy\.yml$/, text: /^servers:/m },

@@ -10,6 +10,7 @@ import { withDefaults } from './type-defaults.js'
 export interface Resource {
   /** For a module that is not in the repository, its source. */
   readonly type: string
+  /** In a called module, a label such as `this` gives way to the name of the call, or of the caller's folder. */
   readonly label: string
   /** What a value's `references` call it. */
   readonly address: string
@@ -24,6 +25,10 @@ type Inputs = (name: string) => Tree | undefined
 
 /** Modules that each call the next several times would otherwise multiply without limit. */
 const MOST_MODULES = 2000
+
+/** These names say what a thing is or where it runs, and not which service it is. */
+const GENERIC_NAME =
+  /^(\.|this|main|default|app|(ecs[-_]|fargate[-_])?(service|task([-_]def(inition)?)?)s?|ecs|fargate|infra(structure)?|terraform|tf|aws|live|deploy|modules|env(ironment)?s?|dev|stag(e|ing)|prod(uction)?)$/
 
 /** The resources of each root module, with those of the local modules that it calls. */
 export function terraformRoots(files: readonly string[], repository: Repository): Resource[][] {
@@ -65,7 +70,7 @@ export function terraformRoots(files: readonly string[], repository: Repository)
     .filter((folder) => !called.has(folder))
     .map((root) => {
       const project = { repository, root, folders, nesting: { depth: 0 } }
-      return new Module(project, root, inputsOf(project), [], { modules: 0 }).resources()
+      return new Module(project, root, inputsOf(project), [], { modules: 0 }).resources(root.split('/'))
     })
 }
 
@@ -95,14 +100,18 @@ class Module {
     }
   }
 
-  resources(): Resource[] {
+  /** `names` are the root's folders, and then the calls that lead here. */
+  resources(names: readonly string[]): Resource[] {
+    const isCalled = this.#id > 0
+    const labelOf = (own: string) => (isCalled && [...names, own].findLast((name) => !GENERIC_NAME.test(name))) || own
     return [...this.#blocks.values()].flatMap((block) => {
       const [first = '', second = ''] = block.labels
       const body = () => evaluateBody(block, this.#scope)
-      if (block.type === 'resource') return { type: first, label: second, address: this.#address(first, second), body }
+      if (block.type === 'resource')
+        return { type: first, label: labelOf(second), address: this.#address(first, second), body }
       if (block.type !== 'module') return []
       const remote = { type: sourceOf(block), label: first, address: this.#address('module', first), body }
-      return this.#children.get(first)?.resources() ?? remote
+      return this.#children.get(first)?.resources([...names, first]) ?? remote
     })
   }
 
