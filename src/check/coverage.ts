@@ -1,7 +1,8 @@
+import { imageName } from './link/images/known.js'
 import type { CheckResult } from './result.js'
 import { mayBeProduction } from './rules/purpose.js'
 import { timelineOf } from './timeline.js'
-import type { Workload } from './workload.js'
+import type { Container, Workload } from './workload.js'
 
 /** Something that the rules need, and the files do not show. */
 export interface Unknown {
@@ -42,9 +43,14 @@ export function unknownsOf(workload: Workload): Unknown[] {
   ].filter((each) => each !== false)
 }
 
-/** A Dockerfile or a development stack says nothing of a deployment that was skipped beside it. */
+/** A Dockerfile, a development stack or a stock database says nothing of a deployment that was skipped beside it. */
 export function judgedNothing({ workloads, skipped }: CheckResult): boolean {
   const isDeployment = (each: Workload) =>
-    each.platform === 'compose' ? mayBeProduction(each) : each.platform !== 'image'
+    each.platform === 'compose' ? mayBeProduction(each) && each.containers.some(isOwn) : each.platform !== 'image'
   return workloads.length === 0 || (skipped.length > 0 && !workloads.some(isDeployment))
+}
+
+/** A stock image runs a team's own code only if it is given a command. */
+function isOwn({ build, image = '', app, entrypoint, args }: Container): boolean {
+  return !!(build || app || entrypoint || args) || !imageName(image).isPublic
 }

@@ -109,6 +109,13 @@ describe.concurrent('what was not judged', () => {
       2,
       'not a pass',
     ],
+    [
+      'a stock database beside one',
+      { ...CDK, 'compose.yaml': 'services: { a: { image: redis } }' },
+      [],
+      2,
+      'not a pass',
+    ],
     ['a workload beside a skipped deployment', { ...CDK, 'a.yaml': deployment() }, [], 0, 'cdk synth'],
     ['the same under --strict', { ...CDK, 'a.yaml': deployment() }, ['--strict'], 1, 'cdk synth'],
   ])('has the right exit code for %s', async ([, files, flags, expected, text], t) => {
