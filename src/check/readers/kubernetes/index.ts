@@ -5,6 +5,7 @@ import { isDevelopmentPath } from '../../rules/purpose.js'
 import type { ConfigFile, Workload } from '../../workload.js'
 import type { Release } from '../helm/index.js'
 import { filesIn } from './config.js'
+import { knativeFacts } from './knative.js'
 import { deployedResources } from './kustomize.js'
 import { ingressesByService } from './load-balancer.js'
 import { MESH_SETTINGS } from './mesh.js'
@@ -28,7 +29,10 @@ export function kubernetesWorkloads(
   const workloads = [...servicesByPod(podsOf(resources, named), resources)]
     .filter(([{ owner }]) => repository.isTarget(owner.at.file) || repository.isTarget(owner.overlay ?? ''))
     .filter(([{ owner }]) => !repository.excluded.has(owner.overlay ?? ''))
-    .map(([pod, services]) => ({ pod, workload: workloadOf(pod, services, named, ingresses) }))
+    .map(([pod, services]) => ({
+      pod,
+      workload: { ...workloadOf(pod, services, named, ingresses), ...knativeFacts(pod, repository) },
+    }))
   // Overlays that change nothing about how a base stops count once, and for development only if all of them are.
   return [...groupBy(workloads, ({ workload }) => identityOf(workload)).values()].flatMap((copies) => {
     const development = copies.every(({ pod }) => isDevelopmentPath(pod.owner.overlay ?? ''))
