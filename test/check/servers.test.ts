@@ -48,6 +48,12 @@ const TIMEOUTS = [
   ['uwsgi', 60, ['uwsgi', '--hook-master-start', HOOK]],
   ['uwsgi', 20, 'uwsgi --ini a.ini', file('a.ini', `hook-master-start = ${HOOK}\nworker-reload-mercy = 20\n`)],
   ['celery', NO_LIMIT, 'celery -A shop worker'],
+  [
+    'celery',
+    20,
+    'celery worker',
+    { ...env('REMAP_SIGTERM=SIGQUIT'), ...file('c.py', 'worker_soft_shutdown_timeout = 20') },
+  ],
   [undefined, undefined, 'celery -A shop beat'],
   ['puma', NO_LIMIT, 'bundle exec puma'],
   ['puma', 30, 'bundle exec puma -w 2'],
@@ -59,11 +65,14 @@ const TIMEOUTS = [
   ['nginx', 120, ['nginx', '-g', 'daemon off; worker_shutdown_timeout 2m;']],
   ['phpFpm', 20, undefined, { from: 'php:8.3-fpm', ...file('zz.conf', '[global]\nprocess_control_timeout = 20s\n') }],
   ['pm2', 1.6, 'pm2-runtime a.js'],
+  ['pm2', 1.6, 'pm2-runtime --kill-timeout 9000 a.js'],
   ['pm2', 9, 'pm2-runtime a.config.js', file('a.config.js', 'module.exports = { apps: [{ kill_timeout: 9000 }] }')],
   ['supervisord', 10, 'supervisord -c s.conf', file('s.conf', '[program:a]\nstopwaitsecs=5\n[program:b]\n')],
   ['supervisord', 25, 'supervisord -c s.conf', file('s.conf', '[program:a]\nstopwaitsecs=25\n[program:b]\n')],
   ['aspNet', 30, 'dotnet Shop.dll', { from: `${ASP_NET}:8.0` }],
   ['aspNet', 5, 'dotnet Shop.dll', { from: `${ASP_NET}:6.0` }],
+  ['aspNet', 20, 'dotnet Shop.dll', { from: `${ASP_NET}:6.0`, ...env('DOTNET_SHUTDOWNTIMEOUTSECONDS=20') }],
+  ['aspNet', undefined, 'dotnet Shop.dll', { from: `${ASP_NET}:5.0`, ...env('DOTNET_SHUTDOWNTIMEOUTSECONDS=20') }],
   ['aspNet', undefined, 'dotnet Shop.dll', { from: `${ASP_NET}:8.0`, ...file('A.cs', 'o.ShutdownTimeout = limit;') }],
 ]
 
@@ -97,7 +106,12 @@ test.for([
   [[], ['uwsgi', '--master', '--hook-master-start', HOOK, '--worker-reload-mercy', '20']],
   [[], 'uwsgi --ini missing.ini'],
   [['warning graceful-off'], undefined, { from: 'php:8.3-fpm' }],
-  [['error graceful-off'], 'celery worker', env('REMAP_SIGTERM=SIGQUIT')],
+  [['warning graceful-off'], 'celery worker', env('REMAP_SIGTERM=SIGQUIT')],
+  [
+    [],
+    'celery worker',
+    { ...env('REMAP_SIGTERM=SIGQUIT'), ...file('c.py', 'CELERY_WORKER_SOFT_SHUTDOWN_TIMEOUT = 20') },
+  ],
 ])('case %#: %j for %s', async ([expected, command, options], t) => {
   expect((await check(t, service(command, options))).named).toEqual(expected)
 })

@@ -50,7 +50,12 @@ export const SETTINGS_READERS: Readonly<Record<ServerKind, Reader>> = {
 
   celery(launch) {
     const remap = launch.container.env.get('REMAP_SIGTERM')
-    return { graceful: remap?.how === 'stated' && remap.value === 'SIGQUIT' ? stated(false, remap.at) : undefined }
+    if (remap?.how !== 'stated' || remap.value !== 'SIGQUIT') return {}
+    // From Celery 5.5, a cold shutdown first waits for this long. Django spells the setting in capitals.
+    const key = 'worker_soft_shutdown_timeout'
+    const config = launch.search(/\.py$/, new RegExp(key, 'i'))
+    const timeout = typeof config === 'object' && (launch.entry(config, key) ?? setElsewhere(config, key))
+    return timeout && timeout.text.value !== '0' ? { timeout } : { graceful: stated(false, remap.at) }
   },
 
   puma(launch, { timeout }) {
@@ -90,8 +95,8 @@ export const SETTINGS_READERS: Readonly<Record<ServerKind, Reader>> = {
     const { words, at } = launch.command
     const file = words.find((word) => /\.(json|ya?ml|config\.[cm]?js)$/.test(word))
     const config = file ? launch.config(stated(file, at)) : undefined
-    const flag = launch.flag(['--kill-timeout'])
-    return { timeout: launch.entry(config, timeout?.key) ?? flag ?? launch.variable(timeout?.variables) }
+    // pm2-runtime accepts the --kill-timeout of `pm2 start`, and ignores it.
+    return { timeout: launch.entry(config, timeout?.key) ?? launch.variable(timeout?.variables) }
   },
 
   supervisord(launch, { timeout, defaultTimeoutMs }) {
@@ -110,8 +115,13 @@ export const SETTINGS_READERS: Readonly<Record<ServerKind, Reader>> = {
   aspNet(launch, server) {
     const inCode = launch.search(/\.[cf]s$/, /ShutdownTimeout/)
     if (typeof inCode === 'object') return { timeout: setElsewhere(inCode, 'ShutdownTimeout') }
-    const isBefore7 = /aspnet:[1-6]\./.test(launch.container.built?.base ?? '')
-    return { timeout: launch.variable(server.timeout?.variables), ...(isBefore7 && { defaultTimeoutMs: 5000 }) }
+    const major = Number(/aspnet:(\d+)\./.exec(launch.container.built?.base ?? '')?.[1])
+    const timeout = launch.variable(server.timeout?.variables)
+    if (timeout && major < 6)
+      return {
+        timeout: { ...timeout, text: unknown(`before .NET 6, not every host reads ${timeout.name}`, timeout.text.at) },
+      }
+    return { timeout, ...(major < 7 && { defaultTimeoutMs: 5000 }) }
   },
 }
 
