@@ -2,12 +2,15 @@
 import { once } from 'node:events'
 import { chmodSync, readFileSync } from 'node:fs'
 import { createServer } from 'node:http'
-import { describe, expect, test } from 'vitest'
+import { dirname } from 'node:path'
+import { expect, test } from 'vitest'
 import { runCheck } from '../../src/check/check.js'
 import { SERVERS } from '../../src/programs/servers.js'
 import { findProgram, installed } from '../support/programs.js'
 import { untilListening } from '../support/proxies.js'
+import { startRedis } from '../support/servers/redis.js'
 import { freePort, run } from '../support/service.js'
+import { REAL_SERVERS } from './real-servers.js'
 import { folderOf } from './support.js'
 
 const NO_LIMIT = Number.POSITIVE_INFINITY
@@ -132,58 +135,49 @@ test('a server with no limit gets a grace period that is a number', async (t) =>
   expect(fix).toMatch(/terminationGracePeriodSeconds: \d+/)
 })
 
-/** Each passes a request on to `upstream`, and logs `stopping` once it has acted on a graceful signal. */
-const REAL = {
-  gunicorn: {
-    args: (port) => ['--bind', `127.0.0.1:${port}`, 'app:app'],
-    stopping: /Handling signal: term/,
-    files: (_, upstream) => ({
-      'app.py': `import http.client
-def app(environ, respond):
-    upstream = http.client.HTTPConnection('127.0.0.1', ${upstream})
-    upstream.request('GET', '/')
-    body = upstream.getresponse().read()
-    respond('200 OK', [])
-    return [body]
-`,
-    }),
-  },
-  nginx: {
-    args: (_, folder) => ['-p', folder, '-c', 'nginx.conf', '-e', 'stderr'],
-    stopping: /gracefully shutting down/,
-    files: (port, upstream) => ({
-      'nginx.conf': `daemon off; pid nginx.pid; error_log stderr notice; events {}
-http {
-  access_log off;
-  ${['client_body', 'proxy', 'fastcgi', 'uwsgi', 'scgi'].map((name) => `${name}_temp_path ${name};`).join(' ')}
-  server { listen 127.0.0.1:${port}; location / { proxy_pass http://127.0.0.1:${upstream}; } }
-}`,
-    }),
-  },
+/** Signals a real server while its work is in flight. Gives what became of the work, and what check foretold. */
+async function stopDuringWork(t, { command, files, ask, stopping, needsRedis }, name) {
+  const upstream = createServer().listen(0, '127.0.0.1')
+  t.onTestFinished(() => void upstream.close().closeAllConnections())
+  await once(upstream, 'listening')
+  const redis = needsRedis && (await startRedis())
+  if (redis) t.onTestFinished(redis.stop)
+  const where = { port: await freePort(), upstream: upstream.address().port, redis: redis?.url }
+  const cwd = folderOf(t, files(where))
+  // Started by root, nginx runs its workers as nobody.
+  chmodSync(cwd, 0o755)
+  const [program, ...args] = command(where).split(' ')
+  const path = findProgram(program)
+  // A script needs the interpreter that it was installed with.
+  const server = run(t, path, args, { cwd, env: { PATH: `${dirname(path)}:${process.env.PATH}` } })
+  const exited = once(server.child, 'exit').then(() => 'lost')
+
+  if (ask) await untilListening(where.port)
+  const answer = ask?.(where.port, cwd).catch(() => 'lost')
+  const [, held] = await Promise.race([
+    once(upstream, 'request'),
+    exited.then(() => Promise.reject(new Error(`${program} ended before its work began`))),
+  ])
+  const reported = once(upstream, 'request').then(([, response]) => response.end() && 'finished')
+  const outcome = answer ?? Promise.race([reported, exited])
+  server.child.kill(name)
+  await Promise.race([outcome, ...(stopping ? [server.line(stopping).catch(() => {})] : [])])
+  held.end('finished')
+
+  const { named } = await check(t, service(command(where), { ...signal(name), files: files(where) }))
+  const foreseesLoss = named.some((finding) => /stop-signal|graceful-off/.test(finding))
+  return { real: (await outcome).includes('finished') ? 'finished' : 'lost', check: foreseesLoss ? 'lost' : 'finished' }
 }
 
-for (const [program, { args, stopping, files }] of Object.entries(REAL)) {
-  describe.skipIf(!installed(program, `apt-get install ${program}`)).concurrent(`the real ${program}`, () => {
-    test.for(['SIGTERM', 'SIGINT', 'SIGQUIT'])('loses a request on %s just if check says so', async (name, t) => {
-      const upstream = createServer().listen(0, '127.0.0.1')
-      t.onTestFinished(() => void upstream.close().closeAllConnections())
-      await once(upstream, 'listening')
-      const port = await freePort()
-      const cwd = folderOf(t, files(port, upstream.address().port))
-      // Started by root, nginx runs its workers as nobody.
-      chmodSync(cwd, 0o755)
-      const server = run(t, findProgram(program), args(port, cwd), { cwd })
-      await untilListening(port)
-      const answer = fetch(`http://127.0.0.1:${port}`)
-        .then((response) => response.text())
-        .catch(() => 'lost')
-      const [, held] = await once(upstream, 'request')
-      server.child.kill(name)
-      await Promise.race([answer, server.line(stopping).catch(() => {})])
-      held.end('finished')
-
-      const { named } = await check(t, service(program, signal(name)))
-      t.expect(named).toEqual((await answer) === 'finished' ? [] : ['error stop-signal'])
+for (const [title, server] of Object.entries(REAL_SERVERS)) {
+  const { command, debian, needsRedis, signals = ['SIGTERM', 'SIGINT', 'SIGQUIT'] } = server
+  const programs = [command({}).split(' ')[0], ...(needsRedis ? ['redis-server'] : [])]
+  const isInstalled = programs.every((program) => installed(program, `apt-get install ${debian}`))
+  test
+    .skipIf(!isInstalled)
+    .concurrent(`the real ${title} loses work on just the signals that check says`, async (t) => {
+      const stops = await Promise.all(signals.map((name) => stopDuringWork(t, server, name)))
+      const according = (source) => signals.map((name, index) => `${name}: ${stops[index][source]}`)
+      t.expect(according('check')).toEqual(according('real'))
     })
-  })
 }

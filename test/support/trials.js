@@ -1,7 +1,7 @@
 // `node trials.js <path>` uses a program as the tests would, and exits 1 with the reason if that fails.
 import { execFile } from 'node:child_process'
 import { createRequire } from 'node:module'
-import { basename, join } from 'node:path'
+import { basename, dirname, join } from 'node:path'
 import { promisify } from 'node:util'
 
 const ending = new AbortController()
@@ -30,6 +30,14 @@ const TRIALS = {
   java: (path) => run(path, '-version'),
   javac: (path) => run(path, '-version'),
   gunicorn: (path) => run(path, '--version'),
+  uvicorn: (path) => run(path, '--version'),
+  uwsgi: (path) => run(path, '--need-plugin', 'python3', '--version'),
+  // Debian's script takes the first Python on PATH, which may not be the one that has its packages.
+  celery: (path) => run(join(dirname(path), 'python3'), path, '--version'),
+  supervisord: (path) => run(path, '--version'),
+  puma: (path) => run(path, '--version'),
+  sidekiq: (path) => run(path, '--version'),
+  'php-fpm': (path) => run(path, '--version'),
   helm: (path) => run(path, 'version'),
   kustomize: (path) => run(path, 'version'),
   openssl: (path) => run(path, 'version'),
@@ -62,7 +70,8 @@ process.on('exit', () => ending.abort())
 
 try {
   const path = process.argv[2]
-  await TRIALS[basename(path)]?.(path)
+  // Debian puts PHP's version into the name.
+  await TRIALS[basename(path).replace(/(?<=^php-fpm).*/, '')]?.(path)
   process.exit(0)
 } catch (error) {
   console.log(error.message)
