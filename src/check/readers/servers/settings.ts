@@ -113,7 +113,8 @@ export const SETTINGS_READERS: Readonly<Record<ServerKind, Reader>> = {
   },
 
   aspNet(launch, server) {
-    const inCode = launch.search(/\.[cf]s$/, /ShutdownTimeout/)
+    // Whether a setting in appsettings.json applies depends on the code that binds it, and on the environment.
+    const inCode = launch.search(/\.[cf]s$|(^|\/)appsettings[\w.-]*\.json$/, /[Ss]hutdownTimeout/)
     if (typeof inCode === 'object') return { timeout: setElsewhere(inCode, 'ShutdownTimeout') }
     const major = Number(/aspnet:(\d+)\./.exec(launch.container.built?.base ?? '')?.[1])
     const timeout = launch.variable(server.timeout?.variables)
