@@ -43,7 +43,8 @@ const uwsgi = (options) => ({
   stopping: /Gracefully killing worker/,
   files: ({ port, upstream }) => ({
     'app.py': wsgi(upstream),
-    'app.ini': `[uwsgi]\nplugin = python3\nmaster = true\nhttp-socket = 127.0.0.1:${port}\nmodule = app:app\n${options}`,
+    // Node's pipe to stdin is a socket with no name, which uWSGI would listen on under a name made of stray bytes.
+    'app.ini': `[uwsgi]\nskip-zero = true\nplugin = python3\nmaster = true\nhttp-socket = 127.0.0.1:${port}\nmodule = app:app\n${options}`,
   }),
 })
 

@@ -154,12 +154,10 @@ async function stopDuringWork(t, { command, files, ask, stopping, needsRedis }, 
   const server = run(t, path, args, { cwd, env: { PATH: `${dirname(path)}:${process.env.PATH}` } })
   const exited = once(server.child, 'exit').then(() => 'lost')
 
-  if (ask) await untilListening(where.port)
+  const endedEarly = exited.then(() => Promise.reject(new Error(`${program} ended early:\n${server.lines.join('\n')}`)))
+  if (ask) await Promise.race([untilListening(where.port), endedEarly])
   const answer = ask?.(where.port, cwd).catch(() => 'lost')
-  const [, held] = await Promise.race([
-    once(upstream, 'request'),
-    exited.then(() => Promise.reject(new Error(`${program} ended before its work began`))),
-  ])
+  const [, held] = await Promise.race([once(upstream, 'request'), endedEarly])
   const reported = once(upstream, 'request').then(([, response]) => response.end() && 'finished')
   const outcome = answer ?? Promise.race([reported, exited])
   server.child.kill(name)
