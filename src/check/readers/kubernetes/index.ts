@@ -1,9 +1,10 @@
 import { distinct } from '../../collections.js'
-import type { Item } from '../../files/item.js'
 import type { Repository } from '../../files/repository.js'
+import type { Tree } from '../../files/tree.js'
 import type { ConfigFile, Workload } from '../../workload.js'
 import type { Release } from '../helm/index.js'
 import { filesIn } from './config.js'
+import { knativeFacts } from './knative.js'
 import { deployedResources } from './kustomize.js'
 import { ingressesByService } from './load-balancer.js'
 import { MESH_SETTINGS } from './mesh.js'
@@ -13,7 +14,7 @@ import { servicesByPod } from './services.js'
 import { workloadOf } from './workload.js'
 
 export function kubernetesWorkloads(
-  documents: readonly Item[],
+  documents: readonly Tree[],
   repository: Repository,
   releases: readonly Release[] = [],
 ): Workload[] {
@@ -27,13 +28,13 @@ export function kubernetesWorkloads(
   const workloads = [...servicesByPod(podsOf(resources, named), resources)]
     .filter(([{ owner }]) => repository.isTarget(owner.at.file) || repository.isTarget(owner.overlay ?? ''))
     .filter(([{ owner }]) => !repository.excluded.has(owner.overlay ?? ''))
-    .map(([pod, services]) => workloadOf(pod, services, named, ingresses))
+    .map(([pod, services]) => ({ ...workloadOf(pod, services, named, ingresses), ...knativeFacts(pod, repository) }))
   // Overlays that change nothing about how a base stops count once.
   return distinct(workloads)
 }
 
 /** Every entry of every ConfigMap that is written out as a manifest. */
-export function configMapFiles(documents: readonly Item[]): (ConfigFile & { configMap: string })[] {
+export function configMapFiles(documents: readonly Tree[]): (ConfigFile & { configMap: string })[] {
   return documents
     .flatMap((document) => resourcesIn(document))
     .filter(({ kind }) => kind === 'ConfigMap')
