@@ -1,3 +1,4 @@
+import { execFileSync } from 'node:child_process'
 import { readFileSync, symlinkSync } from 'node:fs'
 import { join } from 'node:path'
 import { describe, test } from 'vitest'
@@ -124,6 +125,14 @@ describe('.gitignore', () => {
     ],
   ])('is obeyed at every level, except for the paths named: %j', async ([paths, read], t) => {
     t.expect(filesOf(await check(t, files, paths))).toEqual(read)
+  })
+
+  test('does not hide a file that Git tracks', async (t) => {
+    const cwd = folderOf(t, { '.gitignore': 'k8s\n', 'k8s/api.yaml': deployment(), 'k8s/mine.yaml': deployment() })
+    symlinkSync('mine.yaml', join(cwd, 'k8s/link.yaml'))
+    execFileSync('git', ['init', '--quiet'], { cwd, stdio: 'ignore' })
+    execFileSync('git', ['add', '--force', 'k8s/api.yaml', 'k8s/link.yaml'], { cwd })
+    t.expect((await runCheck({ cwd })).workloads.map(({ at }) => at.file)).toEqual(['k8s/api.yaml'])
   })
 })
 

@@ -1,4 +1,5 @@
-import { existsSync, readdirSync, readFileSync } from 'node:fs'
+import { spawnSync } from 'node:child_process'
+import { existsSync, readdirSync, readFileSync, realpathSync, statSync } from 'node:fs'
 import { join, posix } from 'node:path'
 import ignore, { type Ignore } from 'ignore'
 
@@ -7,7 +8,7 @@ const OUT_OF_REACH = new Set(['EACCES', 'EPERM', 'ENOENT'])
 
 type Rules = { folder: string; patterns: Ignore }[]
 
-/** Lists the files under `folder`, as paths from `root`, in order. It obeys each .gitignore, and follows no link. */
+/** Lists the files under `folder`, as paths from `root`, in order. It obeys .gitignore as Git does, and follows no link. */
 export function walk(root: string, folder: string): string[] {
   const files: string[] = []
   function visit(current: string, inherited: Rules): void {
@@ -30,7 +31,23 @@ export function walk(root: string, folder: string): string[] {
     }
   }
   visit(folder, rulesAbove(root, folder))
-  return files
+  return [...new Set([...files, ...trackedButIgnored(root, folder)])]
+}
+
+/** A file that is committed is deployed, whatever .gitignore says of it. Outside a Git checkout there are none. */
+function trackedButIgnored(root: string, folder: string): string[] {
+  // A checkout's configuration could name a program as its file system monitor.
+  const args = ['-c', 'core.fsmonitor=false', 'ls-files', '-z', '--cached', '--ignored', '--exclude-standard']
+  const { stdout } = spawnSync('git', args, { cwd: join(root, folder), encoding: 'utf8', maxBuffer: Infinity })
+  const realFolder = realpathSync(join(root, folder))
+  return (stdout ?? '')
+    .split('\0')
+    .filter((path) => !path.split('/').some((name) => NEVER_ENTERED.has(name)) && isPlainFile(join(realFolder, path)))
+    .map((path) => posix.join(folder, path))
+}
+
+function isPlainFile(path: string): boolean {
+  return existsSync(path) && realpathSync(path) === path && statSync(path).isFile()
 }
 
 function rulesAbove(root: string, folder: string): Rules {

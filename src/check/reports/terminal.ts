@@ -14,8 +14,9 @@ import { totalsOf } from './totals.js'
 /** If more workloads than this have findings, only those with an error are drawn. */
 const MAX_WORKLOADS_IN_FULL = 8
 const HOP_NOTES = { yes: '', maybe: ' may lose it', no: ' loses it' }
+const NOTHING_READ = 'Found no workload to check, outside what was skipped.'
 const NOTHING_FOUND =
-  'Found no workload to check. lameduck reads Kubernetes manifests, ECS task definitions (JSON, CloudFormation, ' +
+  'Found no workload to check. lameduck reads Kubernetes manifests, Helm charts, ECS task definitions (JSON, CloudFormation, ' +
   'Terraform), Compose files, systemd units and Dockerfiles, except what .gitignore lists.'
 
 export function terminalReport(result: CheckResult, stream: NodeJS.WriteStream, verbose = false): string {
@@ -23,7 +24,7 @@ export function terminalReport(result: CheckResult, stream: NodeJS.WriteStream, 
   const skipped = describeSkipped(result.skipped, screen)
   const sections =
     result.workloads.length === 0
-      ? [skipped, screen.paragraph(NOTHING_FOUND)]
+      ? [skipped, screen.paragraph(skipped.length > 0 ? NOTHING_READ : NOTHING_FOUND)]
       : [
           ...describeWorkloads(result, screen, verbose),
           skipped,
