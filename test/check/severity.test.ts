@@ -39,6 +39,24 @@ test.for([
 })
 
 test.for([
+  ['a server', 30, 30, 'warning'],
+  ['a server', 30, 40, 'error'],
+  ['a server', 10, 10, 'error'],
+  ['a worker', 30, 30, 'error'],
+])(
+  '%s with a grace period of %i s that sleeps for %i s gets a finding of level %s',
+  async ([kind, grace, sleep, level], t) => {
+    const service =
+      'apiVersion: v1\nkind: Service\nmetadata: { name: api }\nspec: { selector: { app: api }, ports: [{ port: 80 }] }'
+    const files = {
+      'api.yaml': deployment({ grace, container: [sleepFor(sleep)] }),
+      'service.yaml': kind === 'a server' ? service : '',
+    }
+    expect(await named(t, files)).toContain(`${level} prestop-exceeds-grace`)
+  },
+)
+
+test.for([
   ['sidecar.istio.io/inject: "true"', []],
   ['istio.io/rev: 1-27-1', []],
   ['istio.io/rev: 1-26-4', ['warning sidecar-stops-first']],
