@@ -13,7 +13,7 @@ export interface Content {
   readonly map?: ReadonlyMap<string, Tree> | undefined
   /** A YAML tag, such as CloudFormation's `!Ref`. */
   readonly tag?: string | undefined
-  /** Where a YAML scalar starts, which may be below its key. The text of a block scalar starts on the next line. */
+  /** Where a YAML scalar starts, if its text is not on its key's line. A block's text starts one line further down. */
   readonly scalar?: { readonly at: Place; readonly isBlock: boolean } | undefined
   /** Some or all of it cannot be resolved, so what it seems to lack may be there. */
   readonly open?: boolean
@@ -24,6 +24,8 @@ export interface Content {
   /** A string as it was written: literal text, and what is put into it, with the line breaks that each spans. */
   readonly parts?: readonly (string | { readonly value: Tree; readonly breaks: number })[]
 }
+
+const NULL: Content = {}
 
 /** A function is called once, when its result is first needed. */
 type Lazy<Result> = Result | (() => Result)
@@ -37,7 +39,7 @@ export class Tree {
   #position: Lazy<Position>
   #content: Lazy<Content>
 
-  constructor(position: Lazy<Position>, content: Lazy<Content> = {}) {
+  constructor(position: Lazy<Position>, content: Lazy<Content> = NULL) {
     this.#position = position
     this.#content = content
   }
@@ -102,7 +104,9 @@ export class Tree {
 
   /** Follows keys that are spelled exactly so. */
   get(...path: string[]): Tree {
-    return path.reduce<Tree>((tree, key) => tree.content.map?.get(key) ?? tree.#absentChild(), this)
+    let tree: Tree = this
+    for (const key of path) tree = tree.content.map?.get(key) ?? tree.#absentChild()
+    return tree
   }
 
   /** Falls back on each key in any case, because CloudFormation, the ECS API and Terraform's JSON differ only in that. */

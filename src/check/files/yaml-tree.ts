@@ -1,28 +1,47 @@
-import { isAlias, isMap, isScalar, isSeq, type Node, type Pair } from 'yaml'
+import {
+  isAlias,
+  isCollection,
+  isMap,
+  isScalar,
+  type Node,
+  type Pair,
+  type Scalar,
+  type YAMLMap,
+  type YAMLSeq,
+} from 'yaml'
 import { type Content, type Position, Tree } from './tree.js'
 
 /**
  * The tree of a parsed YAML or JSON document, with its aliases and merges followed. `aliases` has each alias's target.
- * A part is built only when it is read, since most of a document never is.
+ * It is built at once, so that the parser's much larger nodes are freed early. Aliases share their target's content.
  */
 export function treeOf(
   root: Node,
   aliases: ReadonlyMap<unknown, Node>,
   positionOf: (offset: number) => Position,
 ): Tree {
-  function build(node: unknown, offset: number): Tree {
-    return new Tree(
-      () => positionOf(offset),
-      () => contentOf(isAlias(node) ? aliases.get(node) : node, offset),
-    )
+  const anchored = new Map<Node, Content>()
+
+  function build(written: unknown, offset: number): Tree {
+    const node = isAlias(written) ? aliases.get(written) : written
+    const position = positionOf(offset)
+    if (isScalar(node)) return new Tree(position, scalarContent(node, position))
+    if (!isCollection(node)) return new Tree(position)
+    const content = anchored.get(node) ?? collectionContent(node, offset)
+    if (node.anchor) anchored.set(node, content)
+    return new Tree(position, content)
   }
 
-  function contentOf(node: unknown, offset: number): Content {
+  function scalarContent(node: Scalar, key: Position): Content {
+    const [tag, text] = [tagOf(node), node.value === null ? undefined : String(node.value)]
+    const at = node.range ? positionOf(node.range[0]) : key
+    const isBlock = node.type?.startsWith('BLOCK') ?? false
+    return isBlock || at.line !== key.line ? { tag, text, scalar: { at, isBlock } } : { tag, text }
+  }
+
+  function collectionContent(node: YAMLMap | YAMLSeq, offset: number): Content {
     if (isMap(node)) return { tag: tagOf(node), map: entriesOf(node.items, offset) }
-    if (isSeq(node)) return { tag: tagOf(node), list: node.items.map((each) => build(each, startOf(each) ?? offset)) }
-    if (!isScalar(node)) return {}
-    const scalar = { at: positionOf(startOf(node) ?? offset), isBlock: node.type?.startsWith('BLOCK') ?? false }
-    return { tag: tagOf(node), text: node.value === null ? undefined : String(node.value), scalar }
+    return { tag: tagOf(node), list: node.items.map((each) => build(each, startOf(each) ?? offset)) }
   }
 
   /** The last of a map's own keys wins, and then the first of the maps that it merges. */
