@@ -1,7 +1,8 @@
+import { imageName } from './link/images/known.js'
 import type { CheckResult } from './result.js'
 import { mayBeProduction } from './rules/purpose.js'
 import { timelineOf } from './timeline.js'
-import type { Workload } from './workload.js'
+import type { Container, Workload } from './workload.js'
 
 /** Something that the rules need, and the files do not show. */
 export interface Unknown {
@@ -26,23 +27,34 @@ const APP_TIMEOUT: Unknown = {
   what: "the app's own timeout",
   fix: 'Include its source and state the timeout as a plain value, or measure the stop with lameduck drill.',
 }
+const PUBLIC_IMAGE: Unknown = {
+  what: 'how its public image stops',
+  fix: 'Measure the stop with lameduck drill --image, or leave the file out with --exclude.',
+}
 
 /** Empty for a workload that was fully judged. A job is not expected to drain, so its app need not be known. */
 export function unknownsOf(workload: Workload): Unknown[] {
   const apps = workload.job ? [] : workload.containers.filter(({ role }) => role === 'app')
   const { grace, preStop } = timelineOf(workload)
+  const own = apps.filter((container) => !isUnseenPublicImage(container))
   return [
     grace.how === 'unknown' && GRACE,
     preStop?.how === 'unknown' && PRE_STOP,
-    apps.some(({ signalPath }) => !signalPath?.length) && COMMAND,
-    apps.some(
+    own.length < apps.length && PUBLIC_IMAGE,
+    own.some(({ signalPath }) => !signalPath?.length) && COMMAND,
+    own.some(
       ({ app }) =>
         !app?.shutdown || [app.shutdown, ...app.waits.map(({ time }) => time)].some(({ how }) => how === 'unknown'),
     ) && APP_TIMEOUT,
   ].filter((each) => each !== false)
 }
 
-const PRODUCTION_PATH = /(^|[/._-])(prod|production|live|swarm|stack)[/._-]/i
+/** The Dockerfile and the source of such an image, a database's say, are not the user's to supply. */
+function isUnseenPublicImage({ image = '', build, signalPath, app }: Container): boolean {
+  return imageName(image).isPublic && !build && !signalPath?.length && !app
+}
+
+const PRODUCTION_PATH = /(^|[/._-])(prod|production|live|deploy|ec2|swarm|stack)[/._-]/i
 
 /**
  * A Dockerfile or a development stack says nothing of a deployment that was skipped beside it. Beside a chart or

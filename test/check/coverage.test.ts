@@ -202,3 +202,14 @@ spec:
     })
   })
 })
+
+test('a public image is not said to lack a Dockerfile, and a Compose file for EC2 counts beside a skipped deployment', async (t) => {
+  const cwd = folderOf(t, {
+    'cdk.json': '{ "app": "node app.js" }',
+    'compose.ec2.yaml': 'services: { db: { image: postgres } }',
+  })
+  const { code, stdout } = await lameduck(cwd, ['check'])
+  t.expect(stdout).toMatch(/Skipped.*how its public image stops/is)
+  t.expect(stdout).not.toContain('Dockerfile')
+  t.expect(code).toBe(0)
+})

@@ -41,7 +41,7 @@ export function describeUse(timeline: Timeline): string {
         : 'unlimited time'
   const partial = steps.some(({ time }) => time.value === undefined)
   if (steps.length === 0 || (partial && total === 0)) return `unknown use of ${limit}`
-  if (!Number.isFinite(total)) return `unlimited use of ${limit}`
+  if (!Number.isFinite(total)) return `a wait with no limit, in ${limit}`
   const excess = total - (grace.value ?? total)
   return `${partial ? 'at least ' : ''}${formatDuration(total)} of ${limit}${excess > 0 ? `, ${formatDuration(excess)} over` : ''}`
 }
