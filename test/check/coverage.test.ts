@@ -109,6 +109,13 @@ describe.concurrent('what was not judged', () => {
       2,
       'not a pass',
     ],
+    [
+      'a stock database beside one',
+      { ...CDK, 'compose.yaml': 'services: { a: { image: redis } }' },
+      [],
+      2,
+      'not a pass',
+    ],
     ['a workload beside a skipped deployment', { ...CDK, 'a.yaml': deployment() }, [], 0, 'cdk synth'],
     ['the same under --strict', { ...CDK, 'a.yaml': deployment() }, ['--strict'], 1, 'cdk synth'],
   ])('has the right exit code for %s', async ([, files, flags, expected, text], t) => {
@@ -194,4 +201,15 @@ spec:
       findings: [],
     })
   })
+})
+
+test('a public image is not said to lack a Dockerfile, and a Compose file for EC2 counts beside a skipped deployment', async (t) => {
+  const cwd = folderOf(t, {
+    'cdk.json': '{ "app": "node app.js" }',
+    'compose.ec2.yaml': 'services: { db: { image: postgres } }',
+  })
+  const { code, stdout } = await lameduck(cwd, ['check'])
+  t.expect(stdout).toMatch(/Skipped.*how its public image stops/is)
+  t.expect(stdout).not.toContain('Dockerfile')
+  t.expect(code).toBe(0)
 })

@@ -132,6 +132,14 @@ function findLinks(
     const isOnly = dockerfiles.length === 1 && users.length === 0
     for (const { container } of usersOfOwnImage(open, isOnly)) links.set(container, { ...main, certain: false })
   }
+
+  // ECS mostly runs a team's own images, so one Dockerfile and one image that are left over belong together.
+  const onEcs = workloads.filter(({ platform }) => platform === 'ecs').flatMap(({ containers }) => containers)
+  const taken = new Set(onEcs.map((container) => links.get(container)?.dockerfile))
+  const [spare, another] = dockerfiles.filter(({ dockerfile }) => !taken.has(dockerfile))
+  const left = unmatched.filter(({ container, workload }) => workload.platform === 'ecs' && !links.has(container))
+  if (spare && !another && new Set(left.map(({ container }) => container.image ?? container)).size === 1)
+    for (const { container } of left) links.set(container, { ...spare, certain: false })
   return links
 }
 

@@ -47,6 +47,13 @@ const FILES: readonly (Tool & { readonly path: RegExp; readonly text: RegExp })[
     text: /^resource\s+"(helm_release|kubernetes_(deployment|stateful_set|daemon_?set)(_v1)?|google_cloud_run(_v2)?_service|azurerm_container_app|aws_apprunner_service)"/m,
   },
   {
+    what: 'a remote Terraform module for ECS',
+    path: /\.tf$|(^|\/)terragrunt\.hcl$/,
+    // The community module is read, and one for a cluster or another part of a service runs no container.
+    text: /^[ \t]*source[ \t]*=[ \t]*"(?![.$]|[^"\n]*(terraform-aws-modules|cluster|container-definition|codepipeline|cloudwatch|autoscaling))([^"\n]*[/_-])?(ecs|fargate)[/_.?"-]/m,
+    render: 'terraform show -json',
+  },
+  {
     what: 'a Terraform module that runs an image outside ECS',
     path: /\.tf$/,
     // The block's source names the platform, and one of its later lines gives it an image.
