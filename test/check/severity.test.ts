@@ -50,6 +50,7 @@ test.for([
   ['a test file', stack('{ build: . }', 'compose.test.yaml'), []],
   ['a test target', stack('{ build: { context: ., target: test } }'), []],
   ['a test command', stack('{ build: ., command: sh -c "node seed.js && npm test" }'), []],
+  ['a load generator', { 'compose.yaml': 'services: { loadgenerator: { build: . } }', Dockerfile: DOCKERFILE }, []],
   ['a one-shot service', stack('{ build: ., restart: "no" }'), []],
   ['a server that is not restarted', stack('{ build: ., restart: "no", ports: [80] }'), ['error shell-form']],
   ['an idle loop', inShell('while true; do date; sleep 9; done'), []],

@@ -15,7 +15,8 @@ const ONE_SHOT_COMMAND =
   /\b(manage\.py (migrate|collectstatic)|(rails|rake|sequelize(-cli)?) db:\S+|(artisan|flyway|knex|prisma) migrate\S*|(alembic|flask db) upgrade)(\s|$)/
 const TEST_PATH = inPath('tests?|e2e|__tests__|testdata|fixtures')
 const TEST_TARGET = /^(tests?|e2e)$/i
-const TEST_RUNNER = /^(jest|vitest|mocha|ava|karma|cypress|pytest|tox|rspec|phpunit)$/
+const TEST_RUNNER = /^(jest|vitest|mocha|ava|karma|cypress|pytest|tox|rspec|phpunit|locust|k6)$/
+const LOAD_TEST_NAME = /^load-?(test|gen|generator)$/i
 const TEST_COMMAND = /(^|\s)(npm|pnpm|yarn|go|cargo|dotnet|playwright|\S*(mvnw?|gradlew?)) (run )?test(:\S+)?(\s|$)/
 const IDLE_PROGRAM = /^(sleep|date|echo|printf|true|:|test|\[|tail|wait|trap|set|touch|hostname)$/
 
@@ -43,9 +44,10 @@ export function hasWorkToLose(container: Container, workload: Workload): boolean
   return !isTest(container, workload) && !isIdle(container) && !ONE_SHOT_COMMAND.test(lastCommandOf(container))
 }
 
-function isTest(container: Container, { at }: Workload): boolean {
+function isTest(container: Container, { at, name }: Workload): boolean {
   return (
     TEST_PATH.test(at.file) ||
+    LOAD_TEST_NAME.test(name) ||
     TEST_TARGET.test(container.build?.target ?? '') ||
     TEST_RUNNER.test(container.signalPath?.at(-1)?.program ?? '') ||
     TEST_COMMAND.test(lastCommandOf(container))
