@@ -1,6 +1,6 @@
 import { inspect } from 'node:util'
-import { type Duration, parseDuration } from './lifecycle/duration.js'
-import { invalidOption, LameduckError, refuseUnknownOptions, requireFunctions } from './lifecycle/errors.js'
+import { type Duration, parseDuration } from './common/duration.js'
+import { invalidOption, LameduckError, refuseUnknownOptions, requireFunctions } from './common/errors.js'
 import { JOB_INTERNALS, type Job } from './store/jobs/calls.js'
 import type { Mode, Store } from './store/types.js'
 import { fingerprintOf } from './store/values.js'

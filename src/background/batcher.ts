@@ -1,4 +1,4 @@
-import { pause } from '../lifecycle/wait.js'
+import { pause } from '../common/wait.js'
 import { backoff } from './backoff.js'
 
 /** About half a minute of tries while running, and about a second once the stop has begun. */

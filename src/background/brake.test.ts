@@ -1,8 +1,8 @@
 import { afterEach, beforeEach, expect, test, vi } from 'vitest'
-import { pause } from '../lifecycle/wait.js'
+import { pause } from '../common/wait.js'
 import { Brake } from './brake.js'
 
-vi.mock('../lifecycle/wait.js', () => ({ pause: vi.fn(async () => {}) }))
+vi.mock('../common/wait.js', () => ({ pause: vi.fn(async () => {}) }))
 beforeEach(() => void vi.useFakeTimers({ toFake: ['performance'] }))
 afterEach(() => void vi.useRealTimers())
 

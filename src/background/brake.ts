@@ -1,4 +1,4 @@
-import { pause } from '../lifecycle/wait.js'
+import { pause } from '../common/wait.js'
 
 const FREE_FAILURES = 10
 const SHORTEST_PAUSE_MS = 50

@@ -1,10 +1,10 @@
+import { formatDuration } from '../common/duration.js'
+import { within } from '../common/wait.js'
 import type { ComponentContext } from '../lifecycle/component.js'
-import { formatDuration } from '../lifecycle/duration.js'
-import { within } from '../lifecycle/wait.js'
 import type { BatchCall } from './queue.js'
 
 /** How long a broker gets to answer. A connection that has gone silent must not use up the budget. */
-export function brokerPatience({ budget }: ComponentContext): number {
+export function brokerTimeoutMs({ budget }: ComponentContext): number {
   return Math.min(budget.gracePeriod / 4, 10_000)
 }
 

@@ -2,8 +2,8 @@ import { once } from 'node:events'
 import { setTimeout as sleep } from 'node:timers/promises'
 import fc from 'fast-check'
 import { describe, expect, test, vi } from 'vitest'
+import { deferred } from '../common/wait.js'
 import { createLifecycle } from '../lifecycle/lifecycle.js'
-import { deferred } from '../lifecycle/wait.js'
 import { consumer } from './consumer.js'
 
 const never = () => new Promise(() => {})

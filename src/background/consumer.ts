@@ -1,8 +1,8 @@
 import { setImmediate as nextTurn } from 'node:timers/promises'
+import { refuseUnknownOptions, requireFunctions } from '../common/errors.js'
+import { pause } from '../common/wait.js'
 import type { Component, ComponentContext } from '../lifecycle/component.js'
-import { refuseUnknownOptions, requireFunctions } from '../lifecycle/errors.js'
-import { pause } from '../lifecycle/wait.js'
-import { brokerPatience, callBroker } from './broker-call.js'
+import { brokerTimeoutMs, callBroker } from './broker-call.js'
 import type { Engine, EngineQueue } from './engine.js'
 import { engineComponent } from './engine-component.js'
 import { Outage } from './outage.js'
@@ -81,7 +81,7 @@ async function pollUntilStop<Message>(
     const began = performance.now()
     try {
       // Delivered from inside, so that even an answer that comes after the timeout is not left hidden.
-      await callBroker(wait + brokerPatience(context), async (overdue) => {
+      await callBroker(wait + brokerTimeoutMs(context), async (overdue) => {
         const messages = await queue.receive({ max, wait, signal: delayed(overdue, LATE_ANSWER) })
         flowing = messages.length > 0
         engine.deliver(messages)

@@ -3,7 +3,7 @@ import { createLifecycle } from '../lifecycle/lifecycle.js'
 import { cron } from './cron.js'
 
 // Fake timers do not reach node:timers/promises.
-vi.mock('../lifecycle/wait.js', async (original) => ({
+vi.mock('../common/wait.js', async (original) => ({
   ...(await original()),
   pause: (ms) => new Promise((resolve) => setTimeout(resolve, ms)),
 }))

@@ -1,4 +1,4 @@
-import { formatDuration } from '../lifecycle/duration.js'
+import { formatDuration } from '../common/duration.js'
 import type { Log } from '../lifecycle/log.js'
 import type { Schedule } from './loop.js'
 

@@ -1,6 +1,6 @@
 import { Cron } from 'croner'
+import { invalidOption, messageOf, refuseUnknownOptions } from '../common/errors.js'
 import type { Component, StopSignals } from '../lifecycle/component.js'
-import { invalidOption, messageOf, refuseUnknownOptions } from '../lifecycle/errors.js'
 import { CronSchedule } from './cron-schedule.js'
 import { loop, requireLoopArguments } from './loop.js'
 import { storedLoop, TICK_JOBS, type TickJobs } from './stored-ticks.js'

@@ -1,5 +1,5 @@
+import { requireCount, requireFunctions } from '../common/errors.js'
 import type { Component, ComponentContext } from '../lifecycle/component.js'
-import { requireCount, requireFunctions } from '../lifecycle/errors.js'
 import { Engine, type EngineQueue } from './engine.js'
 
 /** The hooks that every consumer on the engine shares. The caller adds those that feed it. */

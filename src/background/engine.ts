@@ -1,17 +1,17 @@
+import { messageOf } from '../common/errors.js'
+import { plural } from '../common/text.js'
+import { deferred, pause, within } from '../common/wait.js'
 import type { ComponentContext, StopSignals } from '../lifecycle/component.js'
-import { messageOf } from '../lifecycle/errors.js'
-import { plural } from '../lifecycle/plural.js'
-import { deferred, pause, within } from '../lifecycle/wait.js'
 import { backoff } from './backoff.js'
 import { Batcher } from './batcher.js'
 import { Brake } from './brake.js'
-import { brokerPatience, callBroker, callWithBatch } from './broker-call.js'
+import { brokerTimeoutMs, callBroker, callWithBatch } from './broker-call.js'
 import { Handlers } from './handlers.js'
 import { HeldRetries, type HeldRetryOptions } from './held-retries.js'
 import { Leases } from './leases.js'
 import type { BatchCall, Queue } from './queue.js'
 import { signalsOf } from './stop-signals.js'
-import { FLUSH_MARGIN, Unconfirmed } from './unconfirmed.js'
+import { FLUSH_MARGIN_MS, Unconfirmed } from './unconfirmed.js'
 
 const FAILURE_PAUSE_MS = { first: 500, longest: 5000 }
 /** Beyond this many, a failed message keeps its slot while it is held, so that an outage does not pull in the backlog. */
@@ -130,7 +130,7 @@ export class Engine<Message> {
 
   /** Rejects if the broker has not confirmed everything since the signal. */
   async flush(): Promise<void> {
-    const timeLeft = () => this.#context.timeLeft() - FLUSH_MARGIN
+    const timeLeft = () => this.#context.timeLeft() - FLUSH_MARGIN_MS
     while (this.#unsettled + this.#takenSlots + this.#held > 0 && timeLeft() > 0)
       await within(timeLeft(), this.changed())
     this.#leases.dropAll()
@@ -202,7 +202,7 @@ export class Engine<Message> {
   async #reject(message: Message, reject: () => unknown): Promise<void> {
     this.#leases.drop(message)
     try {
-      await callBroker(brokerPatience(this.#context), async () => reject())
+      await callBroker(brokerTimeoutMs(this.#context), async () => reject())
       this.#handlers.tally.released++
     } catch (error) {
       this.#gaveUp('hand back', 1, error)
@@ -251,7 +251,7 @@ export class Engine<Message> {
     return new Batcher({
       call: queue.oneWay
         ? (messages) => send(messages, context.aborting).then(() => [])
-        : (messages) => callWithBatch(brokerPatience(context), send, messages),
+        : (messages) => callWithBatch(brokerTimeoutMs(context), send, messages),
       schedule: queue.oneWay ? process.nextTick : afterNextPoll,
       batchSize: queue.batchSize,
       stopping: context.stopping,

@@ -1,6 +1,6 @@
+import { type Duration, parseDuration } from '../common/duration.js'
+import { invalidOption, refuseUnknownOptions } from '../common/errors.js'
 import type { Component, StopSignals } from '../lifecycle/component.js'
-import { type Duration, parseDuration } from '../lifecycle/duration.js'
-import { invalidOption, refuseUnknownOptions } from '../lifecycle/errors.js'
 import { loop, requireLoopArguments } from './loop.js'
 
 export interface EveryOptions {

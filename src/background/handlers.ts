@@ -1,5 +1,5 @@
+import { causedBy, messageOf } from '../common/errors.js'
 import type { ComponentContext } from '../lifecycle/component.js'
-import { causedBy, messageOf } from '../lifecycle/errors.js'
 import { Tally } from './tally.js'
 
 /**

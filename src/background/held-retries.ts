@@ -1,5 +1,5 @@
+import { pause } from '../common/wait.js'
 import type { ComponentContext } from '../lifecycle/component.js'
-import { pause } from '../lifecycle/wait.js'
 import { backoff } from './backoff.js'
 import { type Failures, SetAside, type SetAsideOptions } from './set-aside.js'
 

@@ -1,7 +1,7 @@
+import { messageOf } from '../common/errors.js'
+import { plural } from '../common/text.js'
 import type { ComponentContext } from '../lifecycle/component.js'
-import { messageOf } from '../lifecycle/errors.js'
-import { plural } from '../lifecycle/plural.js'
-import { brokerPatience, callWithBatch } from './broker-call.js'
+import { brokerTimeoutMs, callWithBatch } from './broker-call.js'
 import type { Queue } from './queue.js'
 
 const CHECK_INTERVAL = 50
@@ -63,7 +63,7 @@ export class Leases<Message> {
     const messages = [...batch.keys()]
     const duration = lease.duration()
     const began = performance.now()
-    const timeout = Math.min(brokerPatience(this.#context), Math.max(duration * RENEW_AFTER, 1000))
+    const timeout = Math.min(brokerTimeoutMs(this.#context), Math.max(duration * RENEW_AFTER, 1000))
     let err: unknown = 'the broker rejected it'
     const rejected = await callWithBatch(timeout, (due, signal) => lease.renew(due, signal), messages).catch(
       (error) => {

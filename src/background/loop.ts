@@ -1,7 +1,7 @@
+import { causedBy, invalidOption, messageOf } from '../common/errors.js'
+import { pause } from '../common/wait.js'
 import type { Component, ComponentContext, StopSignals } from '../lifecycle/component.js'
-import { causedBy, invalidOption, messageOf } from '../lifecycle/errors.js'
 import type { Log } from '../lifecycle/log.js'
-import { pause } from '../lifecycle/wait.js'
 import { signalsOf } from './stop-signals.js'
 
 export interface Schedule {

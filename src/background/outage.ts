@@ -1,7 +1,7 @@
-import { formatDuration } from '../lifecycle/duration.js'
-import { messageOf } from '../lifecycle/errors.js'
+import { formatDuration } from '../common/duration.js'
+import { messageOf } from '../common/errors.js'
+import { pause } from '../common/wait.js'
 import type { Log } from '../lifecycle/log.js'
-import { pause } from '../lifecycle/wait.js'
 import { backoff } from './backoff.js'
 
 /** Paces and logs the attempts to reach something that is down. */

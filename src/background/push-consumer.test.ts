@@ -1,8 +1,8 @@
 import { once } from 'node:events'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { describe, expect, test, vi } from 'vitest'
+import { deferred } from '../common/wait.js'
 import { createLifecycle } from '../lifecycle/lifecycle.js'
-import { deferred } from '../lifecycle/wait.js'
 import { pushComponent, pushConsumer } from './push-consumer.js'
 
 const until = (check) => vi.waitFor(() => expect(check()).toBe(true), { timeout: 20_000, interval: 5 })

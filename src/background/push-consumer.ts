@@ -1,7 +1,7 @@
+import { invalidOption, messageOf, refuseUnknownOptions, requireFunctions } from '../common/errors.js'
+import { deferred } from '../common/wait.js'
 import type { Component, ComponentContext } from '../lifecycle/component.js'
-import { invalidOption, messageOf, refuseUnknownOptions, requireFunctions } from '../lifecycle/errors.js'
-import { deferred } from '../lifecycle/wait.js'
-import { brokerPatience, callBroker } from './broker-call.js'
+import { brokerTimeoutMs, callBroker } from './broker-call.js'
 import type { EngineQueue } from './engine.js'
 import { engineComponent } from './engine-component.js'
 import { Outage } from './outage.js'
@@ -84,7 +84,7 @@ export function pushComponent<Message>(owner: string, queue: EngineQueue<Message
   function endSubscription(context: ComponentContext): void {
     const end = unsubscribe
     if (!end) return
-    unsubscribing = callBroker(brokerPatience(context), async () => end()).catch((err) => {
+    unsubscribing = callBroker(brokerTimeoutMs(context), async () => end()).catch((err) => {
       context.log.warn(`${name} cannot unsubscribe: ${messageOf(err)}`, { component: name, err })
     })
   }

@@ -1,7 +1,7 @@
 import { once } from 'node:events'
 import { afterEach, expect, test, vi } from 'vitest'
+import { deferred } from '../common/wait.js'
 import { createLifecycle } from '../lifecycle/lifecycle.js'
-import { deferred } from '../lifecycle/wait.js'
 import { retry } from './retry.js'
 
 const boom = () => Promise.reject(new Error('boom'))

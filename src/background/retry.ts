@@ -1,7 +1,7 @@
-import { type Duration, parseDuration } from '../lifecycle/duration.js'
-import { invalidOption, LameduckError, refuseUnknownOptions } from '../lifecycle/errors.js'
+import { type Duration, parseDuration } from '../common/duration.js'
+import { invalidOption, LameduckError, refuseUnknownOptions } from '../common/errors.js'
+import { pause } from '../common/wait.js'
 import { attachTimeLeft, timeLeftOn } from '../lifecycle/time-left.js'
-import { pause } from '../lifecycle/wait.js'
 import { backoff } from './backoff.js'
 
 export interface RetryOptions {

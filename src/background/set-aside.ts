@@ -1,6 +1,6 @@
+import { invalidOption, messageOf, refuseUnknownOptions } from '../common/errors.js'
 import type { ComponentContext } from '../lifecycle/component.js'
-import { invalidOption, messageOf, refuseUnknownOptions } from '../lifecycle/errors.js'
-import { brokerPatience, callBroker } from './broker-call.js'
+import { brokerTimeoutMs, callBroker } from './broker-call.js'
 
 export interface SetAsideOptions<Message> {
   /** Stores the message elsewhere, and resolves once that is confirmed. If it throws, the message stays and is retried. */
@@ -74,7 +74,7 @@ export class SetAside<Message> {
     const component = this.#name
     const { log } = this.#context
     try {
-      await callBroker(brokerPatience(this.#context), async (signal) => options.to(message, error, signal))
+      await callBroker(brokerTimeoutMs(this.#context), async (signal) => options.to(message, error, signal))
     } catch (err) {
       log.error(`${component} cannot set ${label} aside, and keeps it: ${messageOf(err)}`, { component, err })
       return false

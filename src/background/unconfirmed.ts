@@ -1,8 +1,8 @@
-import { LameduckError, messageOf } from '../lifecycle/errors.js'
-import { plural } from '../lifecycle/plural.js'
+import { LameduckError, messageOf } from '../common/errors.js'
+import { plural } from '../common/text.js'
 
 /** Milliseconds by which a consumer stops waiting early, so that it names its loss before the phase's deadline does. */
-export const FLUSH_MARGIN = 20
+export const FLUSH_MARGIN_MS = 20
 
 /** Messages that the broker failed to confirm after the signal. Any at all make the flush fail. */
 export class Unconfirmed {

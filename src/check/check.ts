@@ -1,9 +1,9 @@
 import { oneForEachCause } from './causes.js'
 import { type Input, openRepository } from './files/open.js'
+import { badIgnoreComments, silencer } from './ignore-comments.js'
 import { readWorkloads } from './read.js'
 import type { CheckResult, Finding } from './result.js'
 import { judge } from './rules/index.js'
-import { badIgnoreComments, silencer } from './silence.js'
 
 /** Reads the deployment files and judges them. It runs no program but Helm. `ignore` lists rules to silence. */
 export async function runCheck({

@@ -3,7 +3,7 @@ import { dirname, resolve } from 'node:path'
 import { type BaselineEntry, formatBaseline, parseBaseline } from '../check/baseline.js'
 import { decodeText } from '../check/files/text.js'
 import type { Finding } from '../check/result.js'
-import { messageOf } from '../lifecycle/errors.js'
+import { messageOf } from '../common/errors.js'
 import { usageError } from './usage.js'
 
 interface BaselineFlags {

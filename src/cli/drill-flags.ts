@@ -1,10 +1,10 @@
 import { validateHeaderName, validateHeaderValue } from 'node:http'
+import { MAX_TIMER_MS, parseDuration } from '../common/duration.js'
 import { isHealthProbe } from '../drill/load/grpc-health.js'
 import { carriesId } from '../drill/load/http-sender.js'
 import { completePlan, DRILL_PLATFORMS, ID, type Plan, type RequestLine } from '../drill/plan.js'
 import { withoutQueryOrUser } from '../drill/secrets.js'
 import type { TargetOptions } from '../drill/target.js'
-import { LONGEST_TIMER, parseDuration } from '../lifecycle/duration.js'
 import { grpcOptions, withGrpcMethods } from './drill-grpc.js'
 import { refuseEngineCommand } from './drill-image.js'
 import { probePortFrom, stopSignalOf } from './drill-replica-flags.js'
@@ -230,7 +230,7 @@ function optional<Value>(flag: unknown, parse: (value: string) => Value): Value 
 function durationOf(value: string, flag: Flag): number {
   const ms = value === '0' ? 0 : parseDuration(value, `--${flag}`)
   if (ms === 0 && flag.endsWith('timeout')) throw usageError(`--${flag} is ${value}. Give a time above 0, as in: 10s`)
-  if (ms > LONGEST_TIMER) throw usageError(`--${flag} is ${value}. Give at most 24d.`)
+  if (ms > MAX_TIMER_MS) throw usageError(`--${flag} is ${value}. Give at most 24d.`)
   return ms
 }
 

@@ -1,6 +1,6 @@
 import { MAX_PORT_OFFSET } from '../drill/replicas/ports.js'
 import type { ProbePort } from '../drill/replicas/probe-port.js'
-import { signalName } from '../lifecycle/signal-name.js'
+import { signalName } from '../programs/signal-name.js'
 import { usageError } from './usage.js'
 
 export function stopSignalOf(value: string): NodeJS.Signals {

@@ -1,5 +1,5 @@
 import type { Input } from '../check/files/open.js'
-import { LARGEST_STDIN } from '../check/files/repository.js'
+import { MAX_STDIN_BYTES } from '../check/files/repository.js'
 import { usageError } from './usage.js'
 
 /** `-` among the paths stands for standard input. */
@@ -14,9 +14,9 @@ async function readStdin(): Promise<Uint8Array> {
   for await (const chunk of process.stdin) {
     chunks.push(chunk)
     size += chunk.length
-    if (size > LARGEST_STDIN) {
+    if (size > MAX_STDIN_BYTES) {
       throw usageError(
-        `Standard input is larger than ${LARGEST_STDIN / 2 ** 20} MiB. Check one chart or namespace at a time.`,
+        `Standard input is larger than ${MAX_STDIN_BYTES / 2 ** 20} MiB. Check one chart or namespace at a time.`,
       )
     }
   }

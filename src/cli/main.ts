@@ -1,5 +1,5 @@
 #!/usr/bin/env node
-import { LameduckError } from '../lifecycle/errors.js'
+import { LameduckError } from '../common/errors.js'
 import { COULD_NOT_RUN, parseFlags, usageError } from './usage.js'
 import { version } from './version.js'
 

@@ -1,6 +1,6 @@
 import { mkdirSync, readFileSync, statSync, writeFileSync } from 'node:fs'
 import { dirname, resolve } from 'node:path'
-import { messageOf } from '../lifecycle/errors.js'
+import { messageOf } from '../common/errors.js'
 import { usageError } from './usage.js'
 
 /** For each report flag, how to tell a report that it wrote from a file of the user's. */

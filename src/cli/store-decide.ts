@@ -1,4 +1,4 @@
-import { plural } from '../lifecycle/plural.js'
+import { plural } from '../common/text.js'
 import { SOURCE } from '../store/status/calls.js'
 import { listIds } from '../store/status/lists.js'
 import type { OpenStore } from './store-connect.js'

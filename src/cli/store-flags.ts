@@ -1,4 +1,4 @@
-import { parseDuration } from '../lifecycle/duration.js'
+import { parseDuration } from '../common/duration.js'
 import { DEFAULT_PREFIX } from '../store/schema.js'
 import { type Filter, MESSAGE_STATES, type Subject } from '../store/status/lists.js'
 import { JOB_STATES } from '../store/status/status.js'

@@ -1,4 +1,4 @@
-import { LameduckError } from '../lifecycle/errors.js'
+import { LameduckError } from '../common/errors.js'
 import { SOURCE } from '../store/status/calls.js'
 import { listJobs, listMessages } from '../store/status/lists.js'
 import { printable } from '../terminal/text.js'

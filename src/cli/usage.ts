@@ -1,5 +1,5 @@
 import { type ParseArgsConfig, parseArgs } from 'node:util'
-import { LameduckError } from '../lifecycle/errors.js'
+import { LameduckError } from '../common/errors.js'
 
 /** The exit code when there is no verdict. It is never 1, which would blame the service. */
 export const COULD_NOT_RUN = 2

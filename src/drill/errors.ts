@@ -1,4 +1,4 @@
-import { LameduckError } from '../lifecycle/errors.js'
+import { LameduckError } from '../common/errors.js'
 
 /** The drill has no verdict. The message says why and what to do. */
 export class CannotRun extends LameduckError {

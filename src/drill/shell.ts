@@ -1,6 +1,6 @@
 import { once } from 'node:events'
-import { formatDuration } from '../lifecycle/duration.js'
-import { within } from '../lifecycle/wait.js'
+import { formatDuration } from '../common/duration.js'
+import { within } from '../common/wait.js'
 import { howItEnded } from './outcomes.js'
 import type { Plan } from './plan.js'
 import { Container } from './replicas/container.js'

@@ -1,4 +1,4 @@
-import { within } from '../lifecycle/wait.js'
+import { within } from '../common/wait.js'
 import { jsonReply, type Reply } from './exchange.js'
 
 /** Kubernetes gives up on a probe after 1 s. */

@@ -1,5 +1,5 @@
 import type { Server } from 'node:net'
-import { invalidOption } from '../lifecycle/errors.js'
+import { invalidOption } from '../common/errors.js'
 
 /** The mark is on the server itself, where the preload's copy of this code and the package's both find it. */
 const CLAIM = Symbol.for('lameduck.server')

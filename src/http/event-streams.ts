@@ -1,10 +1,10 @@
 import type { ServerResponse } from 'node:http'
 import type { Http2ServerResponse, ServerHttp2Stream } from 'node:http2'
+import { wrapMethod } from '../common/wrap-method.js'
 import type { ComponentContext } from '../lifecycle/component.js'
 import { Progress } from '../lifecycle/progress.js'
 import type { Exchange, Reply } from './exchange.js'
 import { isHeartbeat } from './heartbeats.js'
-import { wrapMethod } from './wrap-method.js'
 
 type Output = ServerResponse | Http2ServerResponse | ServerHttp2Stream
 

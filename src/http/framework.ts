@@ -1,8 +1,8 @@
+import { deferred } from '../common/wait.js'
+import { wrapMethod } from '../common/wrap-method.js'
 import type { Component, ComponentContext } from '../lifecycle/component.js'
-import { deferred } from '../lifecycle/wait.js'
 import type { HttpDrain } from './drain.js'
 import { type AnyHttpServer, drainingComponent, type HttpServerOptions } from './http-server.js'
-import { wrapMethod } from './wrap-method.js'
 
 export interface Framework {
   server: AnyHttpServer

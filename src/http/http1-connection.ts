@@ -1,20 +1,20 @@
 import type { Socket } from 'node:net'
 import { idleAfterMs } from '../lifecycle/progress.js'
+import type { DrainContext } from './drain-context.js'
 import { Http1Exchange } from './http1-exchange.js'
 import { mayHoldOutput, stillLingers } from './linger.js'
 import { currentResponse, isReceivingBody } from './node-internals.js'
-import type { Surroundings } from './surroundings.js'
 
 /** One HTTP/1.1 connection: its open requests, and how it closes without losing any. */
 export class Http1Connection {
   readonly socket: Socket
   /** Oldest first. Until the stop, the one being answered is here only after `catchUp`. */
   readonly exchanges: Http1Exchange[] = []
-  readonly #around: Surroundings
+  readonly #around: DrainContext
   #saidClose = false
   #lingeringSince: number | undefined
 
-  constructor(socket: Socket, around: Surroundings) {
+  constructor(socket: Socket, around: DrainContext) {
     this.socket = socket
     this.#around = around
   }

@@ -1,9 +1,9 @@
 import type { EventEmitter } from 'node:events'
 import type { IncomingHttpHeaders, IncomingMessage, ServerResponse } from 'node:http'
+import { wrapMethod } from '../common/wrap-method.js'
 import { AnswerRecorder, MAX_SILENCE_MS } from './app-readiness.js'
 import type { Exchange, Reply } from './exchange.js'
 import { discardingSocket, refuseKeepAlive, sentContentType } from './node-internals.js'
-import { wrapMethod } from './wrap-method.js'
 
 export class Http1Exchange implements Exchange {
   readonly method: string

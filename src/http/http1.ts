@@ -1,13 +1,13 @@
 import type { IncomingMessage, ServerResponse } from 'node:http'
 import type { Server, Socket } from 'node:net'
 import { idleAfterMs, Progress } from '../lifecycle/progress.js'
+import type { DrainContext } from './drain-context.js'
 import type { Exchange } from './exchange.js'
 import { Http1Connection } from './http1-connection.js'
 import { Http1Exchange } from './http1-exchange.js'
 import type { Emit } from './intercept.js'
 import { LINGER_LABEL } from './linger.js'
 import { existingSockets, socketsReceivingHeaders, takeStalledSockets } from './node-internals.js'
-import type { Surroundings } from './surroundings.js'
 import { Tunnels } from './tunnels.js'
 
 /** The HTTP/1.1 side of a server. */
@@ -15,12 +15,12 @@ export class Http1 {
   readonly tunnels: Tunnels
   readonly #connections = new Map<Socket, Http1Connection>()
   readonly #servers: Server[] = []
-  readonly #around: Surroundings
+  readonly #around: DrainContext
   /** Those whose headers had long been unfinished at the signal, until they make a request of them. */
   readonly #stalled = new Set<Socket>()
   readonly #headerProgress: Progress<Socket>
 
-  constructor(around: Surroundings) {
+  constructor(around: DrainContext) {
     this.#around = around
     this.tunnels = new Tunnels(around.context)
     this.#headerProgress = new Progress(around.context)

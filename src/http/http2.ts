@@ -1,10 +1,10 @@
 import type { Http2ServerResponse, IncomingHttpHeaders, ServerHttp2Session, ServerHttp2Stream } from 'node:http2'
 import type { Socket } from 'node:net'
+import type { DrainContext } from './drain-context.js'
 import type { Exchange } from './exchange.js'
 import { Http2Exchange } from './http2-exchange.js'
 import { intercept } from './intercept.js'
 import { LINGER_LABEL, mayHoldOutput, stillLingers } from './linger.js'
-import type { Surroundings } from './surroundings.js'
 
 const NO_ERROR = 0
 const REFUSED_STREAM = 7
@@ -28,10 +28,10 @@ interface Connection {
 export class Http2 {
   readonly #sessions = new Map<ServerHttp2Session, Connection>()
   readonly #exchanges = new Map<ServerHttp2Stream, Http2Exchange>()
-  readonly #around: Surroundings
+  readonly #around: DrainContext
   #refusing = false
 
-  constructor(around: Surroundings) {
+  constructor(around: DrainContext) {
     this.#around = around
   }
 

@@ -1,6 +1,6 @@
 import { Server, type Socket } from 'node:net'
+import { wrapMethod } from '../common/wrap-method.js'
 import { intercept } from './intercept.js'
-import { wrapMethod } from './wrap-method.js'
 
 const CONNECTION_CLOSERS = ['closeIdleConnections', 'closeAllConnections', 'closeHttp2Sessions']
 

@@ -1,11 +1,11 @@
 import { AsyncLocalStorage } from 'node:async_hooks'
 import type { EventEmitter } from 'node:events'
 import type { Socket } from 'node:net'
+import { wrapMethod } from '../common/wrap-method.js'
 import type { ComponentContext } from '../lifecycle/component.js'
 import { Progress } from '../lifecycle/progress.js'
 import { type CallObserver, type ClientCall, watchClientCalls } from './client-calls.js'
 import { intercept } from './intercept.js'
-import { wrapMethod } from './wrap-method.js'
 
 /** A call counts for this long after its end, in which the code that waited for it may begin the next. */
 const FOLLOW_UP_MS = 20

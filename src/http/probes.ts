@@ -1,4 +1,5 @@
-import { invalidOption, refuseUnknownOptions } from '../lifecycle/errors.js'
+import { invalidOption, refuseUnknownOptions } from '../common/errors.js'
+import { splitList } from '../common/text.js'
 import type { Environment } from '../lifecycle/platforms.js'
 import type { Readiness } from '../lifecycle/readiness.js'
 import { jsonReply, type Reply } from './exchange.js'
@@ -75,7 +76,7 @@ function notAPort(source: string, value: unknown): Error {
 }
 
 export function resolveHealthPaths(option: readonly string[] | undefined, env: Environment): readonly string[] {
-  const paths = option ?? env.LAMEDUCK_HEALTH_PATHS?.match(/[^\s,]+/g) ?? []
+  const paths = option ?? splitList(env.LAMEDUCK_HEALTH_PATHS ?? '')
   if (Array.isArray(paths) && paths.every((path) => PATH.test(path))) return paths
   const source = option === undefined ? 'LAMEDUCK_HEALTH_PATHS' : 'healthPaths'
   throw invalidOption(`${source} is ${JSON.stringify(option ?? env[source])}. List paths, such as /ping and /status.`)

@@ -1,5 +1,5 @@
 import { createServer, type ServerResponse } from 'node:http'
-import { LameduckError } from '../lifecycle/errors.js'
+import { LameduckError } from '../common/errors.js'
 import { intercept } from './intercept.js'
 import {
   currentResponse,

@@ -1,11 +1,11 @@
 import type { IncomingMessage } from 'node:http'
 import type { Socket } from 'node:net'
+import { within } from '../common/wait.js'
+import { wrapMethod } from '../common/wrap-method.js'
 import type { ComponentContext } from '../lifecycle/component.js'
 import { Progress } from '../lifecycle/progress.js'
-import { within } from '../lifecycle/wait.js'
 import { labelOf } from './exchange.js'
 import { isHeartbeat } from './heartbeats.js'
-import { wrapMethod } from './wrap-method.js'
 
 /** A WebSocket's ping with its pong, or Socket.IO's, takes fewer bytes than this. */
 const MIN_MESSAGE_BYTES = 32

@@ -9,7 +9,7 @@ import { intercept } from './intercept.js'
 
 const NODE_KEEP_ALIVE = 5000
 /** Above the 60 s for which load balancers pool connections, so that they close first and no reuse races our close. */
-export const KEEP_ALIVE = 65_000
+export const KEEP_ALIVE_MS = 65_000
 
 /**
  * Routes a server's events through the protocol that they belong to, before the app's listeners see them. `handOver` is
@@ -17,7 +17,8 @@ export const KEEP_ALIVE = 65_000
  */
 export function watchServer(server: Server, http1: Http1, http2: Http2, handOver?: () => void): () => void {
   claimServer(server, handOver)
-  if (Reflect.get(server, 'keepAliveTimeout') === NODE_KEEP_ALIVE) Reflect.set(server, 'keepAliveTimeout', KEEP_ALIVE)
+  if (Reflect.get(server, 'keepAliveTimeout') === NODE_KEEP_ALIVE)
+    Reflect.set(server, 'keepAliveTimeout', KEEP_ALIVE_MS)
 
   // Told by shape, so that a plain HTTP service does not load the TLS and HTTP/2 modules.
   const secure = 'setSecureContext' in server

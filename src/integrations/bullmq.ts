@@ -1,7 +1,7 @@
 import { type Job, Worker, type WorkerOptions } from 'bullmq'
 import { signalsOf } from '../background/stop-signals.js'
+import { invalidOption, refuseUnknownOptions, requireCount, requireFunctions } from '../common/errors.js'
 import type { Component, StopSignals } from '../lifecycle/component.js'
-import { invalidOption, refuseUnknownOptions, requireCount, requireFunctions } from '../lifecycle/errors.js'
 import { adoptWorker } from './bullmq/adopt.js'
 import { watchConnection } from './bullmq/watch-connection.js'
 

@@ -1,7 +1,7 @@
+import { invalidOption } from '../common/errors.js'
 import { type Framework, frameworkComponent } from '../http/framework.js'
 import type { AnyHttpServer, HttpServerOptions } from '../http/http-server.js'
 import type { Component } from '../lifecycle/component.js'
-import { invalidOption } from '../lifecycle/errors.js'
 import { extraServersOf, runPreCloseHooks } from './fastify/internals.js'
 
 /** What `Fastify()` returns, whatever its server, logger and type provider. */

@@ -1,6 +1,6 @@
 import type { Server } from '@grpc/grpc-js'
+import { invalidOption, refuseUnknownOptions } from '../common/errors.js'
 import type { Component } from '../lifecycle/component.js'
-import { invalidOption, refuseUnknownOptions } from '../lifecycle/errors.js'
 import { GrpcDrain } from './grpc/drain.js'
 import { HealthService } from './grpc/health.js'
 import { internalsOf } from './grpc/internals.js'

@@ -1,10 +1,10 @@
 import { Outage } from '../background/outage.js'
 import type { Handler } from '../background/queue.js'
 import { checkSetAside, type SetAsideOptions } from '../background/set-aside.js'
-import { FLUSH_MARGIN } from '../background/unconfirmed.js'
+import { FLUSH_MARGIN_MS } from '../background/unconfirmed.js'
+import { invalidOption, messageOf, refuseUnknownOptions, requireCount, requireFunctions } from '../common/errors.js'
+import { deferred, within } from '../common/wait.js'
 import type { Component, ComponentContext } from '../lifecycle/component.js'
-import { invalidOption, messageOf, refuseUnknownOptions, requireCount, requireFunctions } from '../lifecycle/errors.js'
-import { deferred, within } from '../lifecycle/wait.js'
 import { Batches, type KafkaMessage } from './kafka/batches.js'
 import { patienceLeft } from './kafka/claim.js'
 import { type BatchPayload, dialectOf, isOutage, type KafkaClient, unsupportedKafkajs } from './kafka/client.js'
@@ -116,11 +116,11 @@ export function kafkaConsumer(options: KafkaConsumerOptions): Component {
     lost: () => [],
     cut: () => batches.cut(),
     async flush({ timeLeft }) {
-      await within(timeLeft() - FLUSH_MARGIN, batches.settled())
+      await within(timeLeft() - FLUSH_MARGIN_MS, batches.settled())
       batches.throwIfUnconfirmed()
     },
     async close({ timeLeft, log }) {
-      if (await within(Math.min(timeLeft() - FLUSH_MARGIN, LONGEST_LEAVE), leaving)) return
+      if (await within(Math.min(timeLeft() - FLUSH_MARGIN_MS, LONGEST_LEAVE), leaving)) return
       log.warn(`${name} did not leave its group in time, so its partitions wait for the session timeout`, {
         component: name,
       })

@@ -1,12 +1,12 @@
 import type { Knex } from 'knex'
 import type { Client, PoolClient } from 'pg'
-import { invalidOption } from '../lifecycle/errors.js'
-import { unsupportedLibrary } from '../lifecycle/libraries.js'
+import { invalidOption } from '../common/errors.js'
+import { unsupportedLibrary } from '../common/libraries.js'
 import { transactionEnded } from '../store/database.js'
 import type { Bracket, PostgresAdapter } from '../store/postgres/adapter.js'
 import {
+  catchingEarlyErrors,
   connectedWithin,
-  hearingEarlyErrors,
   queryInTransaction,
   speaksProtocol,
   unlessLost,
@@ -38,7 +38,7 @@ export function fromKnex(knex: Knex): PostgresAdapter<Knex.Transaction> {
   if (knex?.client?.dialect !== 'postgresql' || knex.isTransaction) {
     throw invalidOption("fromKnex takes a Knex instance (not a transaction) whose client is 'pg'.")
   }
-  knex.client.driver = hearingEarlyErrors(knex.client.driver)
+  knex.client.driver = catchingEarlyErrors(knex.client.driver)
   async function query(statement: Sql, tx?: Knex.Transaction, bracket?: Bracket) {
     const client = tx && bracket && (await clientOf(tx))
     if (client && speaksProtocol(client)) {

@@ -1,9 +1,9 @@
 // Nothing of Kysely's is loaded here: the service's copy may be ESM, which CommonJS cannot always load.
 import type { CompiledQuery, Kysely, QueryExecutor, Transaction } from 'kysely'
 import type { Pool, PoolClient } from 'pg'
-import { wrapMethod } from '../http/wrap-method.js'
-import { invalidOption } from '../lifecycle/errors.js'
-import { unsupportedLibrary } from '../lifecycle/libraries.js'
+import { invalidOption } from '../common/errors.js'
+import { unsupportedLibrary } from '../common/libraries.js'
+import { wrapMethod } from '../common/wrap-method.js'
 import { type Row, transactionEnded } from '../store/database.js'
 import type { Bracket, PostgresAdapter } from '../store/postgres/adapter.js'
 import { queryInTransaction, speaksProtocol, textOf, unlessLost } from '../store/postgres/client.js'

@@ -1,6 +1,6 @@
+import { invalidOption } from '../common/errors.js'
 import type { HttpServerOptions } from '../http/http-server.js'
 import type { Component } from '../lifecycle/component.js'
-import { invalidOption } from '../lifecycle/errors.js'
 import type { Lifecycle } from '../lifecycle/types.js'
 import { appWithoutHttp, httpApp, isHttpApp, type NestApp } from './nest/app.js'
 import { findGateways } from './nest/gateways.js'

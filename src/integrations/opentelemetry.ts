@@ -1,8 +1,8 @@
 // A named import of `metrics` would fail to load on a version that lacks it, before the adapter could say why.
 import * as api from '@opentelemetry/api'
+import { unsupportedLibrary } from '../common/libraries.js'
 import type { Component } from '../lifecycle/component.js'
 import { type Reading, stopGauges } from '../lifecycle/gauges.js'
-import { unsupportedLibrary } from '../lifecycle/libraries.js'
 import { checkMetricsOptions, type MetricsOptions, storeGauges } from '../store/status/gauges.js'
 
 export type { MetricsOptions }

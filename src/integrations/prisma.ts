@@ -1,10 +1,10 @@
 // Prisma hides its pool and its transactions' clients. Both are seen as its engine asks the pg adapter to begin.
 import { AsyncLocalStorage } from 'node:async_hooks'
 import type { Pool, PoolClient } from 'pg'
-import { wrapMethod } from '../http/wrap-method.js'
-import { LONGEST_TIMER } from '../lifecycle/duration.js'
-import { invalidOption } from '../lifecycle/errors.js'
-import { unsupportedLibrary } from '../lifecycle/libraries.js'
+import { MAX_TIMER_MS } from '../common/duration.js'
+import { invalidOption } from '../common/errors.js'
+import { unsupportedLibrary } from '../common/libraries.js'
+import { wrapMethod } from '../common/wrap-method.js'
 import type { Row } from '../store/database.js'
 import type { PostgresAdapter } from '../store/postgres/adapter.js'
 import { queryAlone } from '../store/postgres/client.js'
@@ -39,7 +39,7 @@ interface Watch {
 }
 
 /** The store's `idleTimeout` and the pool's own timeout take the place of Prisma's limits. */
-const NO_LIMITS = { maxWait: LONGEST_TIMER, timeout: LONGEST_TIMER }
+const NO_LIMITS = { maxWait: MAX_TIMER_MS, timeout: MAX_TIMER_MS }
 
 const watches = new WeakMap<object, Watch>()
 const reporting = new WeakSet<object>()

@@ -1,7 +1,7 @@
 import { Gauge, type Registry, register } from 'prom-client'
+import { unsupportedLibrary } from '../common/libraries.js'
 import type { Component } from '../lifecycle/component.js'
 import { stopGauges } from '../lifecycle/gauges.js'
-import { unsupportedLibrary } from '../lifecycle/libraries.js'
 import { checkMetricsOptions, type MetricsOptions, storeGauges } from '../store/status/gauges.js'
 
 export type { MetricsOptions }

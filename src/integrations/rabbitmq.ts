@@ -1,14 +1,14 @@
 import type { Channel, ConfirmChannel, ConsumeMessage } from 'amqplib'
-import { brokerPatience } from '../background/broker-call.js'
+import { brokerTimeoutMs } from '../background/broker-call.js'
 import { pushComponent, type Subscriber } from '../background/push-consumer.js'
 import type { Handler } from '../background/queue.js'
 import { checkSetAside, type SetAsideOptions } from '../background/set-aside.js'
-import { FLUSH_MARGIN, Unconfirmed } from '../background/unconfirmed.js'
+import { FLUSH_MARGIN_MS, Unconfirmed } from '../background/unconfirmed.js'
+import { invalidOption, LameduckError, messageOf, refuseUnknownOptions, requireFunctions } from '../common/errors.js'
+import { plural } from '../common/text.js'
+import { within } from '../common/wait.js'
 import type { Component, ComponentContext } from '../lifecycle/component.js'
-import { invalidOption, LameduckError, messageOf, refuseUnknownOptions, requireFunctions } from '../lifecycle/errors.js'
 import type { Log } from '../lifecycle/log.js'
-import { plural } from '../lifecycle/plural.js'
-import { within } from '../lifecycle/wait.js'
 import { type ChannelObserver, ConsumerChannel, type Delivery } from './rabbitmq/channel.js'
 import { Crashes } from './rabbitmq/crashes.js'
 import { Tail } from './rabbitmq/tail.js'
@@ -47,7 +47,7 @@ const MOST_REFUSALS = 3
 /** This is half of the broker's default `consumer_timeout`, which would end the channel under healthy handlers too. */
 const LONGEST_HOLD_MS = 15 * 60_000
 /** The channel closes after the engine's flush, which may have waited right up to its own margin. */
-const CLOSE_MARGIN = FLUSH_MARGIN / 2
+const CLOSE_MARGIN = FLUSH_MARGIN_MS / 2
 
 /**
  * Consumes a RabbitMQ queue on a channel of its own. At the signal it cancels the consumer, finishes what has started,
@@ -163,7 +163,7 @@ export function rabbitConsumer(options: RabbitConsumerOptions): Component {
     async flush() {
       await hooks.flush().finally(async () => {
         crashes.close()
-        const patience = Math.min(brokerPatience(context), context.timeLeft() - CLOSE_MARGIN)
+        const patience = Math.min(brokerTimeoutMs(context), context.timeLeft() - CLOSE_MARGIN)
         const closing = Promise.all([channel?.close(), tail.close()])
         if (!(await within(patience, closing))) channel?.abandon(new Error('no answer in time'))
       })

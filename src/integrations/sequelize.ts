@@ -1,9 +1,9 @@
 import type { Client, PoolClient } from 'pg'
-import { wrapMethod } from '../http/wrap-method.js'
-import { invalidOption } from '../lifecycle/errors.js'
-import { unsupportedLibrary } from '../lifecycle/libraries.js'
+import { invalidOption } from '../common/errors.js'
+import { unsupportedLibrary } from '../common/libraries.js'
+import { wrapMethod } from '../common/wrap-method.js'
 import type { PostgresAdapter } from '../store/postgres/adapter.js'
-import { connectedWithin, hearingEarlyErrors, queryAlone } from '../store/postgres/client.js'
+import { catchingEarlyErrors, connectedWithin, queryAlone } from '../store/postgres/client.js'
 import { Connections } from '../store/postgres/connections.js'
 import { fromPgLibrary } from '../store/postgres/library.js'
 import { socketOf } from '../store/postgres/silence.js'
@@ -56,7 +56,7 @@ export function fromSequelize<Transaction>(sequelize: SequelizeInstance<Transact
   if (!manager?.pool || !manager.lib?.Client || typeof manager._connect !== 'function') {
     throw unsupported('its connection manager does not show its pool and driver')
   }
-  manager.lib = hearingEarlyErrors(manager.lib)
+  manager.lib = catchingEarlyErrors(manager.lib)
   return fromPgLibrary<Transaction>({
     unsupported,
     connections: () => connectionsOf(manager),

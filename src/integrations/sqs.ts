@@ -9,9 +9,9 @@ import {
 } from '@aws-sdk/client-sqs'
 import { consumer } from '../background/consumer.js'
 import type { Handler } from '../background/queue.js'
+import { type Duration, formatDuration, parseDuration } from '../common/duration.js'
+import { invalidOption, LameduckError, messageOf, refuseUnknownOptions, requireFunctions } from '../common/errors.js'
 import type { Component } from '../lifecycle/component.js'
-import { type Duration, formatDuration, parseDuration } from '../lifecycle/duration.js'
-import { invalidOption, LameduckError, messageOf, refuseUnknownOptions, requireFunctions } from '../lifecycle/errors.js'
 import { Polls } from './sqs/polls.js'
 
 export interface SqsConsumerOptions {

@@ -1,6 +1,6 @@
+import { type Duration, parseDuration } from '../common/duration.js'
+import { refuseUnknownOptions } from '../common/errors.js'
 import type { Component } from '../lifecycle/component.js'
-import { type Duration, parseDuration } from '../lifecycle/duration.js'
-import { refuseUnknownOptions } from '../lifecycle/errors.js'
 import { goodbyeComponent } from './ws/component.js'
 import { isSocketIo, type SocketIoServer, socketIoClients } from './ws/socket-io.js'
 import { type WebSocketServer, wsClients } from './ws/ws-clients.js'

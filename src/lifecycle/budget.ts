@@ -1,5 +1,5 @@
-import { type Duration, formatDuration, LONGEST_TIMER, parseDuration } from './duration.js'
-import { invalidOption } from './errors.js'
+import { type Duration, formatDuration, MAX_TIMER_MS, parseDuration } from '../common/duration.js'
+import { invalidOption } from '../common/errors.js'
 import { detectPlatforms, type Environment, gracePeriodOn, PLATFORMS, type Platform } from './platforms.js'
 
 export interface BudgetOptions {
@@ -72,7 +72,7 @@ export function resolveBudget(options: BudgetOptions, env: Environment): Budget 
     .filter(({ ms }) => ms >= SHORTEST_GRACE_PERIOD)
     .sort((a, b) => a.ms - b.ms)
   const grace = setting('gracePeriod', options, env) ?? shortest ?? { ms: NO_PLATFORM.gracePeriod, source: 'default' }
-  if (grace.ms < SHORTEST_GRACE_PERIOD || grace.ms > LONGEST_TIMER) {
+  if (grace.ms < SHORTEST_GRACE_PERIOD || grace.ms > MAX_TIMER_MS) {
     throw invalidOption(
       `${grace.source} is ${formatDuration(grace.ms)}, but must be between ${SHORTEST_GRACE_PERIOD}ms and 24d. ` +
         'A number counts milliseconds; for seconds write a unit, such as 30s.',

@@ -1,6 +1,6 @@
 import { performance } from 'node:perf_hooks'
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises'
-import { within } from './wait.js'
+import { within } from '../common/wait.js'
 
 /** All that the stop knows of time. Tests give it one that runs a whole budget in an instant. */
 export interface Clock {

@@ -1,4 +1,4 @@
-import { invalidOption, requireFunctions } from './errors.js'
+import { invalidOption, requireFunctions } from '../common/errors.js'
 import type { Log } from './log.js'
 import type { Failure, Phase, Report } from './report.js'
 

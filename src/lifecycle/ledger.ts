@@ -1,5 +1,5 @@
-import { formatDuration } from './duration.js'
-import { messageOf } from './errors.js'
+import { formatDuration } from '../common/duration.js'
+import { messageOf } from '../common/errors.js'
 import type { Events } from './events.js'
 import type { Log } from './log.js'
 import type { Member } from './members.js'

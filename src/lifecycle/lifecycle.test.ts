@@ -1,9 +1,9 @@
 import { once } from 'node:events'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { describe, expect, test } from 'vitest'
+import { deferred } from '../common/wait.js'
 import { createLifecycle } from './lifecycle.js'
 import { PHASES } from './report.js'
-import { deferred } from './wait.js'
 
 const create = (options) => createLifecycle({ signals: false, logger: false, gracePeriod: '5s', ...options })
 const never = () => new Promise(() => {})

@@ -1,4 +1,4 @@
-import { invalidOption, refuseUnknownOptions } from './errors.js'
+import { invalidOption, refuseUnknownOptions } from '../common/errors.js'
 import { refuseMisspeltHooks } from './misspelt-hooks.js'
 import { Service } from './service.js'
 import { markHandedOut } from './time-left.js'

@@ -1,4 +1,4 @@
-import { invalidOption } from './errors.js'
+import { invalidOption } from '../common/errors.js'
 import { describeThrown, plainFields } from './log-fields.js'
 
 type Fields = Record<string, unknown>

@@ -1,5 +1,5 @@
+import { invalidOption } from '../common/errors.js'
 import type { Component } from './component.js'
-import { invalidOption } from './errors.js'
 
 type HookName = Exclude<keyof Component, 'name' | 'serves'>
 

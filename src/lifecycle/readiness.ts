@@ -1,8 +1,8 @@
-import { type Duration, formatDuration, parseDuration } from './duration.js'
-import { invalidOption, messageOf } from './errors.js'
+import { type Duration, formatDuration, parseDuration } from '../common/duration.js'
+import { invalidOption, messageOf } from '../common/errors.js'
+import { within } from '../common/wait.js'
 import type { Events } from './events.js'
 import type { Log } from './log.js'
-import { within } from './wait.js'
 
 /** Safe to show to anyone: it holds names, never error text. */
 export type Readiness =

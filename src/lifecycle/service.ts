@@ -1,10 +1,11 @@
 import { setMaxListeners } from 'node:events'
 import { setImmediate as nextTurn } from 'node:timers/promises'
+import { formatDuration } from '../common/duration.js'
+import { causedBy, LameduckError } from '../common/errors.js'
+import { deferred } from '../common/wait.js'
 import { type Budget, crashDeadlines, describeMissingGracePeriod, resolveBudget } from './budget.js'
 import { type Clock, systemClock } from './clock.js'
 import type { Component, ComponentContext } from './component.js'
-import { formatDuration } from './duration.js'
-import { causedBy, LameduckError } from './errors.js'
 import { Events } from './events.js'
 import { Ledger } from './ledger.js'
 import { createLog, type Log } from './log.js'
@@ -22,7 +23,6 @@ import { attachTimeLeft } from './time-left.js'
 import { TrackedWork } from './tracked.js'
 import { Traffic } from './traffic.js'
 import type { LifecycleOptions } from './types.js'
-import { deferred } from './wait.js'
 
 const SLOW_START_UP_MS = 10_000
 const LAST_OUTPUT_MS = 1000

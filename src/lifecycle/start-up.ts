@@ -1,4 +1,4 @@
-import { deferred } from './wait.js'
+import { deferred } from '../common/wait.js'
 
 /** The time from `createLifecycle()` to the end of `life.start()`. A stop that begins within it waits for its end. */
 export class StartUp {

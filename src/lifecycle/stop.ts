@@ -1,6 +1,6 @@
+import { formatDuration } from '../common/duration.js'
 import type { Budget, Deadlines } from './budget.js'
 import type { Clock } from './clock.js'
-import { formatDuration } from './duration.js'
 import type { Events } from './events.js'
 import type { Ledger } from './ledger.js'
 import type { Log } from './log.js'

@@ -1,6 +1,6 @@
+import type { Duration } from '../common/duration.js'
 import type { Budget, BudgetOptions } from './budget.js'
 import type { Component, StopSignals } from './component.js'
-import type { Duration } from './duration.js'
 import type { LifecycleEvents } from './events.js'
 import type { Logger } from './log.js'
 import type { ReadinessCheck } from './readiness.js'

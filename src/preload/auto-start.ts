@@ -1,6 +1,6 @@
 import type { AddressInfo } from 'node:net'
+import { formatDuration } from '../common/duration.js'
 import { isPort, portIn } from '../http/probes.js'
-import { formatDuration } from '../lifecycle/duration.js'
 import type { Environment } from '../lifecycle/platforms.js'
 import type { Service } from '../lifecycle/service.js'
 

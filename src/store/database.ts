@@ -1,4 +1,4 @@
-import { LameduckError } from '../lifecycle/errors.js'
+import { LameduckError } from '../common/errors.js'
 import type { Sql } from './sql.js'
 
 export type Row = Record<string, unknown>

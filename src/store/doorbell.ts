@@ -1,4 +1,4 @@
-import { pause } from '../lifecycle/wait.js'
+import { pause } from '../common/wait.js'
 import type { Database, Steps } from './database.js'
 
 /** Other processes' work is found by polling, since LISTEN does not survive a transaction pooler. */

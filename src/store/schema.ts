@@ -1,5 +1,5 @@
 import { retry } from '../background/retry.js'
-import { invalidOption, LameduckError } from '../lifecycle/errors.js'
+import { invalidOption, LameduckError } from '../common/errors.js'
 import { type Database, type Dialect, type Row, rowsOf } from './database.js'
 import { JOB_TABLES, jobsVersion2 } from './jobs/version-2.js'
 import { keysVersion2 } from './keys/version-2.js'

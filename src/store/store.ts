@@ -1,5 +1,5 @@
-import { formatDuration, parseDuration } from '../lifecycle/duration.js'
-import { invalidOption, refuseUnknownOptions } from '../lifecycle/errors.js'
+import { formatDuration, parseDuration } from '../common/duration.js'
+import { invalidOption, refuseUnknownOptions } from '../common/errors.js'
 import type { Database } from './database.js'
 import { jobCalls } from './jobs/calls.js'
 import { keyCalls } from './keys/calls.js'

@@ -1,4 +1,4 @@
-import type { Duration } from '../lifecycle/duration.js'
+import type { Duration } from '../common/duration.js'
 import type { JobCalls } from './jobs/calls.js'
 import type { KeyCalls } from './keys/calls.js'
 import type { InTransaction, Mode } from './mode.js'

@@ -1,5 +1,5 @@
 import { createHash, randomUUID } from 'node:crypto'
-import { LameduckError, messageOf } from '../lifecycle/errors.js'
+import { LameduckError, messageOf } from '../common/errors.js'
 import { hasHiddenContent } from './hidden-content.js'
 
 const LARGEST_PAYLOAD = 1024 * 1024

@@ -1,4 +1,4 @@
-import { LameduckError } from '../lifecycle/errors.js'
+import { LameduckError } from '../common/errors.js'
 
 /** The trials could not be run as planned, which says nothing about resuming. */
 export const NOT_PROVED = 'LAMEDUCK_NOT_PROVED'

@@ -1,5 +1,5 @@
+import { deferred, within } from '../common/wait.js'
 import { createLifecycle } from '../lifecycle/lifecycle.js'
-import { deferred, within } from '../lifecycle/wait.js'
 import type { Run } from '../store/jobs/run.js'
 import { type WorkerParts, worker } from '../store/jobs/worker.js'
 import type { Interruption, Plan } from './plan.js'

@@ -5,7 +5,7 @@ import { fileURLToPath } from 'node:url'
 import { Ajv } from 'ajv'
 import addFormats from 'ajv-formats'
 import { describe, test } from 'vitest'
-import { LARGEST_STDIN } from '../../src/check/files/repository.js'
+import { MAX_STDIN_BYTES } from '../../src/check/files/repository.js'
 import { deployment, lameduck, sleepFor } from './command.js'
 import { folderOf } from './support.js'
 
@@ -43,7 +43,7 @@ describe.concurrent('lameduck check', () => {
     [['missing'], '', 'no file or folder missing'],
     [['--sarif', 'api.yaml/out.sarif'], '', 'Cannot write the report'],
     [['-'], '', 'Standard input is empty'],
-    [['-'], Buffer.alloc(LARGEST_STDIN + 1), 'larger than 16 MiB'],
+    [['-'], Buffer.alloc(MAX_STDIN_BYTES + 1), 'larger than 16 MiB'],
   ])('refuses %j with a reason', async ([args, stdin, reason], t) => {
     const { code, stderr } = await lameduck(folderOf(t, { 'api.yaml': CLEAN }), ['check', ...args], { stdin })
     t.expect([code, stderr]).toEqual([2, t.expect.stringContaining(reason)])

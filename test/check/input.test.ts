@@ -3,7 +3,7 @@ import { readFileSync, symlinkSync } from 'node:fs'
 import { join } from 'node:path'
 import { describe, test } from 'vitest'
 import { runCheck } from '../../src/check/check.js'
-import { LARGEST_FILE } from '../../src/check/files/repository.js'
+import { MAX_FILE_BYTES } from '../../src/check/files/repository.js'
 import { jsonReport } from '../../src/check/reports/json.js'
 import { deployment, lameduck, sleepFor } from './command.js'
 import { folderOf } from './support.js'
@@ -98,8 +98,8 @@ test('unrelated YAML and JSON are passed over in silence, even if broken or huge
     'config/services.yaml': 'services:\n  App\\Mailer:\n    autowire: true\n',
     'broken.yaml': 'a: [b\nc: }',
     'tsconfig.json': '{ // comment\n "a": 1,, }',
-    'huge.json': JSON.stringify(Array(LARGEST_FILE).fill(1)),
-    'blank.yaml': '\n'.repeat(LARGEST_FILE),
+    'huge.json': JSON.stringify(Array(MAX_FILE_BYTES).fill(1)),
+    'blank.yaml': '\n'.repeat(MAX_FILE_BYTES),
     'empty.yaml': '',
   })
   t.expect([filesOf(result), result.skipped]).toEqual([['api.yaml'], []])
@@ -146,7 +146,7 @@ test('no link is followed', async (t) => {
 const levels = (line) => Array.from({ length: 40 }, (_, index) => line(`a${index + 1}`, `*a${index}`)).join('\n')
 
 test.for([
-  ['a file over the size limit', `# ${'x'.repeat(LARGEST_FILE)}`, 'larger than 2 MiB'],
+  ['a file over the size limit', `# ${'x'.repeat(MAX_FILE_BYTES)}`, 'larger than 2 MiB'],
   ['an alias bomb', `a0: &a0 [x]\n${levels((name, last) => `${name}: &${name} [${last}, ${last}]`)}`, 'aliases expand'],
   [
     'a merge bomb',

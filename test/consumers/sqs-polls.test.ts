@@ -1,7 +1,7 @@
 import { createLifecycle } from 'lameduck'
 import { sqsConsumer } from 'lameduck/sqs'
 import { expect, test, vi } from 'vitest'
-import { deferred } from '../../src/lifecycle/wait.js'
+import { deferred } from '../../src/common/wait.js'
 
 const HOUR = 3_600_000
 const batchOf = (count) => Array.from({ length: count }, (_, id) => ({ MessageId: `${id}`, ReceiptHandle: `${id}` }))

@@ -1,7 +1,7 @@
 import { createLifecycle } from 'lameduck'
 import { sqsConsumer } from 'lameduck/sqs'
 import { afterAll, beforeAll, describe, test, vi } from 'vitest'
-import { deferred } from '../../src/lifecycle/wait.js'
+import { deferred } from '../../src/common/wait.js'
 import { installed } from '../support/programs.js'
 import { MOTO, startSqs } from '../support/servers/sqs.js'
 import { run } from '../support/service.js'

@@ -1,7 +1,7 @@
 import { once } from 'node:events'
 import { createConnection, createServer } from 'node:net'
 import { describe, expect, test } from 'vitest'
-import { deferred } from '../../src/lifecycle/wait.js'
+import { deferred } from '../../src/common/wait.js'
 import { startPostgres } from '../support/servers/postgres.js'
 import { runSource } from '../support/service.js'
 import { connect } from './connect.js'

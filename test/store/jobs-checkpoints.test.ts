@@ -1,5 +1,5 @@
 import { describe, test } from 'vitest'
-import { deferred } from '../../src/lifecycle/wait.js'
+import { deferred } from '../../src/common/wait.js'
 import { DATABASES, DRIVERS } from './drivers.js'
 import { enqueue, start, until, untilState } from './jobs-support.js'
 

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { describe, test } from 'vitest'
-import { deferred } from '../../src/lifecycle/wait.js'
+import { deferred } from '../../src/common/wait.js'
 import { runSource } from '../support/service.js'
 import { DATABASES } from './drivers.js'
 import { enqueue, start, until, untilState } from './jobs-support.js'

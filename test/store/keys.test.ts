@@ -1,6 +1,6 @@
 import { describe, expect, test } from 'vitest'
 import { idempotencyKey, problemOf } from '../../dist/index.js'
-import { deferred } from '../../src/lifecycle/wait.js'
+import { deferred } from '../../src/common/wait.js'
 import { runSource } from '../support/service.js'
 import { connect } from './connect.js'
 import { DATABASES, DRIVERS } from './drivers.js'

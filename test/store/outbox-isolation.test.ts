@@ -1,5 +1,5 @@
 import { describe, test } from 'vitest'
-import { deferred } from '../../src/lifecycle/wait.js'
+import { deferred } from '../../src/common/wait.js'
 import { DATABASES } from './drivers.js'
 import { byKey, eventually, messageNamed, names, publish, startRelay, untilEmpty } from './outbox.js'
 

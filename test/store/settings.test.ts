@@ -1,6 +1,6 @@
 import { createLifecycle } from 'lameduck'
 import { describe, expect, test } from 'vitest'
-import { deferred } from '../../src/lifecycle/wait.js'
+import { deferred } from '../../src/common/wait.js'
 import { DRIVERS } from './drivers.js'
 import { enqueue, until, untilState } from './jobs-support.js'
 

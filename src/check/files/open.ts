@@ -1,7 +1,7 @@
 import { statSync } from 'node:fs'
 import { dirname, relative, resolve, sep } from 'node:path'
 import ignore from 'ignore'
-import { LameduckError } from '../../lifecycle/errors.js'
+import { LameduckError } from '../../common/errors.js'
 import { Repository, STDIN } from './repository.js'
 import { walk } from './walk.js'
 

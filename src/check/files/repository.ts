@@ -7,9 +7,9 @@ import { decodeText } from './text.js'
 import type { Tree } from './tree.js'
 
 export const STDIN = '<stdin>'
-export const LARGEST_FILE = 2 * 1024 * 1024
+export const MAX_FILE_BYTES = 2 * 1024 * 1024
 /** A whole cluster's rendered manifests come this way. */
-export const LARGEST_STDIN = 16 * 1024 * 1024
+export const MAX_STDIN_BYTES = 16 * 1024 * 1024
 
 /** The files that may be read. Nothing outside them is, and nothing is run. */
 export class Repository {
@@ -82,7 +82,7 @@ export class Repository {
   mayMention(path: string, word: string): boolean {
     try {
       const file = join(this.#root, path)
-      return statSync(file).size > LARGEST_FILE || decodeText(readFileSync(file)).includes(word)
+      return statSync(file).size > MAX_FILE_BYTES || decodeText(readFileSync(file)).includes(word)
     } catch {
       return true
     }
@@ -120,9 +120,9 @@ export class Repository {
     const skip = (kind: Skipped['kind'], reason: string) => void this.skip({ kind, file: path, line: 1, reason })
     try {
       const file = join(this.#root, path)
-      if (statSync(file).size <= LARGEST_FILE) return readFileSync(file)
+      if (statSync(file).size <= MAX_FILE_BYTES) return readFileSync(file)
       if (mark?.test(decodeText(startOf(file))) === false) return undefined
-      return skip('too-large', `it is larger than ${LARGEST_FILE / 2 ** 20} MiB`)
+      return skip('too-large', `it is larger than ${MAX_FILE_BYTES / 2 ** 20} MiB`)
     } catch (error) {
       return skip('broken', `it cannot be read (${(error as NodeJS.ErrnoException).code})`)
     }

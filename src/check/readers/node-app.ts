@@ -1,8 +1,9 @@
 import { posix } from 'node:path'
-import { KEEP_ALIVE } from '../../http/watch-server.js'
+import { parseDuration } from '../../common/duration.js'
+import { messageOf } from '../../common/errors.js'
+import { splitList } from '../../common/text.js'
+import { KEEP_ALIVE_MS } from '../../http/watch-server.js'
 import { type Budget, resolveBudget } from '../../lifecycle/budget.js'
-import { parseDuration } from '../../lifecycle/duration.js'
-import { messageOf } from '../../lifecycle/errors.js'
 import { PLATFORMS } from '../../lifecycle/platforms.js'
 import { byDefault, type Fact, stated, unknown } from '../fact.js'
 import type { Repository } from '../files/repository.js'
@@ -96,8 +97,8 @@ function lameduckBudget(workload: Workload, container: Container): Omit<App, 'ce
     waits: [{ label: "lameduck's grace period", time: shutdown }],
     graceful: byDefault(true, "lameduck's default"),
     drainDelay: factOf(DRAIN_DELAY, budget?.drainDelay, "lameduck's default"),
-    keepAlive: byDefault(KEEP_ALIVE, "lameduck's default"),
-    signals: settingOf(container, SIGNALS, ['SIGTERM', 'SIGINT'], (text) => text.match(/[^\s,]+/g) ?? []),
+    keepAlive: byDefault(KEEP_ALIVE_MS, "lameduck's default"),
+    signals: settingOf(container, SIGNALS, ['SIGTERM', 'SIGINT'], splitList),
     readyPath: settingOf(container, READY_PATH, '/health/ready', (text) => text),
     hasProbePort: container.env.has(PROBE_PORT),
     invalid,

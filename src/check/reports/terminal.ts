@@ -1,4 +1,4 @@
-import { plural } from '../../lifecycle/plural.js'
+import { plural } from '../../common/text.js'
 import { Screen } from '../../terminal/screen.js'
 import { clip, joinSections, oneLine } from '../../terminal/text.js'
 import { groupBy } from '../collections.js'

@@ -1,4 +1,4 @@
-import { formatDuration } from '../../lifecycle/duration.js'
+import { formatDuration } from '../../common/duration.js'
 import type { Screen } from '../../terminal/screen.js'
 import { oneLine } from '../../terminal/text.js'
 import { describeOrigin, type Fact } from '../fact.js'

@@ -1,4 +1,4 @@
-import { formatDuration } from '../../lifecycle/duration.js'
+import { formatDuration } from '../../common/duration.js'
 import { timeoutThatFits } from './app-timeout.js'
 import { cite, isKnown, type Rule, timeAfterSignal } from './rule.js'
 

@@ -1,4 +1,4 @@
-import { signalName } from '../../lifecycle/signal-name.js'
+import { signalName } from '../../programs/signal-name.js'
 import { PROGRAMS } from '../../programs/table.js'
 import { describeOrigin } from '../fact.js'
 import { gracefulFix } from './graceful-fix.js'

@@ -1,4 +1,4 @@
-import { formatDuration } from '../../lifecycle/duration.js'
+import { formatDuration } from '../../common/duration.js'
 import { PROGRAMS } from '../../programs/table.js'
 import { cite, isKnown, type Rule } from './rule.js'
 

@@ -1,4 +1,4 @@
-import { formatDuration } from '../../lifecycle/duration.js'
+import { formatDuration } from '../../common/duration.js'
 import { timeAfterPreStop } from '../../lifecycle/platforms.js'
 import { GRACE_SETTING } from '../../programs/grace-setting.js'
 import { describeOrigin, type Fact, type Place } from '../fact.js'

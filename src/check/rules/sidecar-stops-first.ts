@@ -1,4 +1,4 @@
-import { formatDuration } from '../../lifecycle/duration.js'
+import { formatDuration } from '../../common/duration.js'
 import { cite, isKnown, isMain, type Rule } from './rule.js'
 
 export const sidecarStopsFirst: Rule = {

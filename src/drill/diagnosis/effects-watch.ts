@@ -1,4 +1,4 @@
-import { formatDuration } from '../../lifecycle/duration.js'
+import { formatDuration } from '../../common/duration.js'
 import type { Timeline } from '../timeline.js'
 
 /** The default of SQS, and of BullMQ's lock. */

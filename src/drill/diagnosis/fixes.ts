@@ -1,4 +1,4 @@
-import { formatDuration } from '../../lifecycle/duration.js'
+import { formatDuration } from '../../common/duration.js'
 import { GRACE_SETTING } from '../../programs/grace-setting.js'
 import type { Setup } from '../result.js'
 import type { FindingEntry } from './catalog/entry.js'

@@ -1,5 +1,5 @@
-import { formatDuration } from '../../lifecycle/duration.js'
-import { plural } from '../../lifecycle/plural.js'
+import { formatDuration } from '../../common/duration.js'
+import { plural } from '../../common/text.js'
 import { describeStatus, failureOf, noFailures } from '../outcomes.js'
 import type { Evidence, FailureKind } from '../result.js'
 import type { RequestFacts, Stall, Timeline } from '../timeline.js'

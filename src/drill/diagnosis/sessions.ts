@@ -1,4 +1,4 @@
-import { plural } from '../../lifecycle/plural.js'
+import { plural } from '../../common/text.js'
 import { failureOf } from '../outcomes.js'
 import { sessionName } from '../plan.js'
 import type { Evidence, SessionSummary } from '../result.js'

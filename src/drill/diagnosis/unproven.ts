@@ -1,5 +1,5 @@
-import { formatDuration } from '../../lifecycle/duration.js'
-import { plural } from '../../lifecycle/plural.js'
+import { formatDuration } from '../../common/duration.js'
+import { plural } from '../../common/text.js'
 import { HEALTH_CHECK_PATH } from '../load/grpc-route.js'
 import { PROTOCOLS } from '../load/protocols.js'
 import type { Stall, Timeline } from '../timeline.js'

@@ -1,4 +1,4 @@
-import { formatDuration } from '../../lifecycle/duration.js'
+import { formatDuration } from '../../common/duration.js'
 import { PROTOCOLS } from '../load/protocols.js'
 import { describeStatus, failureOf, statusOf, TOO_MANY_REQUESTS } from '../outcomes.js'
 import type { Setup } from '../result.js'

@@ -1,6 +1,6 @@
 import { EventEmitter, once } from 'node:events'
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises'
-import { within } from '../../lifecycle/wait.js'
+import { within } from '../../common/wait.js'
 import type { Plan } from '../plan.js'
 import { type Random, seededRandom } from '../random.js'
 import type { AnswerFacts, ConnectionKind, RequestFacts } from '../timeline.js'

@@ -1,7 +1,7 @@
 import { type ChildProcess, spawn } from 'node:child_process'
 import { createInterface } from 'node:readline'
+import { within } from '../../common/wait.js'
 import type { Environment } from '../../lifecycle/platforms.js'
-import { within } from '../../lifecycle/wait.js'
 import { CannotRun } from '../errors.js'
 import type { Exit } from '../timeline.js'
 import { ProcessTree, type StopOptions, type StopPolicy } from './process-tree.js'

@@ -1,6 +1,6 @@
-import { formatDuration } from '../../lifecycle/duration.js'
+import { formatDuration } from '../../common/duration.js'
+import { within } from '../../common/wait.js'
 import type { Environment } from '../../lifecycle/platforms.js'
-import { within } from '../../lifecycle/wait.js'
 import { CannotRun } from '../errors.js'
 import { howItEnded } from '../outcomes.js'
 import type { Engine } from '../target.js'

@@ -1,4 +1,4 @@
-import { signalName } from '../../lifecycle/signal-name.js'
+import { signalName } from '../../programs/signal-name.js'
 import { lastLines, oneLine } from '../../terminal/text.js'
 import { CannotRun } from '../errors.js'
 import { ENGINES, type Engine } from '../target.js'

@@ -1,5 +1,5 @@
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises'
-import { deferred, within } from '../../lifecycle/wait.js'
+import { deferred, within } from '../../common/wait.js'
 import { CannotRun } from '../errors.js'
 import { howItEnded, passes } from '../outcomes.js'
 import type { Plan } from '../plan.js'

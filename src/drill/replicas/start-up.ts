@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises'
-import { formatDuration } from '../../lifecycle/duration.js'
+import { formatDuration } from '../../common/duration.js'
 import { PROTOCOLS } from '../load/protocols.js'
 import { passes } from '../outcomes.js'
 import type { Plan } from '../plan.js'

@@ -1,4 +1,4 @@
-import { plural } from '../../lifecycle/plural.js'
+import { plural } from '../../common/text.js'
 import type { DrillResult, Finding, SessionSummary, StopSummary } from '../result.js'
 import { describeCrashes, mostTelling, quotedOutput } from './digest.js'
 import { type Content, type Markup, markup } from './markup.js'

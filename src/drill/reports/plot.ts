@@ -1,5 +1,5 @@
-import { formatDuration } from '../../lifecycle/duration.js'
-import { plural } from '../../lifecycle/plural.js'
+import { formatDuration } from '../../common/duration.js'
+import { plural } from '../../common/text.js'
 import type { DrillResult } from '../result.js'
 import type { ReplicaFacts } from '../timeline.js'
 import { mostTelling } from './digest.js'

@@ -1,4 +1,4 @@
-import { plural } from '../../lifecycle/plural.js'
+import { plural } from '../../common/text.js'
 import { sessionName } from '../plan.js'
 import type { SessionSummary } from '../result.js'
 import { isGoodbye, NO_CODE } from '../sessions/close-codes.js'

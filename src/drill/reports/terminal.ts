@@ -1,5 +1,5 @@
-import { formatDuration } from '../../lifecycle/duration.js'
-import { plural } from '../../lifecycle/plural.js'
+import { formatDuration } from '../../common/duration.js'
+import { plural } from '../../common/text.js'
 import { Screen, type Style } from '../../terminal/screen.js'
 import { fold, joinSections, lastLines, printable } from '../../terminal/text.js'
 import type { CannotRun } from '../errors.js'

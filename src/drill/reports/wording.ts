@@ -1,5 +1,5 @@
-import { formatDuration } from '../../lifecycle/duration.js'
-import { plural } from '../../lifecycle/plural.js'
+import { formatDuration } from '../../common/duration.js'
+import { plural } from '../../common/text.js'
 import { clip, oneLine } from '../../terminal/text.js'
 import { describeShortWatch } from '../diagnosis/effects-watch.js'
 import { PROTOCOLS } from '../load/protocols.js'

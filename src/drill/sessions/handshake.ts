@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto'
-import { deferred } from '../../lifecycle/wait.js'
+import { deferred } from '../../common/wait.js'
 import type { Answer } from '../load/route.js'
 import { ID, type Plan, type SessionLine } from '../plan.js'
 import type { SessionFacts } from '../timeline.js'

@@ -1,4 +1,4 @@
-import { pause } from '../../lifecycle/wait.js'
+import { pause } from '../../common/wait.js'
 import type { Load, Sender } from '../load/load.js'
 import type { Outcome, Router } from '../load/router.js'
 import type { Plan, SessionLine } from '../plan.js'

@@ -1,10 +1,10 @@
 import type { Job, Worker } from 'bullmq'
-import { brokerPatience } from '../../background/broker-call.js'
-import { FLUSH_MARGIN } from '../../background/unconfirmed.js'
-import { wrapMethod } from '../../http/wrap-method.js'
+import { brokerTimeoutMs } from '../../background/broker-call.js'
+import { FLUSH_MARGIN_MS } from '../../background/unconfirmed.js'
+import { invalidOption, messageOf } from '../../common/errors.js'
+import { within } from '../../common/wait.js'
+import { wrapMethod } from '../../common/wrap-method.js'
 import type { Component, ComponentContext } from '../../lifecycle/component.js'
-import { invalidOption, messageOf } from '../../lifecycle/errors.js'
-import { within } from '../../lifecycle/wait.js'
 import { EarlierJobs } from './earlier-jobs.js'
 import { connectionsOf, lockedJob, requireInternals } from './internals.js'
 import { Jobs } from './jobs.js'
@@ -60,13 +60,13 @@ export function adoptWorker(owner: string, name: string, worker: Worker): Compon
     // A job whose handler was aborted goes back to waiting.
     lost: () => [],
     async flush(context) {
-      const timeLeft = () => context.timeLeft() - FLUSH_MARGIN
+      const timeLeft = () => context.timeLeft() - FLUSH_MARGIN_MS
       // A job that cannot be read stays active until its lock expires. The report has named it already.
       const releases = earlier.ids.map(async (id) => jobs.releaseEarlier(await lockedJob(worker, id)))
       await within(timeLeft(), Promise.allSettled([jobs.settled(), ...releases]))
       // This waits for a fetch that is under way, whose job is then handed back. With Redis down it may never end.
       const close = worker.close(releases.length > 0)
-      const closed = await within(Math.min(timeLeft(), brokerPatience(context)), close).catch(() => false)
+      const closed = await within(Math.min(timeLeft(), brokerTimeoutMs(context)), close).catch(() => false)
       if (!closed) {
         context.log.warn(`${name} got no answer from Redis, and drops its connections`, { component: name })
         // A second worker.close(true) would only join the first.

@@ -1,6 +1,6 @@
 import type { EventEmitter } from 'node:events'
 import type { Job, Worker } from 'bullmq'
-import { unsupportedLibrary } from '../../lifecycle/libraries.js'
+import { unsupportedLibrary } from '../../common/libraries.js'
 
 /** Every fetched job passes through these three methods of a Worker, in this order. */
 const JOB_METHODS = ['nextJobFromJobData', 'processJob', 'callProcessJob']

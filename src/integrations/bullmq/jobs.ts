@@ -1,7 +1,7 @@
 import type { Job } from 'bullmq'
 import { Handlers } from '../../background/handlers.js'
+import { LameduckError, messageOf } from '../../common/errors.js'
 import type { ComponentContext } from '../../lifecycle/component.js'
-import { LameduckError, messageOf } from '../../lifecycle/errors.js'
 import { CrashBlame } from './crash-blame.js'
 import { handBack } from './internals.js'
 

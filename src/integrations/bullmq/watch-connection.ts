@@ -1,6 +1,6 @@
 import type { Worker } from 'bullmq'
+import { LameduckError, messageOf } from '../../common/errors.js'
 import type { ComponentContext } from '../../lifecycle/component.js'
-import { LameduckError, messageOf } from '../../lifecycle/errors.js'
 import { connectionsOf } from './internals.js'
 
 /** The Redis client reconnects by itself. Once it has given up, BullMQ would wait for ever without a word. */

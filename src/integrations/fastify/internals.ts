@@ -1,9 +1,9 @@
 // Fastify has no public way to reach its extra servers, or to run preClose without also refusing requests.
 import type { Server } from 'node:net'
-import { wrapMethod } from '../../http/wrap-method.js'
+import { invalidOption } from '../../common/errors.js'
+import { unsupportedLibrary } from '../../common/libraries.js'
+import { wrapMethod } from '../../common/wrap-method.js'
 import type { ComponentContext } from '../../lifecycle/component.js'
-import { invalidOption } from '../../lifecycle/errors.js'
-import { unsupportedLibrary } from '../../lifecycle/libraries.js'
 
 type PreCloseHook = (this: object, done?: (error?: unknown) => void) => unknown
 

@@ -1,6 +1,6 @@
 import type { Server, ServerUnaryCall, ServerWritableStream, sendUnaryData } from '@grpc/grpc-js'
+import { invalidOption } from '../../common/errors.js'
 import type { ComponentContext } from '../../lifecycle/component.js'
-import { invalidOption } from '../../lifecycle/errors.js'
 
 const HEALTH = '/grpc.health.v1.Health/'
 const SERVING = 1

@@ -2,9 +2,9 @@
 // send GOAWAY only by closing the port, which would refuse the calls of a router that is late.
 import type { Http2Server, ServerHttp2Session } from 'node:http2'
 import type { Server } from '@grpc/grpc-js'
-import { wrapMethod } from '../../http/wrap-method.js'
-import { invalidOption } from '../../lifecycle/errors.js'
-import { unsupportedLibrary } from '../../lifecycle/libraries.js'
+import { invalidOption } from '../../common/errors.js'
+import { unsupportedLibrary } from '../../common/libraries.js'
+import { wrapMethod } from '../../common/wrap-method.js'
 
 export interface Handler {
   func(call: unknown, respond?: (...args: unknown[]) => void): unknown

@@ -1,4 +1,4 @@
-import { brokerPatience } from '../../background/broker-call.js'
+import { brokerTimeoutMs } from '../../background/broker-call.js'
 import { Outage } from '../../background/outage.js'
 import type { ComponentContext } from '../../lifecycle/component.js'
 import { type BatchPayload, type Dialect, isRebalance, type TopicPartition } from './client.js'
@@ -10,7 +10,7 @@ const TRIES_IN_STOP = 4
 export function patienceLeft(context: ComponentContext): number {
   // From `aborting` until the flush phase no time is left, yet the last commits still need an answer.
   const { flush, finish } = context.budget.deadlines
-  return Math.min(brokerPatience(context), Math.max(context.timeLeft(), flush - finish))
+  return Math.min(brokerTimeoutMs(context), Math.max(context.timeLeft(), flush - finish))
 }
 
 interface ClaimOptions {

@@ -1,6 +1,6 @@
-import { wrapMethod } from '../../http/wrap-method.js'
-import { invalidOption, messageOf } from '../../lifecycle/errors.js'
-import { unsupportedLibrary } from '../../lifecycle/libraries.js'
+import { invalidOption, messageOf } from '../../common/errors.js'
+import { unsupportedLibrary } from '../../common/libraries.js'
+import { wrapMethod } from '../../common/wrap-method.js'
 import { Turns } from './turns.js'
 
 /** A record as both clients give it. */

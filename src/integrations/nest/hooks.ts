@@ -1,5 +1,5 @@
+import { messageOf } from '../../common/errors.js'
 import type { Component, ComponentContext } from '../../lifecycle/component.js'
-import { messageOf } from '../../lifecycle/errors.js'
 import { patch, requireMethods } from './internals.js'
 import type { Providers } from './providers.js'
 

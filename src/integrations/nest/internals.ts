@@ -1,6 +1,6 @@
-import { wrapMethod } from '../../http/wrap-method.js'
-import type { LameduckError } from '../../lifecycle/errors.js'
-import { unsupportedLibrary } from '../../lifecycle/libraries.js'
+import type { LameduckError } from '../../common/errors.js'
+import { unsupportedLibrary } from '../../common/libraries.js'
+import { wrapMethod } from '../../common/wrap-method.js'
 
 const SUPPORTED = {
   '@nestjs/core': '10 to 12',

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises'
+import { LameduckError } from '../../common/errors.js'
 import type { Component, ComponentContext } from '../../lifecycle/component.js'
-import { LameduckError } from '../../lifecycle/errors.js'
 import { Calls } from './calls.js'
 import { patch } from './internals.js'
 import { aroundHandlers, type Transport } from './transport.js'

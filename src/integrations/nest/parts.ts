@@ -1,5 +1,5 @@
+import { messageOf } from '../../common/errors.js'
 import type { Component, ComponentContext } from '../../lifecycle/component.js'
-import { messageOf } from '../../lifecycle/errors.js'
 import { mayBeObeyed } from '../../lifecycle/time-left.js'
 
 type StopHook = 'announce' | 'finish' | 'refuse' | 'abort' | 'cut' | 'flush'

@@ -1,11 +1,11 @@
 import type { Channel, ConsumeMessage } from 'amqplib'
-import { brokerPatience } from '../../background/broker-call.js'
-import { FLUSH_MARGIN } from '../../background/unconfirmed.js'
+import { brokerTimeoutMs } from '../../background/broker-call.js'
+import { FLUSH_MARGIN_MS } from '../../background/unconfirmed.js'
+import { LameduckError } from '../../common/errors.js'
+import { plural } from '../../common/text.js'
+import { within } from '../../common/wait.js'
 import type { Component, ComponentContext } from '../../lifecycle/component.js'
-import { LameduckError } from '../../lifecycle/errors.js'
-import { plural } from '../../lifecycle/plural.js'
 import { mayBeObeyed } from '../../lifecycle/time-left.js'
-import { within } from '../../lifecycle/wait.js'
 import { type Call, Calls } from './calls.js'
 import { patch, unsupported } from './internals.js'
 import { aroundHandlers, type Transport } from './transport.js'
@@ -97,7 +97,7 @@ class RabbitTransport implements Component {
   /** The broker answers a cancel after its last delivery. */
   async finish(context: ComponentContext): Promise<void> {
     const cancelled = Promise.resolve(this.#subscriptionsFound).then(() => Promise.all(this.#cancels.values()))
-    await within(Math.min(brokerPatience(context), context.timeLeft()), cancelled)
+    await within(Math.min(brokerTimeoutMs(context), context.timeLeft()), cancelled)
   }
 
   inFlight(): Iterable<string> {
@@ -121,7 +121,7 @@ class RabbitTransport implements Component {
 
   /** The channel stays open for Nest to close, because a shutdown hook may still acknowledge what it has buffered. */
   async flush(context: ComponentContext): Promise<void> {
-    const timeLeft = () => context.timeLeft() - FLUSH_MARGIN
+    const timeLeft = () => context.timeLeft() - FLUSH_MARGIN_MS
     const sendReplies = async () => {
       // Nest sends the values of one reply in turn, each after the confirmation of the one before.
       while (this.#pendingReplies.size > 0) {
@@ -130,7 +130,7 @@ class RabbitTransport implements Component {
       }
     }
     await within(timeLeft(), sendReplies())
-    const acknowledged = this.#server.noAck || (await this.#roundTrip(Math.min(timeLeft(), brokerPatience(context))))
+    const acknowledged = this.#server.noAck || (await this.#roundTrip(Math.min(timeLeft(), brokerTimeoutMs(context))))
 
     const replies = this.#pendingReplies.size + this.#failedReplies
     const unconfirmed = [

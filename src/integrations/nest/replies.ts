@@ -1,5 +1,5 @@
+import { LameduckError } from '../../common/errors.js'
 import type { ComponentContext } from '../../lifecycle/component.js'
-import { LameduckError } from '../../lifecycle/errors.js'
 import type { Calls } from './calls.js'
 
 export interface Message {

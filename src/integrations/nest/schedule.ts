@@ -1,5 +1,5 @@
+import { LameduckError } from '../../common/errors.js'
 import type { Component } from '../../lifecycle/component.js'
-import { LameduckError } from '../../lifecycle/errors.js'
 import { Calls } from './calls.js'
 import { classNameOf, metadataOf, patch, requireMethods, unsupported } from './internals.js'
 import type { AddPart } from './parts.js'

@@ -1,5 +1,5 @@
 import type { Channel, ConsumeMessage } from 'amqplib'
-import { deferred } from '../../lifecycle/wait.js'
+import { deferred } from '../../common/wait.js'
 import { MOST_EXTRA_PREFETCH, Subscriptions } from './subscriptions.js'
 
 const CONFIRM_INTERVAL = 50

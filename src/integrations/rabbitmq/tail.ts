@@ -1,8 +1,8 @@
 import type { ConfirmChannel, ConsumeMessage } from 'amqplib'
-import { brokerPatience, callBroker } from '../../background/broker-call.js'
+import { brokerTimeoutMs, callBroker } from '../../background/broker-call.js'
 import type { Hold } from '../../background/held-retries.js'
+import { messageOf } from '../../common/errors.js'
 import type { ComponentContext } from '../../lifecycle/component.js'
-import { messageOf } from '../../lifecycle/errors.js'
 import type { Delivery } from './channel.js'
 
 const ORIGINAL_EXCHANGE = 'x-lameduck-exchange'
@@ -71,7 +71,7 @@ export class Tail {
     const component = this.#name
     const move = `${label} to the end of its queue, since ${reason}`
     try {
-      await callBroker(brokerPatience(this.#context), (overdue) => {
+      await callBroker(brokerTimeoutMs(this.#context), (overdue) => {
         const copy = this.#lastCopy.then(() => this.#publish(delivery, headers, [overdue, cancel]))
         this.#lastCopy = copy.catch(() => this.close())
         return copy

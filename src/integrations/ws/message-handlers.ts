@@ -1,6 +1,6 @@
 import type { EventEmitter } from 'node:events'
 import { isAsyncFunction } from 'node:util/types'
-import { wrapMethod } from '../../http/wrap-method.js'
+import { wrapMethod } from '../../common/wrap-method.js'
 import type { ComponentContext } from '../../lifecycle/component.js'
 import type { PendingHandler } from '../../lifecycle/pending-handlers.js'
 import { PendingPromises } from '../../lifecycle/pending-promises.js'

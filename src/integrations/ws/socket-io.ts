@@ -1,6 +1,6 @@
 import type { EventEmitter } from 'node:events'
-import { wrapMethod } from '../../http/wrap-method.js'
-import { unsupportedLibrary } from '../../lifecycle/libraries.js'
+import { unsupportedLibrary } from '../../common/libraries.js'
+import { wrapMethod } from '../../common/wrap-method.js'
 import type { Clients } from './farewell.js'
 import type { Listener, MessageHandlers } from './message-handlers.js'
 import { cancelCloseTimeout, hasQueuedData, mayStillBeReading, type WebSocket } from './web-socket.js'

@@ -1,8 +1,8 @@
 import cluster, { type Worker } from 'node:cluster'
 import { EventEmitter } from 'node:events'
+import { LameduckError } from '../../common/errors.js'
+import { pause, within } from '../../common/wait.js'
 import type { Component, ComponentContext } from '../component.js'
-import { LameduckError } from '../errors.js'
-import { pause, within } from '../wait.js'
 import type { SignalHandlers } from './signal-handlers.js'
 import { exitCodeOf, type Signal } from './signals.js'
 

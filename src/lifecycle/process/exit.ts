@@ -1,6 +1,6 @@
 import { syncBuiltinESMExports } from 'node:module'
+import { within } from '../../common/wait.js'
 import type { Log } from '../log.js'
-import { within } from '../wait.js'
 import { forceExit } from './force-exit.js'
 import { ThreadPool } from './thread-pool.js'
 

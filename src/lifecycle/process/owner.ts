@@ -1,5 +1,5 @@
 import { isMainThread } from 'node:worker_threads'
-import { LameduckError } from '../errors.js'
+import { LameduckError } from '../../common/errors.js'
 import type { Log } from '../log.js'
 import { ProcessExit } from './exit.js'
 import { SignalHandlers } from './signal-handlers.js'

@@ -1,6 +1,6 @@
 import { constants } from 'node:os'
 import { inspect } from 'node:util'
-import { invalidOption } from '../errors.js'
+import { invalidOption } from '../../common/errors.js'
 import type { Environment } from '../platforms.js'
 import type { LifecycleOptions } from '../types.js'
 

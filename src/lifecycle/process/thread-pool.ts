@@ -1,6 +1,6 @@
 import { readFileSync, readlink } from 'node:fs'
 import { setImmediate as nextTurn } from 'node:timers/promises'
-import { pause, within } from '../wait.js'
+import { pause, within } from '../../common/wait.js'
 
 const POLL_MS = 5
 /** A free thread answers within microseconds, unless the machine is overloaded. */

@@ -1,6 +1,6 @@
 import { TICK_JOBS } from '../../background/stored-ticks.js'
+import { requireCount } from '../../common/errors.js'
 import type { Component } from '../../lifecycle/component.js'
-import { requireCount } from '../../lifecycle/errors.js'
 import type { Database } from '../database.js'
 import { Doorbell } from '../doorbell.js'
 import type { InTransaction, Mode, Written } from '../mode.js'

@@ -1,6 +1,6 @@
 import { inspect } from 'node:util'
-import { type Duration, parseDuration } from '../../lifecycle/duration.js'
-import { invalidOption, refuseUnknownOptions } from '../../lifecycle/errors.js'
+import { type Duration, parseDuration } from '../../common/duration.js'
+import { invalidOption, refuseUnknownOptions } from '../../common/errors.js'
 import { type Dialect, rowsOf, type Steps } from '../database.js'
 import type { Tables } from '../schema.js'
 import { raw, type Sql, sql } from '../sql.js'

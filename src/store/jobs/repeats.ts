@@ -1,4 +1,4 @@
-import { LameduckError } from '../../lifecycle/errors.js'
+import { LameduckError } from '../../common/errors.js'
 import type { Checkpoints } from './checkpoints.js'
 import type { Claim } from './jobs.js'
 

@@ -1,6 +1,6 @@
 import { setImmediate as nextTurn } from 'node:timers/promises'
+import { LameduckError, messageOf } from '../../common/errors.js'
 import type { ComponentContext } from '../../lifecycle/component.js'
-import { LameduckError, messageOf } from '../../lifecycle/errors.js'
 import { attachTimeLeft, timeLeftOn } from '../../lifecycle/time-left.js'
 import { decode, encode, requireName } from '../values.js'
 import type { Checkpoints } from './checkpoints.js'

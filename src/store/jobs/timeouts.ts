@@ -1,4 +1,4 @@
-import { LONGEST_TIMER } from '../../lifecycle/duration.js'
+import { MAX_TIMER_MS } from '../../common/duration.js'
 
 interface Watched {
   /** When it last made progress, by `performance.now()`. */
@@ -25,7 +25,7 @@ export class Timeouts<Run extends Watched> {
   }
 
   #lookIn(ms: number): void {
-    this.#timer = setTimeout(() => this.#look(), Math.min(ms, LONGEST_TIMER)).unref()
+    this.#timer = setTimeout(() => this.#look(), Math.min(ms, MAX_TIMER_MS)).unref()
   }
 
   #look(): void {

@@ -1,6 +1,6 @@
 import { inspect } from 'node:util'
-import { type Duration, formatDuration, LONGEST_TIMER, parseDuration } from '../../lifecycle/duration.js'
-import { LameduckError, refuseUnknownOptions } from '../../lifecycle/errors.js'
+import { type Duration, formatDuration, MAX_TIMER_MS, parseDuration } from '../../common/duration.js'
+import { LameduckError, refuseUnknownOptions } from '../../common/errors.js'
 import type { Doorbell } from '../doorbell.js'
 import type { JobRecords, JobStatus } from './records.js'
 
@@ -47,7 +47,7 @@ export class Waiters<Tx> {
       const message = `Job ${id} has not ended within ${formatDuration(timeoutMs)}. It goes on, so wait for it again.`
       waiter.reject(new LameduckError('LAMEDUCK_WAIT_TIMED_OUT', message))
     }
-    const timer = timeoutMs <= LONGEST_TIMER ? setTimeout(timeOut, timeoutMs) : undefined
+    const timer = timeoutMs <= MAX_TIMER_MS ? setTimeout(timeOut, timeoutMs) : undefined
     signal?.addEventListener('abort', abort)
     // The first look is the caller's own, so that a call inside a transaction's callback fails alone.
     const first = this.#status(id)

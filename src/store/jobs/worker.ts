@@ -1,8 +1,7 @@
 import { backoff } from '../../background/backoff.js'
 import { pollingConsumer } from '../../background/consumer.js'
 import { isStoppingForFailure } from '../../background/stop-reason.js'
-import type { Component, ComponentContext } from '../../lifecycle/component.js'
-import { type Duration, formatDuration, parseDuration } from '../../lifecycle/duration.js'
+import { type Duration, formatDuration, parseDuration } from '../../common/duration.js'
 import {
   invalidOption,
   LameduckError,
@@ -10,7 +9,8 @@ import {
   refuseUnknownOptions,
   requireCount,
   requireFunctions,
-} from '../../lifecycle/errors.js'
+} from '../../common/errors.js'
+import type { Component, ComponentContext } from '../../lifecycle/component.js'
 import type { Doorbell } from '../doorbell.js'
 import { encode, requireName, storableMessage } from '../values.js'
 import type { Checkpoints } from './checkpoints.js'

@@ -1,4 +1,4 @@
-import { LameduckError } from '../../lifecycle/errors.js'
+import { LameduckError } from '../../common/errors.js'
 
 type HeaderValue = string | readonly string[] | null | undefined
 

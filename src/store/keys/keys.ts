@@ -1,4 +1,4 @@
-import { LameduckError, refuseUnknownOptions } from '../../lifecycle/errors.js'
+import { LameduckError, refuseUnknownOptions } from '../../common/errors.js'
 import { type Database, type Row, rowsOf, type ShortEnding, type ShortTransactions, type Steps } from '../database.js'
 import { Pruner } from '../pruner.js'
 import type { Sql } from '../sql.js'

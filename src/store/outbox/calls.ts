@@ -1,5 +1,5 @@
+import { requireCount } from '../../common/errors.js'
 import type { Component } from '../../lifecycle/component.js'
-import { requireCount } from '../../lifecycle/errors.js'
 import type { Database } from '../database.js'
 import { Doorbell } from '../doorbell.js'
 import type { Mode, Written } from '../mode.js'

@@ -1,4 +1,4 @@
-import { refuseUnknownOptions } from '../../lifecycle/errors.js'
+import { refuseUnknownOptions } from '../../common/errors.js'
 import { type Database, type Row, runThenGive, type Steps } from '../database.js'
 import type { Tables } from '../schema.js'
 import { raw, type Sql, sql } from '../sql.js'

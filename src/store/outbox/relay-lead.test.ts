@@ -1,5 +1,5 @@
 import { expect, test, vi } from 'vitest'
-import { deferred } from '../../lifecycle/wait.js'
+import { deferred } from '../../common/wait.js'
 import { Lead } from './relay-lead.js'
 
 test('a renewal that is answered after its term was ended does not revive the term', async () => {

@@ -1,6 +1,6 @@
 // What every adapter does with the pg client under its library's transaction.
 import type { Client, Connection, Pool, PoolClient, Query, QueryResult } from 'pg'
-import { within } from '../../lifecycle/wait.js'
+import { within } from '../../common/wait.js'
 import type { Row } from '../database.js'
 import type { Sql } from '../sql.js'
 import type { Bracket } from './adapter.js'
@@ -79,7 +79,7 @@ const hearing = new WeakSet<object>()
  * Gives a stand-in for the pg module, whose clients hear their errors from the start. Knex 2 and Sequelize listen only
  * once they have connected, so a server that stops just then would crash the process.
  */
-export function hearingEarlyErrors<Driver extends { Client?: typeof Client }>(driver: Driver): Driver {
+export function catchingEarlyErrors<Driver extends { Client?: typeof Client }>(driver: Driver): Driver {
   const Original = driver?.Client
   if (!Original || hearing.has(driver)) return driver
   const value = new Proxy(Original, { construct: (_, [settings]) => new Original(settings).on('error', () => {}) })

@@ -1,6 +1,6 @@
 import type { Client } from 'pg'
-import { formatDuration } from '../../lifecycle/duration.js'
-import { LameduckError } from '../../lifecycle/errors.js'
+import { formatDuration } from '../../common/duration.js'
+import { LameduckError } from '../../common/errors.js'
 import { SilenceWatch } from './silence.js'
 import { Turns } from './turns.js'
 

@@ -1,5 +1,5 @@
 import { AsyncLocalStorage } from 'node:async_hooks'
-import { LameduckError } from '../../lifecycle/errors.js'
+import { LameduckError } from '../../common/errors.js'
 import {
   type Contest,
   type Database,

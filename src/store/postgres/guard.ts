@@ -2,7 +2,7 @@
 // so it serves every library that draws on pg.
 import { AsyncResource } from 'node:async_hooks'
 import type { PoolClient } from 'pg'
-import { wrapMethod } from '../../http/wrap-method.js'
+import { wrapMethod } from '../../common/wrap-method.js'
 import { rolledBack } from './database.js'
 import { isIdle } from './transaction-status.js'
 

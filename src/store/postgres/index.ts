@@ -1,6 +1,6 @@
 import type { Pool, PoolClient } from 'pg'
-import { type Duration, LONGEST_TIMER } from '../../lifecycle/duration.js'
-import { invalidOption } from '../../lifecycle/errors.js'
+import { type Duration, MAX_TIMER_MS } from '../../common/duration.js'
+import { invalidOption } from '../../common/errors.js'
 import { DEFAULT_PREFIX, migrationScript } from '../schema.js'
 import { openStore, settingsOf, wholeMilliseconds } from '../store.js'
 import type { Store, StoreOptions } from '../types.js'
@@ -37,7 +37,7 @@ export async function postgresStore<Tx = PoolClient>(
   const settings = settingsOf('postgresStore', options, ['schema', 'idleTimeout'])
   const schema = requireSchemaName(options.schema)
   const idleTimeout = wholeMilliseconds(options.idleTimeout ?? 10_000, 'idleTimeout')
-  if (Math.max(idleTimeout, settings.lockTimeout) > LONGEST_TIMER) {
+  if (Math.max(idleTimeout, settings.lockTimeout) > MAX_TIMER_MS) {
     throw invalidOption('lockTimeout or idleTimeout is longer than PostgreSQL allows. Give at most 24 days.')
   }
   const database = new PostgresDatabase(adapterOf(source), settings.lockTimeout, idleTimeout)

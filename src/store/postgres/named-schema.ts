@@ -1,5 +1,5 @@
 // The `schema` option. Migrations name their tables without a schema, and find the right one through the search path.
-import { invalidOption } from '../../lifecycle/errors.js'
+import { invalidOption } from '../../common/errors.js'
 import { requireName } from '../values.js'
 
 /** PostgreSQL would cut a longer name short, so two names could mean one schema. */

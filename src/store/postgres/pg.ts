@@ -1,6 +1,6 @@
 import type { EventEmitter } from 'node:events'
 import type { Client, Pool, PoolClient } from 'pg'
-import { unsupportedLibrary } from '../../lifecycle/libraries.js'
+import { unsupportedLibrary } from '../../common/libraries.js'
 import { transactionEnded } from '../database.js'
 import { raw } from '../sql.js'
 import type { PostgresAdapter } from './adapter.js'

@@ -2,8 +2,8 @@
 // left alone.
 import type { Socket } from 'node:net'
 import type { Client, PoolClient } from 'pg'
-import { LameduckError } from '../../lifecycle/errors.js'
-import { within } from '../../lifecycle/wait.js'
+import { LameduckError } from '../../common/errors.js'
+import { within } from '../../common/wait.js'
 import type { PoolView } from './connections.js'
 import { isIdle } from './transaction-status.js'
 

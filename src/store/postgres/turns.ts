@@ -1,4 +1,4 @@
-import { LONGEST_TIMER } from '../../lifecycle/duration.js'
+import { MAX_TIMER_MS } from '../../common/duration.js'
 
 /** Lets a limited number of callers run at once. The others wait in the order in which they came. */
 export class Turns {
@@ -34,7 +34,7 @@ export class Turns {
         this.#waiting.delete(begin)
         reject(tooLate())
       }
-      const timer = patienceMs <= LONGEST_TIMER ? setTimeout(giveUp, patienceMs) : undefined
+      const timer = patienceMs <= MAX_TIMER_MS ? setTimeout(giveUp, patienceMs) : undefined
       const begin = () => {
         this.#waiting.delete(begin)
         clearTimeout(timer)

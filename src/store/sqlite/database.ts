@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises'
-import { formatDuration } from '../../lifecycle/duration.js'
-import { LameduckError, messageOf } from '../../lifecycle/errors.js'
+import { formatDuration } from '../../common/duration.js'
+import { LameduckError, messageOf } from '../../common/errors.js'
 import type { Contest, Database, Row, Steps } from '../database.js'
 import { nestedTransaction, rowsOf, transactionEnded } from '../database.js'
 import { Sql } from '../sql.js'

@@ -1,4 +1,4 @@
-import { invalidOption } from '../../lifecycle/errors.js'
+import { invalidOption } from '../../common/errors.js'
 import { DEFAULT_PREFIX, migrationScript } from '../schema.js'
 import { openStore, settingsOf } from '../store.js'
 import type { Store, StoreOptions } from '../types.js'

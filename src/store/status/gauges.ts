@@ -1,7 +1,7 @@
+import { invalidOption, messageOf, refuseUnknownOptions } from '../../common/errors.js'
+import { pause } from '../../common/wait.js'
 import type { ComponentContext } from '../../lifecycle/component.js'
-import { invalidOption, messageOf, refuseUnknownOptions } from '../../lifecycle/errors.js'
 import type { Gauge, Reading } from '../../lifecycle/gauges.js'
-import { pause } from '../../lifecycle/wait.js'
 import type { StatusCalls } from './calls.js'
 import { JOB_STATES, type JobCounts, OUTBOX_COUNTS, type StoreStatus } from './status.js'
 

@@ -1,6 +1,6 @@
 import { readFileSync } from 'node:fs'
 import { posix, relative, resolve, sep } from 'node:path'
-import { LameduckError } from '../../../lifecycle/errors.js'
+import { LameduckError } from '../../../common/errors.js'
 import { groupBy } from '../../collections.js'
 import { parseDocuments } from '../../files/documents.js'
 import { foldersUpFrom } from '../../files/folders.js'

@@ -1,6 +1,6 @@
 import { availableParallelism } from 'node:os'
 import { join } from 'node:path'
-import { LameduckError } from '../../../lifecycle/errors.js'
+import { LameduckError } from '../../../common/errors.js'
 import { groupBy } from '../../collections.js'
 import { parseDocuments } from '../../files/documents.js'
 import { type Repository, STDIN } from '../../files/repository.js'

@@ -1,5 +1,5 @@
-import { signalName } from '../../../lifecycle/signal-name.js'
 import type { Server, ServerKind } from '../../../programs/servers.js'
+import { signalName } from '../../../programs/signal-name.js'
 import { byDefault, type Fact, stated, unknown } from '../../fact.js'
 import type { Launch, ServerConfig, Written } from './launch.js'
 

@@ -7,7 +7,7 @@ import type { Settings } from './settings.js'
 
 const SHUTDOWN = 'server.shutdown'
 const PHASE_TIMEOUT = 'spring.lifecycle.timeout-per-shutdown-phase'
-const KEEP_ALIVE = 'server.tomcat.keep-alive-timeout'
+const KEEP_ALIVE_MS = 'server.tomcat.keep-alive-timeout'
 /** Near misses, matched without separators so that variables are found too. */
 const MISPLACED: [RegExp, string][] = [
   [
@@ -16,7 +16,7 @@ const MISPLACED: [RegExp, string][] = [
   ],
   [/^(spring)?servershutdown(graceperiod|timeout)$|^springlifecycle(shutdown)?timeout$/, PHASE_TIMEOUT],
   [/^(spring(server|lifecycle|application)?|server(tomcat|servlet)|managementserver)shutdown$/, SHUTDOWN],
-  [/^(spring(server)?tomcat|server)keepalivetimeout$/, KEEP_ALIVE],
+  [/^(spring(server)?tomcat|server)keepalivetimeout$/, KEEP_ALIVE_MS],
 ]
 
 const DEFAULT_TIMEOUT = byDefault(30_000, 'Spring Boot default')
@@ -77,7 +77,7 @@ export function springApp(settings: Settings, project: SpringProject | undefined
     const time = settings.get(key)?.value?.toLowerCase() === 'true' && duration(`${key}-period`)
     return time ? [{ label: `Spring's task ${pool}`, time }] : []
   })
-  const keepAlive = duration(KEEP_ALIVE) ?? duration('server.tomcat.connection-timeout')
+  const keepAlive = duration(KEEP_ALIVE_MS) ?? duration('server.tomcat.connection-timeout')
   return {
     kind: 'spring',
     certain,

@@ -1,4 +1,4 @@
-import { plural } from '../../../lifecycle/plural.js'
+import { plural } from '../../../common/text.js'
 import type { Loss } from '../losses.js'
 import type { FindingEntry } from './entry.js'
 

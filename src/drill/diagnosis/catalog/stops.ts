@@ -1,4 +1,4 @@
-import { formatDuration } from '../../../lifecycle/duration.js'
+import { formatDuration } from '../../../common/duration.js'
 import { howItEnded } from '../../outcomes.js'
 import type { Stop } from '../stop.js'
 import type { FindingEntry } from './entry.js'

@@ -3,7 +3,7 @@ import type { Exchange } from './exchange.js'
 import type { Gate } from './gate.js'
 
 /** What both protocols share. */
-export interface Surroundings {
+export interface DrainContext {
   readonly context: ComponentContext
   readonly gate: Gate
   /** The client has left before its handler answered. */

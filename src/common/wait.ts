@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises'
-import { LONGEST_TIMER } from './duration.js'
+import { MAX_TIMER_MS } from './duration.js'
 
 /** Resolves true if `work` succeeds within `ms` and false if it is still pending then. Rejects as `work` does. */
 export function within(ms: number, work: unknown, { holdProcess = true } = {}): Promise<boolean> {
@@ -21,5 +21,5 @@ export function deferred<Value>(): { promise: Promise<Value>; resolve(value: Val
 
 /** Sleeps, but no longer than until `signal` aborts. Never rejects. */
 export function pause(ms: number, signal?: AbortSignal): Promise<void> {
-  return sleep(Math.min(ms, LONGEST_TIMER), undefined, { signal }).catch(() => {})
+  return sleep(Math.min(ms, MAX_TIMER_MS), undefined, { signal }).catch(() => {})
 }

@@ -8,7 +8,7 @@ const UNITS = { ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 }
 const PART = /(\d+(?:\.\d+)?) ?(ms|s|m|h|d) ?/g
 
 /** Node fires a longer timer at once. */
-export const LONGEST_TIMER = 2 ** 31 - 1
+export const MAX_TIMER_MS = 2 ** 31 - 1
 
 /** Returns milliseconds. `name` is the option, flag or variable to blame in an error. */
 export function parseDuration(value: Duration, name: string): number {
