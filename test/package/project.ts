@@ -1,10 +1,12 @@
-import { execFile } from 'node:child_process'
+import { execFile, execFileSync } from 'node:child_process'
+import { cpSync, symlinkSync } from 'node:fs'
 import { cp, mkdir, mkdtemp, readdir, rm, symlink, writeFile } from 'node:fs/promises'
 import { tmpdir } from 'node:os'
 import { dirname, join, relative } from 'node:path'
 import { promisify } from 'node:util'
 import { afterAll } from 'vitest'
 import { ENTRIES } from '../../scripts/build/entries.js'
+import { oncePerRun } from '../support/once-per-run.js'
 import { installed } from '../support/programs.js'
 import { neutralEnv, ROOT } from '../support/service.js'
 
@@ -28,12 +30,11 @@ async function run(cwd: string, program: string, ...args: string[]): Promise<str
 }
 
 /** Packing rebuilds dist/, which other tests are using, so it runs in a copy. */
-async function pack(): Promise<string> {
-  const [copy, destination] = [join(scratch, 'copy'), await mkdtemp(join(scratch, 'tarball-'))]
-  await cp(ROOT, copy, { recursive: true, filter: (path) => !NOT_IN_A_CLONE.includes(relative(ROOT, path)) })
-  await symlink(join(ROOT, 'node_modules'), join(copy, 'node_modules'))
-  await run(copy, 'npm', 'pack', '--pack-destination', destination)
-  return join(destination, (await readdir(destination))[0])
+function pack(destination: string): void {
+  const copy = join(scratch, 'copy')
+  cpSync(ROOT, copy, { recursive: true, filter: (path) => !NOT_IN_A_CLONE.includes(relative(ROOT, path)) })
+  symlinkSync(join(ROOT, 'node_modules'), join(copy, 'node_modules'))
+  execFileSync('npm', ['pack', '--pack-destination', destination], { cwd: copy, env: neutralEnv(), stdio: 'pipe' })
 }
 
 async function writeFiles(folder: string, files: Record<string, string | object>) {
@@ -43,7 +44,8 @@ async function writeFiles(folder: string, files: Record<string, string | object>
   }
 }
 
-const tarball = await pack()
+const packed = oncePerRun('the tarball', pack)
+const tarball = join(packed, (await readdir(packed))[0])
 const plainInstall = await installTarball()
 
 /** Has npm install the tarball into a new project of these files, and resolves to its folder. */

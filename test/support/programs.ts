@@ -1,9 +1,9 @@
 import { spawnSync } from 'node:child_process'
-import { createHash } from 'node:crypto'
-import { chmodSync, existsSync, mkdtempSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs'
+import { chmodSync, existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { delimiter, isAbsolute, join } from 'node:path'
 import { fileURLToPath } from 'node:url'
+import { oncePerRun } from './once-per-run.js'
 
 const TRIALS = fileURLToPath(new URL('trials.js', import.meta.url))
 const TRIAL_TIMEOUT_MS = 60_000
@@ -31,7 +31,9 @@ export function installed(name, howToGetIt) {
 /** Why the tests cannot use a program, or the empty string if they can. */
 export function problemWith(name) {
   const path = findProgram(name)
-  return path ? oncePerRun(path, () => tryOut(path)) : `${name} is not installed.`
+  if (!path) return `${name} is not installed.`
+  const tried = oncePerRun(path, (folder) => writeFileSync(join(folder, 'problem'), tryOut(path)))
+  return readFileSync(join(tried, 'problem'), 'utf8')
 }
 
 function tryOut(path) {
@@ -48,16 +50,4 @@ function tryOut(path) {
   if (status === 0) return ''
   const lines = (stdout || stderr).trim().split('\n').slice(-MAX_REASON_LINES)
   return [`${path} does not start:`, ...lines].join('\n  ')
-}
-
-/** Each test file has a process of its own, so they share what they found through the folder of `trial-results.js`. */
-function oncePerRun(key, find) {
-  if (!process.env.TRIAL_RESULTS) return find()
-  const file = join(process.env.TRIAL_RESULTS, createHash('sha256').update(key).digest('hex'))
-  if (!existsSync(file)) {
-    // The rename keeps another process from reading a file that is still empty, which would mean success.
-    writeFileSync(`${file}.${process.pid}`, find())
-    renameSync(`${file}.${process.pid}`, file)
-  }
-  return readFileSync(file, 'utf8')
 }

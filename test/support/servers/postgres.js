@@ -2,6 +2,7 @@ import { execFileSync } from 'node:child_process'
 import { chownSync, existsSync, mkdtempSync, readdirSync, rmSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { delimiter, join } from 'node:path'
+import { oncePerRun } from '../once-per-run.js'
 import { freePort } from '../ports.js'
 import { launchServer } from './launch.js'
 
@@ -21,16 +22,20 @@ export function unprivileged() {
   return process.getuid() === 0 ? { uid: idOf('-u'), gid: idOf('-g') } : {}
 }
 
+function initialise(folder) {
+  const user = unprivileged()
+  if (user.uid) chownSync(folder, user.uid, user.gid)
+  const args = ['-D', 'data', '-A', 'trust', '-U', 'postgres', '-E', 'UTF8', '--locale=C', '--no-sync']
+  execFileSync(INITDB, args, { ...user, cwd: folder })
+}
+
 /** Starts a PostgreSQL of its own on loopback. Its data survives `restart`, which awaits `whileDown` in between. */
 export async function startPostgres({ settings = {} } = {}) {
   const folder = mkdtempSync(join(tmpdir(), 'lameduck-postgres-'))
   const options = { ...unprivileged(), cwd: folder }
-  if (options.uid) chownSync(folder, options.uid, options.gid)
-  execFileSync(
-    INITDB,
-    ['-D', 'data', '-A', 'trust', '-U', 'postgres', '-E', 'UTF8', '--locale=C', '--no-sync'],
-    options,
-  )
+  // A benchmark has no folder for the run. Tests copy one new cluster, which takes a fraction of the time of initdb.
+  if (!process.env.TEST_RUN_FOLDER) initialise(folder)
+  else execFileSync('cp', ['-Rp', `${oncePerRun(`the cluster of ${INITDB}`, initialise)}/.`, folder])
   const port = await freePort()
   let server
 
