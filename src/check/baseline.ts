@@ -1,5 +1,5 @@
 import { groupBy } from './collections.js'
-import type { CheckResult, Finding } from './result.js'
+import type { CheckFinding, CheckResult } from './result.js'
 
 const FORMAT = 'lameduck-baseline-1'
 
@@ -14,7 +14,7 @@ export interface BaselineEntry {
 }
 
 /** The text of a baseline that accepts these findings. It is sorted, so that an update gives a small diff. */
-export function formatBaseline(findings: readonly Finding[]): string {
+export function formatBaseline(findings: readonly CheckFinding[]): string {
   const accepted = entriesOf(findings).sort((a, b) => (keyOf(a) < keyOf(b) ? -1 : 1))
   return `${JSON.stringify({ format: FORMAT, accepted }, null, 2)}\n`
 }
@@ -40,13 +40,13 @@ export function withoutAccepted(result: CheckResult, baseline: readonly Baseline
   return { ...result, findings, baselined: result.findings.length - findings.length }
 }
 
-function entriesOf(findings: readonly Finding[]): BaselineEntry[] {
+function entriesOf(findings: readonly CheckFinding[]): BaselineEntry[] {
   const groups = groupBy(findings.flatMap(entriesFor), keyOf)
   return [...groups.values()].map((group) => ({ ...(group[0] as BaselineEntry), count: group.length }))
 }
 
 /** One for each workload, so that a new service which shares a faulty Dockerfile is a new finding. */
-function entriesFor({ file, rule, severity, workload, affects }: Finding): BaselineEntry[] {
+function entriesFor({ file, rule, severity, workload, affects }: CheckFinding): BaselineEntry[] {
   const names = new Set([workload, ...affects.map(({ name }) => name)])
   return [...names].map((name) => ({ file, workload: name, rule, severity, count: 1 }))
 }

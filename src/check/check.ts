@@ -1,8 +1,8 @@
 import { oneForEachCause } from './causes.js'
 import { type Input, openRepository } from './files/open.js'
-import { badIgnoreComments, silencer } from './ignore-comments.js'
+import { badIgnoreComments, ignoreCommentMatcher } from './ignore-comments.js'
 import { readWorkloads } from './read.js'
-import type { CheckResult, Finding } from './result.js'
+import type { CheckFinding, CheckResult } from './result.js'
 import { judge } from './rules/index.js'
 
 /** Reads the deployment files and judges them. It runs no program but Helm. `ignore` lists rules to silence. */
@@ -12,8 +12,8 @@ export async function runCheck({
 }: Input & { ignore?: readonly string[] | undefined }): Promise<CheckResult> {
   const repository = openRepository(input)
   const workloads = await readWorkloads(repository, input)
-  const isSilenced = silencer(repository)
-  const silenced = ({ rule, file, line, affects }: Finding) =>
+  const isSilenced = ignoreCommentMatcher(repository)
+  const silenced = ({ rule, file, line, affects }: CheckFinding) =>
     ignore.includes(rule) || isSilenced(rule, [{ file, line }, ...affects.map(({ at }) => at)])
   const found = workloads.flatMap(judge)
   const findings = oneForEachCause(found.filter((finding) => !silenced(finding)))
@@ -25,7 +25,7 @@ export async function runCheck({
   }
 }
 
-function worstFirst(a: Finding, b: Finding): number {
+function worstFirst(a: CheckFinding, b: CheckFinding): number {
   if (a.severity !== b.severity) return a.severity === 'error' ? -1 : 1
   return a.file === b.file ? a.line - b.line : a.file < b.file ? -1 : 1
 }

@@ -2,7 +2,7 @@ import { imageName } from './link/images/known.js'
 import type { CheckResult } from './result.js'
 import { mayBeProduction } from './rules/purpose.js'
 import { timelineOf } from './timeline.js'
-import type { Container, Workload } from './workload.js'
+import type { Workload, WorkloadContainer } from './workload.js'
 
 /** Something that the rules need, and the files do not show. */
 export interface Unknown {
@@ -50,7 +50,7 @@ export function unknownsOf(workload: Workload): Unknown[] {
 }
 
 /** The Dockerfile and the source of such an image, a database's say, are not the user's to supply. */
-function isUnseenPublicImage({ image = '', build, signalPath, app }: Container): boolean {
+function isUnseenPublicImage({ image = '', build, signalPath, app }: WorkloadContainer): boolean {
   return imageName(image).isPublic && !build && !signalPath?.length && !app
 }
 

@@ -1,4 +1,4 @@
-export interface Place {
+export interface SourcePlace {
   /** Relative to the root, with forward slashes. `<stdin>` for standard input. */
   readonly file: string
   /** From 1. */
@@ -7,17 +7,17 @@ export interface Place {
 
 /** A value, and how we know it. Times are milliseconds. `why` is shown to the user, and never quotes a value. */
 export type Fact<Value> =
-  | { readonly how: 'stated'; readonly value: Value; readonly at: Place }
+  | { readonly how: 'stated'; readonly value: Value; readonly at: SourcePlace }
   | { readonly how: 'default'; readonly value: Value; readonly at?: undefined; readonly why: string }
   | {
       readonly how: 'unknown'
       readonly value?: undefined
-      readonly at?: Place | undefined
+      readonly at?: SourcePlace | undefined
       readonly why: string
       readonly atLeast?: number
     }
 
-export function stated<Value>(value: Value, at: Place): Fact<Value> {
+export function stated<Value>(value: Value, at: SourcePlace): Fact<Value> {
   return { how: 'stated', value, at }
 }
 
@@ -26,7 +26,7 @@ export function byDefault<Value>(value: Value, why: string): Fact<Value> {
   return { how: 'default', value, why }
 }
 
-export function unknown(why: string, at?: Place): Fact<never> {
+export function unknown(why: string, at?: SourcePlace): Fact<never> {
   return { how: 'unknown', why, at }
 }
 
@@ -35,7 +35,7 @@ export function lowerBound(fact: Fact<number>): Fact<number> {
   return fact.how === 'unknown' && fact.atLeast && fact.at ? stated(fact.atLeast, fact.at) : fact
 }
 
-export function describePlace({ file, line }: Place): string {
+export function describePlace({ file, line }: SourcePlace): string {
   return `${file}:${line}`
 }
 

@@ -1,6 +1,6 @@
-import type { Place } from './fact.js'
+import type { SourcePlace } from './fact.js'
 import type { Repository } from './files/repository.js'
-import type { Finding } from './result.js'
+import type { CheckFinding } from './result.js'
 import { RULES } from './rules/index.js'
 import { timelineOf } from './timeline.js'
 import type { Workload } from './workload.js'
@@ -19,25 +19,25 @@ function ignoreCommentIn(line: string): IgnoreComment | undefined {
   const match = RULE_LIST.exec(rest.trimEnd())
   if (!match) return { problem: 'is malformed' }
   const rules = match[1]?.split(/[ \t,]+/) ?? []
-  const stranger = rules.find((name) => !RULES.some(({ id }) => id === name))
-  return stranger === undefined ? { rules } : { problem: `names "${stranger}", which is not a rule` }
+  const unknownRule = rules.find((name) => !RULES.some(({ id }) => id === name))
+  return unknownRule === undefined ? { rules } : { problem: `names "${unknownRule}", which is not a rule` }
 }
 
 /** An error for each faulty ignore comment in the files that these workloads and findings come from. */
 export function badIgnoreComments(
   workloads: readonly Workload[],
-  findings: readonly Finding[],
+  findings: readonly CheckFinding[],
   repository: Repository,
-): Finding[] {
+): CheckFinding[] {
   const owners = new Map<string, Workload[]>()
-  const own = (workload: Workload, { file }: Place) => {
+  const own = (workload: Workload, { file }: SourcePlace) => {
     if (!owners.get(file)?.push(workload)) owners.set(file, [workload])
   }
   for (const workload of workloads) for (const place of placesOf(workload)) own(workload, place)
   for (const finding of findings) for (const workload of finding.affects) own(workload, finding)
 
   return [...owners].flatMap(([file, candidates]) =>
-    (repository.read(file, IGNORE_COMMENT)?.split('\n') ?? []).flatMap((text, index): Finding[] => {
+    (repository.read(file, IGNORE_COMMENT)?.split('\n') ?? []).flatMap((text, index): CheckFinding[] => {
       const comment = ignoreCommentIn(text)
       if (!comment || !('problem' in comment)) return []
       const line = index + 1
@@ -59,7 +59,7 @@ export function badIgnoreComments(
   )
 }
 
-function placesOf(workload: Workload): Place[] {
+function placesOf(workload: Workload): SourcePlace[] {
   const { grace, steps } = timelineOf(workload)
   const hops = workload.containers.flatMap(({ signalPath = [] }) => signalPath)
   return [workload, grace, ...steps.map(({ time }) => time), ...hops].flatMap(({ at }) => at ?? [])
@@ -69,7 +69,9 @@ function placesOf(workload: Workload): Place[] {
  * Whether a `lameduck-ignore` comment names the rule, or names none, on or right above the line of one of these
  * places, or of a key that encloses it.
  */
-export function silencer(repository: Repository): (rule: string, places: readonly Place[]) => boolean {
+export function ignoreCommentMatcher(
+  repository: Repository,
+): (rule: string, places: readonly SourcePlace[]) => boolean {
   const files = new Map<string, string[]>()
   function linesOf(file: string): string[] {
     if (!files.has(file)) {

@@ -18,7 +18,7 @@ const BARE_TEMPLATE = new RegExp(`(^|/)[^/.]+\\.(${TEMPLATE_SUFFIX})$`, 'i')
 const STARTS_OBJECT = /^apiVersion:/m
 const NEVER_A_MANIFEST = /(^|\/)(package(-lock)?\.json|pnpm-lock\.yaml|npm-shrinkwrap\.json)$/
 /** Only spares the parser, and the user, files that cannot be ours. What a file is, its structure decides. */
-const MAY_BE_OURS =
+const MAY_BE_MANIFEST =
   /\bapiVersion["']?\s*:|^[ \t{]*["']?services["']?\s*:|containerDefinitions|"root_module"|AWS::E(CS|lasticLoad)/im
 
 /** Gathers the facts: finds the workloads, and links each to its image and its app. */
@@ -40,7 +40,7 @@ export async function readWorkloads(repository: Repository, helm: HelmOptions = 
 
 function manifestsIn(repository: Repository, path: string): Tree[] {
   if (path === STDIN) return repository.documents(path)
-  const mark = STRUCTURED.test(path) ? MAY_BE_OURS : BARE_TEMPLATE.test(path) && STARTS_OBJECT
+  const mark = STRUCTURED.test(path) ? MAY_BE_MANIFEST : BARE_TEMPLATE.test(path) && STARTS_OBJECT
   if (!mark || NEVER_A_MANIFEST.test(path)) return []
   const text = repository.read(path, mark)
   return text && !skipYtt(path, text, repository) ? repository.documents(path, text) : []

@@ -1,7 +1,7 @@
-import type { Place } from './fact.js'
+import type { SourcePlace } from './fact.js'
 import type { Workload } from './workload.js'
 
-export interface Finding extends Place {
+export interface CheckFinding extends SourcePlace {
   readonly rule: string
   /** An error is what the files prove will go wrong. */
   readonly severity: 'error' | 'warning'
@@ -15,7 +15,7 @@ export interface Finding extends Place {
 }
 
 /** A file, document or deployment that could not be read. The rest is still checked. */
-export interface Skipped extends Place {
+export interface Skipped extends SourcePlace {
   /** `unsupported` is a deployment for a tool or platform that no reader understands. */
   readonly kind: 'broken' | 'template' | 'too-large' | 'unsupported'
   /** For a template, with the command that renders it. It never quotes the file. */
@@ -25,7 +25,7 @@ export interface Skipped extends Place {
 export interface CheckResult {
   readonly workloads: readonly Workload[]
   /** Errors first, then by file and line. */
-  readonly findings: readonly Finding[]
+  readonly findings: readonly CheckFinding[]
   /** How many more a comment or a flag has silenced. */
   readonly silenced: number
   /** How many more a baseline has accepted, if one was given. */

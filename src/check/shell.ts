@@ -1,6 +1,9 @@
 import { type Assignment, forEachChild, parse, type SyntaxNode } from 'unbash'
 import { fits, holds, type Lookup } from './shell-conditions.js'
 
+/** A command line that has been split into the program and its arguments. */
+export type Words = readonly string[]
+
 export interface Command {
   /** Without quotes, assignments or redirections. Expansions stay as written. */
   readonly words: readonly string[]
@@ -30,9 +33,9 @@ interface Branch {
   readonly choice: number
 }
 
-type Context = Omit<Command, 'words' | 'assignments' | 'line'>
+type CommandContext = Omit<Command, 'words' | 'assignments' | 'line'>
 
-const TOP_LEVEL: Context = {
+const TOP_LEVEL: CommandContext = {
   background: false,
   operator: undefined,
   nested: false,
@@ -54,13 +57,13 @@ export function parseShell(text: string, lookup: Lookup = () => undefined): Comm
   let line = 0
   let counted = 0
 
-  function add(words: string[], offset: number, context: Context, assignments: string[] = []): void {
+  function add(words: string[], offset: number, context: CommandContext, assignments: string[] = []): void {
     for (; counted < offset; counted++) if (text[counted] === '\n') line++
     commands.push({ words, assignments, line, ...context })
   }
 
   /** A value from outside holds only until the script may have changed it. A function has arguments of its own. */
-  function lookupIn({ inFunction, inLoop }: Context): Lookup {
+  function lookupIn({ inFunction, inLoop }: CommandContext): Lookup {
     return (name) => {
       const changes = ({ words, assignments }: Command) =>
         /^\d/.test(name)
@@ -76,7 +79,7 @@ export function parseShell(text: string, lookup: Lookup = () => undefined): Comm
   function choose(
     choice: number,
     options: { body: SyntaxNode; isTaken(): boolean | undefined }[],
-    outer: Context,
+    outer: CommandContext,
   ): void {
     let isDecided = true
     for (const { body, isTaken } of options) {
@@ -89,7 +92,7 @@ export function parseShell(text: string, lookup: Lookup = () => undefined): Comm
     }
   }
 
-  function visit(node: SyntaxNode, context: Context): void {
+  function visit(node: SyntaxNode, context: CommandContext): void {
     if (node.type === 'Command') {
       const args = node.args.map((each) => (each.type === 'Word' ? each.value : unquoted(each)))
       const assignments = node.prefix.flatMap((each) => (each.type === 'Assignment' ? unquoted(each) : []))

@@ -1,7 +1,7 @@
 import { byDefault, type Fact } from './fact.js'
-import type { Container, Workload } from './workload.js'
+import type { Workload, WorkloadContainer } from './workload.js'
 
-export interface Timeline {
+export interface BudgetTimeline {
   readonly grace: Fact<number>
   /** 0 on Kubernetes with no hook, and undefined on other platforms. */
   readonly preStop: Fact<number> | undefined
@@ -10,7 +10,10 @@ export interface Timeline {
   readonly steps: readonly { readonly label: string; readonly time: Fact<number> }[]
 }
 
-export function timelineOf(workload: Workload, container: Container | undefined = workload.containers[0]): Timeline {
+export function timelineOf(
+  workload: Workload,
+  container: WorkloadContainer | undefined = workload.containers[0],
+): BudgetTimeline {
   const { grace, platform, containers } = workload
   // With no hook of its own, the pod still waits for the longest of the others'.
   const hooks = containers.flatMap(({ preStop }) => preStop ?? [])

@@ -1,5 +1,5 @@
 import type { ProgramKind } from '../programs/table.js'
-import type { Fact, Place } from './fact.js'
+import type { Fact, SourcePlace } from './fact.js'
 
 /** What the readers find, with no judgement in it. Times are milliseconds. */
 export interface Workload {
@@ -9,7 +9,7 @@ export interface Workload {
   readonly kind: string
   /** `image` is a Dockerfile that no workload was found to use. Only its signal path is judged. */
   readonly platform: 'kubernetes' | 'ecs' | 'compose' | 'systemd' | 'image'
-  readonly at: Place
+  readonly at: SourcePlace
   /** From the request to stop, any preStop hook included, to SIGKILL. `Infinity` if there is no limit. */
   readonly grace: Fact<number>
   /** It runs to completion: a Job, a one-shot service. */
@@ -25,35 +25,33 @@ export interface Workload {
   /** Kubernetes only: what runs a Knative service, and so decides its grace period. */
   readonly host?: 'knative' | 'cloud-run'
   /** The main one first. Kubernetes lists every ordinary container and native sidecar; the others have one. */
-  readonly containers: readonly Container[]
+  readonly containers: readonly WorkloadContainer[]
   /** Proxies that the app's traffic or database connections pass through, injected ones included. */
   readonly sidecars: readonly Sidecar[]
   readonly misplaced: readonly Misplaced[]
 }
 
-export interface Container {
+export interface WorkloadContainer {
   readonly name: string
-  readonly at: Place
+  readonly at: SourcePlace
   readonly role: 'app' | 'sidecar'
   readonly image: string | undefined
   /** Compose's `build`, with paths from the root. */
   readonly build?: { readonly context: string; readonly dockerfile: string; readonly target: string | undefined }
-  /** Compose only: files and folders of the repository, by their paths from the root, and where they are mounted. */
-  readonly bindMounts?: readonly { readonly source: string; readonly target: string }[]
   /** Compose's `working_dir`. */
   readonly workdir?: string | undefined
   /** The manifest's overrides of the image's ENTRYPOINT and CMD. For systemd, `entrypoint` is ExecStart. */
   readonly entrypoint?: Fact<readonly string[]> | undefined
   readonly args?: Fact<readonly string[]> | undefined
   /** The platform puts an init in front: `init: true`, `initProcessEnabled`. */
-  readonly init?: Place | undefined
+  readonly init?: SourcePlace | undefined
   /** The platform signals every process, as systemd does by default, so no wrapper can lose the signal. */
   readonly signalsAll?: boolean
   stopSignal?: Fact<string> | undefined
   /** Values may be secrets: never show one. Linking adds the image's ENV, and its STOPSIGNAL above. */
   env: ReadonlyMap<string, Fact<string>>
   /** More variables come from somewhere that could not be read, such as a Secret or a missing env_file. */
-  readonly moreEnv?: Place | undefined
+  readonly moreEnv?: SourcePlace | undefined
   /** Files from ConfigMaps that are mounted into it, or that are named after it. */
   readonly configFiles?: readonly ConfigFile[]
   /** Compose only: the repository's files and folders that are mounted into it. */
@@ -70,33 +68,37 @@ export interface Container {
   /** The names of the settings that it has for its user, rights, mounts and limits. */
   readonly runtimeSettings?: readonly string[]
   /** Set if a Service or a load balancer sends it requests. */
-  readonly route?: Route | undefined
+  readonly route?: TrafficRoute | undefined
 
   /** From here on, set by linking. The folder of the source that its image is built from. */
   project?: { readonly folder: string; readonly certain: boolean }
   /** The last stage of its Dockerfile: the outside image that it starts from, and the files that are copied in. */
-  built?: { readonly base: string; readonly at: Place; readFile(path: string): Omit<ConfigFile, 'name'> | undefined }
+  built?: {
+    readonly base: string
+    readonly at: SourcePlace
+    readFile(path: string): Omit<ConfigFile, 'name'> | undefined
+  }
   /** What the manifest alone says, if linking has added to it. */
-  withoutImage?: Pick<Container, 'env' | 'stopSignal'>
+  withoutImage?: Pick<WorkloadContainer, 'env' | 'stopSignal'>
   /** What is run: the manifest's overrides, else the Dockerfile's ENTRYPOINT and CMD. */
   command?: { readonly entrypoint: Invocation | undefined; readonly args: Invocation | undefined }
   /** From the first process to the app. Undefined if nothing shows what is run. */
   signalPath?: readonly Hop[]
   /** The command or the variable that has Node load `lameduck/register`. */
-  preloadedAt?: Place | undefined
+  preloadedAt?: SourcePlace | undefined
   app?: App
 }
 
 export interface Invocation {
   readonly words: readonly string[]
-  readonly at: Place
+  readonly at: SourcePlace
 }
 
 export interface ConfigFile {
   readonly name: string
   readonly text: string
   /** Where the text's first line is. */
-  readonly at: Place
+  readonly at: SourcePlace
 }
 
 export interface Mount {
@@ -107,7 +109,7 @@ export interface Mount {
 }
 
 export interface Probe {
-  readonly at: Place
+  readonly at: SourcePlace
   /** Equal for two probes that make the same check. Never shown. */
   readonly identity: string
   /** For an HTTP probe. */
@@ -117,9 +119,9 @@ export interface Probe {
   readonly port?: number | undefined
 }
 
-export interface Route {
+export interface TrafficRoute {
   /** The Service, or the ECS service's load balancer. */
-  readonly at: Place
+  readonly at: SourcePlace
   /** The platform keeps the old replica running for a while after routing has left it: ECS, a blue-green Rollout. */
   readonly removedFirst: boolean
   /** Of a load balancer that pools connections straight to the container. */
@@ -129,7 +131,7 @@ export interface Route {
 
 export interface Sidecar {
   readonly name: string
-  readonly at: Place
+  readonly at: SourcePlace
   /** How long it keeps working, from the request to stop. `Infinity` if the platform stops it after the app. */
   readonly lasts: Fact<number>
   /** What to change so that it outlives the app, in this platform's terms. */
@@ -139,7 +141,7 @@ export interface Sidecar {
 /** A shutdown setting in a place where nothing reads it. */
 export interface Misplaced {
   readonly key: string
-  readonly at: Place
+  readonly at: SourcePlace
   /** As in "spec.template.spec.terminationGracePeriodSeconds". */
   readonly belongs: string
 }
@@ -148,7 +150,7 @@ export interface Misplaced {
 export interface Hop {
   /** Its program's name alone, since arguments can hold secrets. */
   readonly program: string
-  readonly at: Place
+  readonly at: SourcePlace
   /** `shell` is a shell form or `sh -c`; `script` an entrypoint script; `runner` npm, yarn, mvn and their like. */
   readonly kind: 'init' | 'shell' | 'script' | 'runner' | 'app'
   /** Whether the signal gets past it. `maybe` depends on something unseen, such as which shell `/bin/sh` is. */
@@ -197,5 +199,5 @@ export interface App {
   /** The release that it must be upgraded to before it can stop gracefully, as in "Spring Boot 2.3". */
   readonly needsUpgradeTo?: string | undefined
   /** A setting that will keep it from starting or is surely a mistake, such as a duration with no unit. */
-  readonly invalid?: { readonly at: Place; readonly problem: string } | undefined
+  readonly invalid?: { readonly at: SourcePlace; readonly problem: string } | undefined
 }

@@ -1,8 +1,8 @@
 import { mkdirSync, readFileSync, writeFileSync } from 'node:fs'
 import { dirname, resolve } from 'node:path'
 import { type BaselineEntry, formatBaseline, parseBaseline } from '../check/baseline.js'
-import { decodeText } from '../check/files/text.js'
-import type { Finding } from '../check/result.js'
+import { decodeText } from '../check/files/repository.js'
+import type { CheckFinding } from '../check/result.js'
 import { messageOf } from '../common/errors.js'
 import { usageError } from './usage.js'
 
@@ -39,7 +39,7 @@ export function readBaseline({
 }
 
 /** Returns the entries that the file now holds. */
-export function writeBaseline(file: string, findings: readonly Finding[]): BaselineEntry[] | undefined {
+export function writeBaseline(file: string, findings: readonly CheckFinding[]): BaselineEntry[] | undefined {
   const text = formatBaseline(findings)
   try {
     mkdirSync(dirname(file), { recursive: true })

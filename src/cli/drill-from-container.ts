@@ -1,12 +1,12 @@
 import { describeOrigin, describePlace, type Fact } from '../check/fact.js'
-import type { Container, Workload } from '../check/workload.js'
+import type { Workload, WorkloadContainer } from '../check/workload.js'
 import { oneLine } from '../terminal/text.js'
 import type { DrillFlags } from './drill-flags.js'
 import type { ContainerSettings } from './drill-image.js'
 import { usageError } from './usage.js'
 
 /** How the files run their image. A command that was given replaces theirs, as it would the image's. */
-export function containerOf(main: Container, command: string[], given: Readonly<Record<string, string>>) {
+export function containerOf(main: WorkloadContainer, command: string[], given: Readonly<Record<string, string>>) {
   const env: Record<string, string> = {}
   for (const [name, fact] of ownVariables(main)) {
     if (name in given) continue
@@ -29,7 +29,7 @@ export function containerOf(main: Container, command: string[], given: Readonly<
 }
 
 /** The image that is drilled has its own variables, which may be newer than those of a Dockerfile. */
-const ownVariables = (main: Container) => main.withoutImage?.env ?? main.env
+const ownVariables = (main: WorkloadContainer) => main.withoutImage?.env ?? main.env
 
 function wordsOf(words: Fact<readonly string[]> | undefined, what: string, fix: string): readonly string[] | undefined {
   if (words?.how !== 'unknown') return words?.value

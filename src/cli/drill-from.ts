@@ -1,7 +1,7 @@
 import { describeOrigin, type Fact } from '../check/fact.js'
 import { openRepository } from '../check/files/open.js'
 import { readWorkloads } from '../check/read.js'
-import type { Container, Probe, Workload } from '../check/workload.js'
+import type { Probe, Workload, WorkloadContainer } from '../check/workload.js'
 import { DRILL_PLATFORMS } from '../drill/plan.js'
 import { signalName } from '../programs/signal-name.js'
 import { oneLine } from '../terminal/text.js'
@@ -148,7 +148,7 @@ function pathOf(probe: Probe | undefined): string | undefined {
 
 /** A variable that is set in the drill's own environment wins, as a flag does. */
 function variablesOf(
-  container: Container | undefined,
+  container: WorkloadContainer | undefined,
   given: Readonly<Record<string, string>>,
 ): Record<string, string> {
   const env: Record<string, string> = {}

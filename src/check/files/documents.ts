@@ -12,16 +12,16 @@ import {
   type Node,
   Parser,
 } from 'yaml'
-import type { Place } from '../fact.js'
+import type { SourcePlace } from '../fact.js'
 import type { Skipped } from '../result.js'
-import { falseSpaceIn } from './false-space.js'
+import { invisibleSpaceIn } from './invisible-space.js'
 import { maskMarks, restoreMarks } from './template-marks.js'
-import type { Position, Tree } from './tree.js'
+import type { SourcePosition, Tree } from './tree.js'
 import { treeOf } from './yaml-tree.js'
 
 /** How many values aliases may add to a document. */
-const MOST_EXPANDED = 100_000
-const DEEPEST = 200
+const MAX_EXPANDED_VALUES = 100_000
+const MAX_DEPTH = 200
 const TEMPLATE_ACTION = /\{\{|\{%|<%/
 
 interface Documents {
@@ -37,7 +37,7 @@ interface Documents {
  */
 export function parseDocuments(
   saved: string,
-  { file, line: firstLine }: Place,
+  { file, line: firstLine }: SourcePlace,
   { allowMarks = false, isWholeFile = false } = {},
 ): Documents {
   // Files that were joined into one keep the byte order mark of each.
@@ -45,7 +45,7 @@ export function parseDocuments(
   const masked = allowMarks ? maskMarks(text) : text
   const lines = new LineCounter()
   const result: Documents = { items: [], skipped: [] }
-  const positionOf = (offset: number): Position => {
+  const positionOf = (offset: number): SourcePosition => {
     const { line, col } = lines.linePos(offset)
     return { file, line: firstLine - 1 + Math.max(line, 1), column: isWholeFile ? col : undefined }
   }
@@ -53,24 +53,29 @@ export function parseDocuments(
     result.skipped.push({ kind, file, line: positionOf(offset).line, reason })
   }
   const tokens = tokensOf(masked, lines, (offset) =>
-    skip('too-large', offset, `it nests more than ${DEEPEST} levels deep, and was read no further`),
+    skip('too-large', offset, `it nests more than ${MAX_DEPTH} levels deep, and was read no further`),
   )
   for (const document of new Composer({ uniqueKeys: false, logLevel: 'silent' }).compose(tokens)) {
     const [start, , end] = document.range
     // Only an error's code is shown, because its message may quote a secret.
     const [error] = document.errors
     const action = text.slice(start, end).search(TEMPLATE_ACTION)
-    const { aliases, expanded, templated, dangling } = survey(document)
-    const falseSpace = falseSpaceIn(document, masked)
-    const unfitMark = masked === text ? undefined : restoreMarks(document, masked)
+    const { aliases, expanded, templated, dangling } = inspectNodes(document)
+    const invisibleSpace = invisibleSpaceIn(document, masked)
+    const unsafeMark = masked === text ? undefined : restoreMarks(document, masked)
     if (action !== -1 && (error || templated)) skip('template', start + action, '')
-    else if (unfitMark !== undefined) skip('template', unfitMark, '')
-    else if (falseSpace !== undefined)
-      skip('broken', falseSpace, 'it has a no-break or invisible space, which YAML takes for a letter. Retype the line')
+    else if (unsafeMark !== undefined) skip('template', unsafeMark, '')
+    else if (invisibleSpace !== undefined)
+      skip(
+        'broken',
+        invisibleSpace,
+        'it has a no-break or invisible space, which YAML takes for a letter. Retype the line',
+      )
     else if (error)
       skip('broken', error.pos[0], `it is not valid YAML or JSON (${error.code.toLowerCase().replaceAll('_', ' ')})`)
     else if (dangling !== undefined) skip('broken', dangling, 'an alias has no anchor before it')
-    else if (expanded > MOST_EXPANDED) skip('too-large', start, `its aliases expand to over ${MOST_EXPANDED} values`)
+    else if (expanded > MAX_EXPANDED_VALUES)
+      skip('too-large', start, `its aliases expand to over ${MAX_EXPANDED_VALUES} values`)
     else if (isCollection(document.contents)) {
       result.items.push(treeOf(document.contents, aliases, positionOf))
     }
@@ -84,13 +89,13 @@ function* tokensOf(text: string, lines: LineCounter, onTooDeep: (offset: number)
   lines.addNewLine(0)
   for (const lexeme of new Lexer().lex(text)) {
     yield* parser.next(lexeme)
-    if (parser.stack.length > DEEPEST) return onTooDeep(parser.offset)
+    if (parser.stack.length > MAX_DEPTH) return onTooDeep(parser.offset)
   }
   yield* parser.end()
 }
 
 /** One walk, which resolves aliases and weighs them without expanding any. */
-function survey(document: Document) {
+function inspectNodes(document: Document) {
   const anchors = new Map<string, Node>()
   const sizes = new Map<Node, number>()
   const found = {

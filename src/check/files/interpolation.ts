@@ -1,17 +1,17 @@
 import { parseDocuments } from './documents.js'
-import { type Content, type Position, Tree } from './tree.js'
+import { type SourcePosition, Tree, type TreeContent } from './tree.js'
 
-type Parts = NonNullable<Content['parts']>
+type Parts = NonNullable<TreeContent['parts']>
 
 /** Locals that each repeat the last would otherwise grow without limit. */
-const LONGEST_TEXT = 100_000
-const HOLE = /__lameduck_(\d+)__/
+const MAX_TEXT_LENGTH = 100_000
+const PLACEHOLDER = /__lameduck_(\d+)__/
 
-export function joinParts(parts: Parts, at: Position): Tree {
+export function joinParts(parts: Parts, at: SourcePosition): Tree {
   const values = parts.flatMap((part) => (typeof part === 'string' ? [] : [part.value]))
   const texts = parts.map((part) => (typeof part === 'string' ? part : part.value.text))
   const length = texts.reduce((sum, text) => sum + (text?.length ?? Number.POSITIVE_INFINITY), 0)
-  const content = length > LONGEST_TEXT ? Tree.unknown(at, values).content : { text: texts.join('') }
+  const content = length > MAX_TEXT_LENGTH ? Tree.unknown(at, values).content : { text: texts.join('') }
   return new Tree(at, { ...content, parts })
 }
 
@@ -27,12 +27,14 @@ export function decode(source: Tree): Tree {
   )
 
   const fill = (item: Tree): Tree | undefined => {
-    if (item.isMap && item.entries().some(([key]) => HOLE.test(key))) {
+    if (item.isMap && item.entries().some(([key]) => PLACEHOLDER.test(key))) {
       const map = new Map(item.entries().map(([key, each]) => [key, each.replace(fill)]))
       return new Tree(item.position, { map, open: true })
     }
-    if (!item.text || !HOLE.test(item.text)) return undefined
-    const pieces = item.text.split(HOLE).map((piece, index) => (index % 2 ? (parts[Number(piece)] ?? '') : piece))
+    if (!item.text || !PLACEHOLDER.test(item.text)) return undefined
+    const pieces = item.text
+      .split(PLACEHOLDER)
+      .map((piece, index) => (index % 2 ? (parts[Number(piece)] ?? '') : piece))
     const [first, ...rest] = pieces.filter((piece) => piece !== '')
     return typeof first === 'object' && rest.length === 0 ? first.value : joinParts(pieces, item.position)
   }

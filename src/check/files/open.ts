@@ -41,10 +41,10 @@ export function openRepository(input: Input): Repository {
   const targets = new Set(
     given.flatMap(({ full, folder }) => (full === folder ? walk(root, fromRoot(full)) : fromRoot(full))),
   )
-  const around = stdin || given.some(({ full, folder }) => full !== folder) ? walk(root, '.') : []
+  const linkable = stdin || given.some(({ full, folder }) => full !== folder) ? walk(root, '.') : []
   const patterns = (input.exclude ?? []).map((pattern) => pattern.replace(/^(!?)\.\//, '$1/'))
   const excludes = ignore({ ignorecase: false, allowRelativePaths: true }).add(patterns)
-  const all = [...new Set([...targets, ...around])]
+  const all = [...new Set([...targets, ...linkable])]
   const excluded = patterns.length > 0 ? all.filter((path) => excludes.ignores(path)) : []
   for (const path of excluded) targets.delete(path)
   const repository = new Repository(root, all, [...(stdin ? [STDIN] : []), ...targets], stdin)

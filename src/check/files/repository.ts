@@ -1,9 +1,8 @@
 import { closeSync, openSync, readFileSync, readSync, statSync } from 'node:fs'
 import { basename, join, posix } from 'node:path'
+import { legacyHookDecode } from '@exodus/bytes/encoding-lite.js'
 import type { Skipped } from '../result.js'
 import { parseDocuments } from './documents.js'
-import { foldersUpFrom } from './folders.js'
-import { decodeText } from './text.js'
 import type { Tree } from './tree.js'
 
 export const STDIN = '<stdin>'
@@ -134,8 +133,7 @@ export class Repository {
 
   #howToRender(path: string): string {
     const chart = this.#chartOf(path)
-    const quoted = chart && (/^[\w./-]+$/.test(chart) ? chart : `'${chart.replaceAll("'", `'\\''`)}'`)
-    const render = quoted ? `helm template ${chart === '.' ? '.' : `./${quoted}`}` : '<your render command>'
+    const render = chart ? `helm template ${quotePath(chart)}` : '<your render command>'
     return `it is an unrendered template. Check it with: ${render} | lameduck check -`
   }
 }
@@ -148,4 +146,21 @@ function startOf(file: string): Uint8Array {
   } finally {
     closeSync(descriptor)
   }
+}
+
+/** A file's text, with `\n` for line ends. It is UTF-8, unless a byte order mark says UTF-16, as PowerShell's does. */
+export function decodeText(bytes: Uint8Array): string {
+  return legacyHookDecode(bytes, 'utf-8').replace(/\r\n?/g, '\n')
+}
+
+/** From the folder itself to the root. */
+export function foldersUpFrom(folder: string): string[] {
+  const parent = posix.dirname(folder)
+  return parent === folder ? [folder] : [folder, ...foldersUpFrom(parent)]
+}
+
+/** Spells a path from the root so that it can be pasted into a shell command. */
+export function quotePath(path: string): string {
+  if (path === '.') return path
+  return /^[\w./-]+$/.test(path) ? `./${path}` : `./'${path.replaceAll("'", `'\\''`)}'`
 }

@@ -30,7 +30,7 @@ function unmask(text: string): string {
  * Returns the offset of the first mark that could add or hide a setting, which makes the document unfit to judge.
  */
 export function restoreMarks(document: Document, maskedText: string): number | undefined {
-  let unfit: number | undefined
+  let unsafeOffset: number | undefined
   visit(document, {
     Scalar(role, node, ancestors) {
       if (typeof node.value !== 'string' || node.value.search(MASKED) === -1) return
@@ -42,11 +42,11 @@ export function restoreMarks(document: Document, maskedText: string): number | u
       const startsLine = maskedText.slice(maskedText.lastIndexOf('\n', start) + 1, start).trim() === ''
       const isOneValue = role !== 'key' && !maskedText.slice(start, end).includes('\n') && !STATEMENT.test(value)
       // After other text, a mark can only lengthen a string.
-      const isFit = isOneValue && (!/^(\{\{|<%)/.test(value) || (!startsLine && isHarmless(keys)))
-      if (!isFit) unfit ??= start
+      const isSafe = isOneValue && (!/^(\{\{|<%)/.test(value) || (!startsLine && isHarmless(keys)))
+      if (!isSafe) unsafeOffset ??= start
     },
   })
-  return unfit
+  return unsafeOffset
 }
 
 function isHarmless(keys: readonly string[]): boolean {

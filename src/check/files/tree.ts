@@ -1,12 +1,12 @@
-import { type Fact, type Place, stated, unknown } from '../fact.js'
+import { type Fact, type SourcePlace, stated, unknown } from '../fact.js'
 
-export interface Position extends Place {
+export interface SourcePosition extends SourcePlace {
   /** From 1, in UTF-16 code units. A value has none if it was rendered, or parsed out of another value's text. */
   readonly column?: number | undefined
 }
 
 /** Content with no text, list or map is null, unless it is open. */
-export interface Content {
+export interface TreeContent {
   /** Any scalar, as text, so that a quoted number reads as a bare one does. */
   readonly text?: string | undefined
   readonly list?: readonly Tree[] | undefined
@@ -14,7 +14,7 @@ export interface Content {
   /** A YAML tag, such as CloudFormation's `!Ref`. */
   readonly tag?: string | undefined
   /** Where a YAML scalar starts, if its text is not on its key's line. A block's text starts one line further down. */
-  readonly scalar?: { readonly at: Place; readonly isBlock: boolean } | undefined
+  readonly scalar?: { readonly at: SourcePlace; readonly isBlock: boolean } | undefined
   /** Some or all of it cannot be resolved, so what it seems to lack may be there. */
   readonly open?: boolean
   /** It was asked for and is not there, which to Terraform is an error, while null is a value. */
@@ -25,7 +25,7 @@ export interface Content {
   readonly parts?: readonly (string | { readonly value: Tree; readonly breaks: number })[]
 }
 
-const NULL: Content = {}
+const NULL: TreeContent = {}
 
 /** A function is called once, when its result is first needed. */
 type Lazy<Result> = Result | (() => Result)
@@ -36,38 +36,38 @@ type Lazy<Result> = Result | (() => Result)
  * parent is open, so a path needs no checks along the way. A tree never changes.
  */
 export class Tree {
-  #position: Lazy<Position>
-  #content: Lazy<Content>
+  #position: Lazy<SourcePosition>
+  #content: Lazy<TreeContent>
 
-  constructor(position: Lazy<Position>, content: Lazy<Content> = NULL) {
+  constructor(position: Lazy<SourcePosition>, content: Lazy<TreeContent> = NULL) {
     this.#position = position
     this.#content = content
   }
 
   /** Something is there, but nothing can be read from it. It refers to whatever the values in `from` refer to. */
-  static unknown(position: Position, from: readonly Tree[] = []): Tree {
+  static unknown(position: SourcePosition, from: readonly Tree[] = []): Tree {
     return new Tree(position, { open: true, references: [...new Set(from.flatMap((each) => each.references))] })
   }
 
   /** That of its key in YAML and JSON, of its expression in HCL, and of its parent if it is not there. */
-  get position(): Position {
+  get position(): SourcePosition {
     if (typeof this.#position === 'function') this.#position = this.#position()
     return this.#position
   }
 
-  get content(): Content {
+  get content(): TreeContent {
     if (typeof this.#content === 'function') this.#content = this.#content()
     return this.#content
   }
 
   /** Its file and line, which is all that a fact or a report cites. */
-  get at(): Place {
+  get at(): SourcePlace {
     const { file, line } = this.position
     return { file, line }
   }
 
   /** Where the first line of its text is. */
-  get textAt(): Place {
+  get textAt(): SourcePlace {
     const { at, isBlock } = this.content.scalar ?? { at: this.at, isBlock: false }
     return { file: at.file, line: at.line + (isBlock ? 1 : 0) }
   }
@@ -158,7 +158,7 @@ export class Tree {
   }
 
   /** A copy with each position moved to where that line of generated text was written. */
-  relocate(placeOfLine: (line: number) => Place): Tree {
+  relocate(placeOfLine: (line: number) => SourcePlace): Tree {
     const content = () => {
       const { scalar, ...rest } = withChildren(this.content, (child) => child.relocate(placeOfLine))
       return { ...rest, scalar: scalar && { ...scalar, at: placeOfLine(scalar.at.line) } }
@@ -178,7 +178,7 @@ export class Tree {
   }
 }
 
-function withChildren(content: Content, change: (child: Tree) => Tree): Content {
+function withChildren(content: TreeContent, change: (child: Tree) => Tree): TreeContent {
   const { list, map } = content
   return {
     ...content,

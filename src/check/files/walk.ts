@@ -3,15 +3,15 @@ import { existsSync, readdirSync, readFileSync, realpathSync, statSync } from 'n
 import { join, posix } from 'node:path'
 import ignore, { type Ignore } from 'ignore'
 
-const NEVER_ENTERED = new Set(['.git', 'node_modules', '.terraform'])
-const OUT_OF_REACH = new Set(['EACCES', 'EPERM', 'ENOENT'])
+const SKIPPED_FOLDERS = new Set(['.git', 'node_modules', '.terraform'])
+const UNREADABLE_CODES = new Set(['EACCES', 'EPERM', 'ENOENT'])
 
-type Rules = { folder: string; patterns: Ignore }[]
+type GitignoreRules = { folder: string; patterns: Ignore }[]
 
 /** Lists the files under `folder`, as paths from `root`, in order. It obeys .gitignore as Git does, and follows no link. */
 export function walk(root: string, folder: string): string[] {
   const files: string[] = []
-  function visit(current: string, inherited: Rules): void {
+  function visit(current: string, inherited: GitignoreRules): void {
     const entries = readdirSync(join(root, current), { withFileTypes: true }).sort((a, b) => (a.name < b.name ? -1 : 1))
     const hasOwn = entries.some((entry) => entry.name === '.gitignore' && entry.isFile())
     // Rules that exclude this very folder were overruled, by a deeper .gitignore or by the user, who named it.
@@ -20,12 +20,12 @@ export function walk(root: string, folder: string): string[] {
     for (const entry of entries) {
       const path = current === '.' ? entry.name : posix.join(current, entry.name)
       if (entry.isFile() && !isIgnored(path, rules)) files.push(path)
-      else if (entry.isDirectory() && !NEVER_ENTERED.has(entry.name) && !isIgnored(`${path}/`, rules)) {
+      else if (entry.isDirectory() && !SKIPPED_FOLDERS.has(entry.name) && !isIgnored(`${path}/`, rules)) {
         try {
           visit(path, rules)
         } catch (error) {
           // A database's volume, say, which belongs to another user, or a folder that a build has just removed.
-          if (!OUT_OF_REACH.has((error as NodeJS.ErrnoException).code ?? '')) throw error
+          if (!UNREADABLE_CODES.has((error as NodeJS.ErrnoException).code ?? '')) throw error
         }
       }
     }
@@ -42,7 +42,7 @@ function trackedButIgnored(root: string, folder: string): string[] {
   const realFolder = realpathSync(join(root, folder))
   return (stdout ?? '')
     .split('\0')
-    .filter((path) => !path.split('/').some((name) => NEVER_ENTERED.has(name)) && isPlainFile(join(realFolder, path)))
+    .filter((path) => !path.split('/').some((name) => SKIPPED_FOLDERS.has(name)) && isPlainFile(join(realFolder, path)))
     .map((path) => posix.join(folder, path))
 }
 
@@ -50,13 +50,13 @@ function isPlainFile(path: string): boolean {
   return existsSync(path) && realpathSync(path) === path && statSync(path).isFile()
 }
 
-function rulesAbove(root: string, folder: string): Rules {
+function rulesAbove(root: string, folder: string): GitignoreRules {
   if (folder === '.') return []
   const parent = posix.dirname(folder)
   return [...rulesAbove(root, parent), ...(existsSync(join(root, parent, '.gitignore')) ? [rulesIn(root, parent)] : [])]
 }
 
-function rulesIn(root: string, folder: string): Rules[number] {
+function rulesIn(root: string, folder: string): GitignoreRules[number] {
   const patterns = ignore({ ignorecase: false, allowRelativePaths: true }).add(
     readFileSync(join(root, folder, '.gitignore'), 'utf8'),
   )
@@ -64,7 +64,7 @@ function rulesIn(root: string, folder: string): Rules[number] {
 }
 
 /** The deepest .gitignore with an opinion decides. */
-function isIgnored(path: string, rules: Rules): boolean {
+function isIgnored(path: string, rules: GitignoreRules): boolean {
   for (const { folder, patterns } of rules.toReversed()) {
     const { ignored, unignored } = patterns.test(path.slice(folder.length))
     if (ignored || unignored) return ignored

@@ -9,7 +9,7 @@ import {
   type YAMLMap,
   type YAMLSeq,
 } from 'yaml'
-import { type Content, type Position, Tree } from './tree.js'
+import { type SourcePosition, Tree, type TreeContent } from './tree.js'
 
 /**
  * The tree of a parsed YAML or JSON document, with its aliases and merges followed. `aliases` has each alias's target.
@@ -18,9 +18,9 @@ import { type Content, type Position, Tree } from './tree.js'
 export function treeOf(
   root: Node,
   aliases: ReadonlyMap<unknown, Node>,
-  positionOf: (offset: number) => Position,
+  positionOf: (offset: number) => SourcePosition,
 ): Tree {
-  const anchored = new Map<Node, Content>()
+  const anchored = new Map<Node, TreeContent>()
 
   function build(written: unknown, offset: number): Tree {
     const node = isAlias(written) ? aliases.get(written) : written
@@ -32,14 +32,14 @@ export function treeOf(
     return new Tree(position, content)
   }
 
-  function scalarContent(node: Scalar, key: Position): Content {
+  function scalarContent(node: Scalar, key: SourcePosition): TreeContent {
     const [tag, text] = [tagOf(node), node.value === null ? undefined : String(node.value)]
     const at = node.range ? positionOf(node.range[0]) : key
     const isBlock = node.type?.startsWith('BLOCK') ?? false
     return isBlock || at.line !== key.line ? { tag, text, scalar: { at, isBlock } } : { tag, text }
   }
 
-  function collectionContent(node: YAMLMap | YAMLSeq, offset: number): Content {
+  function collectionContent(node: YAMLMap | YAMLSeq, offset: number): TreeContent {
     if (isMap(node)) return { tag: tagOf(node), map: entriesOf(node.items, offset) }
     return { tag: tagOf(node), list: node.items.map((each) => build(each, startOf(each) ?? offset)) }
   }

@@ -8,7 +8,7 @@ import { nodeApp, runsNode } from '../readers/node-app.js'
 import { serverApp } from '../readers/servers/app.js'
 import { springApp } from '../readers/spring/app.js'
 import { springSettings } from '../readers/spring/layers.js'
-import type { App, ConfigFile, Container, Hop, Workload } from '../workload.js'
+import type { App, ConfigFile, Hop, Workload, WorkloadContainer } from '../workload.js'
 import { NearestByName } from './nearest.js'
 import { preloadPlace } from './preload.js'
 import { SpringSources, showsSpring } from './spring-sources.js'
@@ -18,7 +18,7 @@ export function linkApps(workloads: readonly Workload[], documents: readonly Tre
   const sources = new SpringSources(repository)
   const configMaps = indexConfigMaps(documents)
 
-  function springAppOf(workload: Workload, container: Container): App | undefined {
+  function springAppOf(workload: Workload, container: WorkloadContainer): App | undefined {
     const source = sources.of(workload, container)
     if (!source && !showsSpring(container)) return undefined
     const folder = posix.dirname(workload.at.file)
@@ -28,7 +28,7 @@ export function linkApps(workloads: readonly Workload[], documents: readonly Tre
     return springApp(settings, source?.project, certain)
   }
 
-  function appOf(workload: Workload, container: Container): App | undefined {
+  function appOf(workload: Workload, container: WorkloadContainer): App | undefined {
     const node = nodeApp(workload, container, repository)
     // A Node app that has a timeout of its own uses lameduck, whatever starts it.
     const server = node?.shutdown ? undefined : serverApp(workload, container, repository)
@@ -49,7 +49,7 @@ export function linkApps(workloads: readonly Workload[], documents: readonly Tre
 }
 
 /** Those of template engines and CI systems. Spring resolves `${…}` itself, but to lameduck only a renderer can. */
-function withoutPlaceholders(env: Container['env']): Container['env'] {
+function withoutPlaceholders(env: WorkloadContainer['env']): WorkloadContainer['env'] {
   const isPlaceholder = (name: string, value = '') =>
     /\{\{|<%|#\{|__\w+__|@\w+@/.test(value) || (name.startsWith('LAMEDUCK_') && value.includes('$'))
   return new Map(
@@ -61,7 +61,7 @@ function withoutPlaceholders(env: Container['env']): Container['env'] {
 }
 
 /** Whether something that was not read can beat the settings that were. */
-function springMayBeOverridden({ moreEnv, signalPath = [] }: Container, repository: Repository): boolean {
+function springMayBeOverridden({ moreEnv, signalPath = [] }: WorkloadContainer, repository: Repository): boolean {
   const setsFlags = ({ kind, at }: Hop) =>
     kind === 'script' && /spring[._]|server[._]shutdown/i.test(repository.read(at.file) ?? '')
   return moreEnv !== undefined || signalPath.some(setsFlags)

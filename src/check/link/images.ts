@@ -1,27 +1,26 @@
 import { posix } from 'node:path'
 import { groupBy } from '../collections.js'
 import { stated, unknown } from '../fact.js'
-import { foldersUpFrom } from '../files/folders.js'
-import type { Repository } from '../files/repository.js'
-import { parseDockerfile, type Stage } from '../readers/dockerfile.js'
+import { foldersUpFrom, type Repository } from '../files/repository.js'
+import { type BuildStage, parseDockerfile } from '../readers/dockerfile.js'
 import { mayBeProduction } from '../rules/purpose.js'
-import type { Container, Workload } from '../workload.js'
-import { Handlers } from './handlers.js'
+import type { Workload, WorkloadContainer } from '../workload.js'
+import { HandlerSearch } from './handler-search.js'
 import { fileInImage, mayCopyProgram, mountedFile } from './images/files.js'
-import { imageName, isBare } from './images/known.js'
-import { type Candidate, Candidates, PROJECT_FILES } from './images/lookup.js'
+import { imageName, lacksShell } from './images/known.js'
+import { type ImageSource, ImageSources, PROJECT_FILES } from './images/lookup.js'
 import { SourceComments } from './images/source-comment.js'
 import { NearestByName } from './nearest.js'
 import { signalPathOf } from './signal-path.js'
 
-interface Link extends Candidate {
+interface Link extends ImageSource {
   readonly certain: boolean
-  readonly build?: Container['build']
+  readonly build?: WorkloadContainer['build']
 }
 
 /** An app's container whose image no name links to a source. */
-interface Unmatched {
-  readonly container: Container
+interface UnmatchedImage {
+  readonly container: WorkloadContainer
   readonly workload: Workload
   readonly image: string
 }
@@ -31,11 +30,11 @@ const ROLE_SUFFIX = /[-_](service|svc|container|task|app)$/
 
 /** Links each container to what it is built from. Returns a workload for each Dockerfile that none uses. */
 export function linkImages(workloads: readonly Workload[], repository: Repository): Workload[] {
-  const candidates = new Candidates(repository)
-  const links = findLinks(workloads, candidates, repository)
-  const handlers = new Handlers(repository)
-  const parsed = new Map<string, Stage[]>()
-  function stageOf({ dockerfile, target }: Link): Stage | undefined {
+  const imageSources = new ImageSources(repository)
+  const links = findLinks(workloads, imageSources, repository)
+  const handlers = new HandlerSearch(repository)
+  const parsed = new Map<string, BuildStage[]>()
+  function stageOf({ dockerfile, target }: Link): BuildStage | undefined {
     if (!dockerfile) return undefined
     const stages = parsed.get(dockerfile) ?? parseDockerfile(dockerfile, repository.read(dockerfile) ?? '')
     parsed.set(dockerfile, stages)
@@ -47,15 +46,15 @@ export function linkImages(workloads: readonly Workload[], repository: Repositor
     attach(container, link, link && stageOf(link), repository, handlers)
   }
 
-  const unused = candidates.dockerfiles.filter(
+  const unused = imageSources.dockerfiles.filter(
     ({ dockerfile = '' }) => repository.isTarget(dockerfile) && !parsed.has(dockerfile),
   )
-  return unused.flatMap((candidate): Workload[] => {
-    const link = { ...candidate, certain: true }
+  return unused.flatMap((imageSource): Workload[] => {
+    const link = { ...imageSource, certain: true }
     const stage = stageOf(link)
     if (!stage?.entrypoint && !stage?.cmd) return []
     const { at } = stage
-    const container: Container = { name: at.file, at, role: 'app', image: undefined, env: new Map() }
+    const container: WorkloadContainer = { name: at.file, at, role: 'app', image: undefined, env: new Map() }
     attach(container, link, stage, repository)
     const grace = unknown('no workload was found to use this image')
     return [
@@ -76,13 +75,13 @@ export function linkImages(workloads: readonly Workload[], repository: Repositor
 
 function findLinks(
   workloads: readonly Workload[],
-  candidates: Candidates,
+  imageSources: ImageSources,
   repository: Repository,
-): Map<Container, Link> {
-  const comments = new SourceComments(repository, candidates)
-  const links = new Map<Container, Link>()
+): Map<WorkloadContainer, Link> {
+  const comments = new SourceComments(repository, imageSources)
+  const links = new Map<WorkloadContainer, Link>()
   const builtAs = new Map<string, Link>()
-  const tagOf = ({ image, at }: Container) => `${at.file} ${image}`
+  const tagOf = ({ image, at }: WorkloadContainer) => `${at.file} ${image}`
   const builtElsewhere = new NearestByName<Link>()
   for (const workload of workloads) {
     for (const container of workload.containers) {
@@ -98,7 +97,7 @@ function findLinks(
     }
   }
 
-  const unmatched: Unmatched[] = []
+  const unmatched: UnmatchedImage[] = []
   for (const workload of workloads) {
     for (const [index, container] of workload.containers.entries()) {
       const { name, isPublic } = imageName(container.image ?? '')
@@ -111,18 +110,18 @@ function findLinks(
       const link = named
         ? { ...named, certain: true }
         : (builtAs.get(tagOf(container)) ??
-          linkByName(name, names, file, candidates) ??
+          linkByName(name, names, file, imageSources) ??
           builtElsewhere.nearest(name, posix.dirname(file)))
       // A unit runs no image, so only the source is linked.
       const isUnit = workload.platform === 'systemd'
       if (link) links.set(container, isUnit ? { ...link, dockerfile: undefined } : link)
-      else if (!isUnit && container.role === 'app' && !isForeign(container, workload, repository))
+      else if (!isUnit && container.role === 'app' && !isThirdPartyImage(container, workload, repository))
         unmatched.push({ container, workload, image: name })
     }
   }
 
-  const { dockerfiles } = candidates
-  const main = dockerfiles.length === 1 ? dockerfiles[0] : candidates.top
+  const { dockerfiles } = imageSources
+  const main = dockerfiles.length === 1 ? dockerfiles[0] : imageSources.top
   const users = [...links].filter(([, { dockerfile }]) => dockerfile === main?.dockerfile)
   // A Compose file that builds the Dockerfile does not keep another platform from running it too.
   const open = unmatched.filter(({ workload }) =>
@@ -147,27 +146,33 @@ function findLinks(
  * Those that likely run the repository's own image. It is the image that the most workloads share, as a server and
  * its worker do, or the only image where there is a single Dockerfile that nothing else uses.
  */
-function usersOfOwnImage(unmatched: readonly Unmatched[], isOnlyDockerfile: boolean): readonly Unmatched[] {
+function usersOfOwnImage(unmatched: readonly UnmatchedImage[], isOnlyDockerfile: boolean): readonly UnmatchedImage[] {
   const byImage = [...groupBy(unmatched, ({ image }) => image).values()]
   if (isOnlyDockerfile && byImage.length === 1) return unmatched
-  const countOf = (users: readonly Unmatched[] = []) => new Set(users.map(({ workload }) => workload.name)).size
-  const [shared = [], rival] = byImage.toSorted((a, b) => countOf(b) - countOf(a))
-  return countOf(shared) > Math.max(countOf(rival), 1) ? shared : []
+  const countOf = (users: readonly UnmatchedImage[] = []) => new Set(users.map(({ workload }) => workload.name)).size
+  const [shared = [], runnerUp] = byImage.toSorted((a, b) => countOf(b) - countOf(a))
+  return countOf(shared) > Math.max(countOf(runnerUp), 1) ? shared : []
 }
 
 /** The image's name is the best evidence, and the container's and the workload's `names` come next. */
-function linkByName(image: string, names: readonly string[], file: string, candidates: Candidates): Link | undefined {
-  const find = (list: readonly string[]) => list.map((name) => candidates.find(name, file)).find(Boolean)
+function linkByName(
+  image: string,
+  names: readonly string[],
+  file: string,
+  imageSources: ImageSources,
+): Link | undefined {
+  const find = (list: readonly string[]) => list.map((name) => imageSources.find(name, file)).find(Boolean)
   const byImage = find([image])
   const found = byImage ?? find(names)
-  if (found) return { ...found.candidate, certain: found.unique && (found === byImage || !/^[\w.-]+$/.test(image)) }
+  if (found) return { ...found.imageSource, certain: found.unique && (found === byImage || !/^[\w.-]+$/.test(image)) }
   const guess =
-    candidates.findStage(image, file) ?? find([image, ...names].map((name) => name.replace(ROLE_SUFFIX, '')))?.candidate
+    imageSources.findStage(image, file) ??
+    find([image, ...names].map((name) => name.replace(ROLE_SUFFIX, '')))?.imageSource
   return guess && { ...guess, certain: false }
 }
 
 /** Compose files mostly build their own images, so one that is pulled from an unrelated account is someone else's. */
-function isForeign({ image = '' }: Container, { platform }: Workload, repository: Repository): boolean {
+function isThirdPartyImage({ image = '' }: WorkloadContainer, { platform }: Workload, repository: Repository): boolean {
   const path = image.toLowerCase().replace(/[:@][^/]*$/, '')
   return (
     platform === 'compose' && path.includes('/') && !path.includes('$') && !path.includes(repository.name.toLowerCase())
@@ -175,11 +180,11 @@ function isForeign({ image = '' }: Container, { platform }: Workload, repository
 }
 
 function attach(
-  container: Container,
+  container: WorkloadContainer,
   link: Link | undefined,
-  stage: Stage | undefined,
+  stage: BuildStage | undefined,
   repository: Repository,
-  handlers?: Handlers,
+  handlers?: HandlerSearch,
 ): void {
   const contexts = link?.build
     ? [link.build.context]
@@ -200,13 +205,14 @@ function attach(
     container.env = new Map([...stage.env, ...container.env])
     container.stopSignal ??= stage.stopSignal
   }
-  const given = (words: Container['args']) => words && { words: words.value ?? [], at: words.at ?? container.at }
+  const given = (words: WorkloadContainer['args']) =>
+    words && { words: words.value ?? [], at: words.at ?? container.at }
   container.command = {
     entrypoint: given(container.entrypoint) ?? stage?.entrypoint,
     args: given(container.args) ?? (container.entrypoint ? undefined : stage?.cmd),
   }
   const { preStop, preStopProgram, project } = container
-  if (preStopProgram && stage && link?.certain && isBare(stage.base) && !mayCopyProgram(preStopProgram, stage)) {
+  if (preStopProgram && stage && link?.certain && lacksShell(stage.base) && !mayCopyProgram(preStopProgram, stage)) {
     container.preStop = stated(0, preStop?.at ?? container.at)
     container.preStopFails = true
   }

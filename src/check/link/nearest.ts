@@ -1,4 +1,4 @@
-import { foldersUpFrom } from '../files/folders.js'
+import { foldersUpFrom } from '../files/repository.js'
 
 /** Things by name, in a repository that may hold several of one name: one for each chapter, or each environment. */
 export class NearestByName<Thing> {

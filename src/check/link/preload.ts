@@ -1,13 +1,10 @@
 import { PRELOAD_SPECIFIER } from '../../preload/specifier.js'
 import { PACKAGE_RUNNER } from '../../programs/launchers.js'
-import type { Place } from '../fact.js'
-import { type Command, splitWords } from '../shell.js'
-import type { Container } from '../workload.js'
-import { programOf, RUNTIME } from './programs.js'
+import type { SourcePlace } from '../fact.js'
+import { type Command, splitWords, type Words } from '../shell.js'
+import type { WorkloadContainer } from '../workload.js'
+import { NODE, programOf, RUNTIME } from './programs.js'
 
-type Words = readonly string[]
-
-const NODE = /^node(js)?$/
 const LOADS_MODULE = /^(--import|--require|-r)$/
 /** These are Node's options whose value may be the next word, which is then not the script. */
 const TAKES_VALUE =
@@ -32,7 +29,7 @@ function loadsPreload(args: Words, endAtScript: boolean): boolean {
 
 const optionsLoadPreload = (text: string | undefined) => loadsPreload(splitWords(text ?? ''), false)
 
-export function preloadIsInEnv(env: Container['env']): boolean {
+export function preloadIsInEnv(env: WorkloadContainer['env']): boolean {
   return optionsLoadPreload(env.get('NODE_OPTIONS')?.value)
 }
 
@@ -63,7 +60,7 @@ export function isPreloaded(words: Words, byNodeOptions: boolean): boolean {
 }
 
 /** Where the app is given the preload, if it is. */
-export function preloadPlace({ signalPath, env }: Container): Place | undefined {
+export function preloadPlace({ signalPath, env }: WorkloadContainer): SourcePlace | undefined {
   const variable = preloadIsInEnv(env) ? env.get('NODE_OPTIONS')?.at : undefined
   const last = signalPath?.at(-1)
   if (last?.kind !== 'app' && last?.kind !== 'runner') return variable

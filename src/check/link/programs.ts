@@ -2,16 +2,17 @@ import { posix } from 'node:path'
 import { serverNamed } from '../../programs/servers.js'
 import type { Command } from '../shell.js'
 
+export const NODE = /^node(js)?$/
 export const BUILD_TOOL = /^(mvnw?|gradlew?)$/
-export const WAITER = /^(wait-for(-it)?|wait)(\.sh)?$/
+export const WAIT_FOR_SCRIPT = /^(wait-for(-it)?|wait)(\.sh)?$/
 export const RUNTIME =
   /^(node|nodejs|java|bun|deno|python[\d.]*|gunicorn|uvicorn|ruby|bundle|dotnet|nginx|npm|npx|pnpm|yarn)$/
 
 const ASSIGNMENT = /^[A-Za-z_]\w*=/
-const HOUSEKEEPING =
+const UTILITY_COMMAND =
   /^(echo|printf|exit|return|wait|trap|set|export|unset|cd|true|false|:|\[|test|kill|rm|shift|sleep|mkdir|chown|chmod|cp|cat|tee)$/
 /** Programs that replace themselves with a command, and how many operands come before it. */
-const MAKES_WAY = new Map(
+const EXEC_WRAPPERS = new Map(
   Object.entries({
     exec: 0,
     env: 0,
@@ -50,8 +51,8 @@ function withoutAssignments(words: readonly string[]): readonly string[] {
 }
 
 /** The command behind a helper such as `gosu`. Undefined if the program is no such helper. */
-export function behindHelper(words: readonly string[]): readonly string[] | undefined {
-  const operands = MAKES_WAY.get(programOf(words))
+export function behindExecWrapper(words: readonly string[]): readonly string[] | undefined {
+  const operands = EXEC_WRAPPERS.get(programOf(words))
   if (operands === undefined) return undefined
   return withoutAssignments(withoutOptions(words.slice(1), /^(-[aunC]|--re[ug]id)$/).slice(operands))
 }
@@ -66,7 +67,7 @@ export function behindSu(words: readonly string[]): readonly string[] | undefine
 
 /** The name of the package script in `node --run NAME`. */
 export function nodeRunScript(words: readonly string[]): string | undefined {
-  if (!/^node(js)?$/.test(programOf(words))) return undefined
+  if (!NODE.test(programOf(words))) return undefined
   const operands = withoutOptions(words.slice(1), /^(-r|--import|--require)$/)
   const option = words.slice(1, words.length - operands.length).find((word) => /^--run(=|$)/.test(word))
   return option && (option.split('=')[1] ?? operands[0])
@@ -76,7 +77,7 @@ export const isExec = ({ words }: Command) => words[0] === 'exec' && words.lengt
 
 /** The command that a script exists to run: its last, unless an earlier one is plainly the app. */
 export function mainCommand(commands: readonly Command[]): Command | undefined {
-  const working = commands.filter(({ words: [first] }) => first && !HOUSEKEEPING.test(first))
+  const working = commands.filter(({ words: [first] }) => first && !UTILITY_COMMAND.test(first))
   const last = working.findLast((command) => command.words[0] !== 'exec' || isExec(command))
   const onlyWaits = last !== undefined && /^(tail|sleep)$/.test(last.words[1] ?? '')
   if (!last || (isExec(last) && !onlyWaits)) return last

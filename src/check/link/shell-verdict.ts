@@ -1,13 +1,13 @@
 import { serverNamed } from '../../programs/servers.js'
 import { type Command, parseShell } from '../shell.js'
 import type { Hop } from '../workload.js'
-import type { Run } from './branches.js'
+import type { ScriptRun } from './branches.js'
 import type { Shell } from './images/known.js'
 import { isExec, programOf, startsApp } from './programs.js'
 
-export type Verdict = Pick<Hop, 'passesSignal' | 'why' | 'fix'>
+export type SignalVerdict = Pick<Hop, 'passesSignal' | 'why' | 'fix'>
 
-export const PASSES: Verdict = { passesSignal: 'yes' }
+export const PASSES: SignalVerdict = { passesSignal: 'yes' }
 export const GROUP_EXITS =
   'The init signals every process, but this one dies of the signal at once, and the container ends with it.'
 const USE_EXEC = 'Put exec before the command that starts the app.'
@@ -20,7 +20,7 @@ const INSTANT = /^(|echo|printf|kill|pkill|killall|exit|return|trap|rm|touch|tru
 const nameOf = ({ words }: Command) => words[0] ?? ''
 
 /** Whether the signal gets past the shell of a script file. With `signalsGroup`, an init signals the app as well. */
-export function scriptVerdict(run: Run, signalsGroup: boolean): Verdict {
+export function scriptVerdict(run: ScriptRun, signalsGroup: boolean): SignalVerdict {
   const { commands, main } = run
   if (isExec(main) && !main.background && !main.inSubshell && main.operator !== '|') return execVerdict(run)
   // A variable may hold the signal's name.
@@ -33,15 +33,15 @@ export function scriptVerdict(run: Run, signalsGroup: boolean): Verdict {
   if (main.inSubshell) return { passesSignal: 'maybe', why, fix: `Remove the parentheses. ${fix}` }
   // Another branch, a sourced file or a variable may hold the exec.
   const sources = commands.some((command) => /^(\.|source)$/.test(nameOf(command)))
-  const isDoubtful =
+  const isUncertain =
     commands.some(isExec) || (!startsApp(main.words) && nameOf(main) !== '$@' && (sources || !programOf(main.words)))
-  return { passesSignal: isDoubtful ? 'maybe' : 'no', why, fix: main.background ? `Remove the &. ${fix}` : fix }
+  return { passesSignal: isUncertain ? 'maybe' : 'no', why, fix: main.background ? `Remove the &. ${fix}` : fix }
 }
 
 /** After an exec the signal reaches one program, and the container ends with it, whatever else the script has started. */
-function execVerdict({ commands, main }: Run): Verdict {
+function execVerdict({ commands, main }: ScriptRun): SignalVerdict {
   const earlier = commands.slice(0, commands.indexOf(main))
-  const index = earlier.findLastIndex((each) => (each.background || isDaemon(each)) && holdsWork(each))
+  const index = earlier.findLastIndex((each) => (each.background || isDaemon(each)) && hasOwnWork(each))
   const server = earlier[index]
   if (!server || earlier.slice(index).some((each) => /kill|^wait$/.test(nameOf(each)))) return PASSES
   return {
@@ -52,7 +52,7 @@ function execVerdict({ commands, main }: Run): Verdict {
 }
 
 /** nginx in front of an app has no work of its own once that app has stopped. */
-function holdsWork({ words }: Command): boolean {
+function hasOwnWork({ words }: Command): boolean {
   const kind = serverNamed(programOf(words))
   return kind === 'celery' ? words.includes('worker') : kind !== undefined && kind !== 'nginx' && kind !== 'aspNet'
 }
@@ -71,7 +71,7 @@ function trapsOf(commands: readonly Command[], signal: RegExp): Command[] {
 }
 
 /** A trapped signal makes `wait` return at once, so the app has time only if the shell then waits again. */
-function trapVerdict({ commands, main }: Run, signalsGroup: boolean): Verdict {
+function trapVerdict({ commands, main }: ScriptRun, signalsGroup: boolean): SignalVerdict {
   const has = (list: readonly Command[], name: RegExp) => list.some((command) => name.test(nameOf(command)))
   if (!main.background && !(has(commands, /^wait$/) && commands.some(({ background }) => background))) {
     const why = 'The shell runs its trap only once the command in the foreground has ended.'
@@ -115,7 +115,7 @@ function withFunctions(calls: readonly Command[], script: readonly Command[], se
 }
 
 /** Unlike in a script file, some shells replace themselves with the last command of `sh -c`. */
-export function inlineVerdict(run: Run, shell: Shell, signalsGroup: boolean): Verdict {
+export function inlineVerdict(run: ScriptRun, shell: Shell, signalsGroup: boolean): SignalVerdict {
   const { commands, main } = run
   const verdict = scriptVerdict(run, signalsGroup)
   if (verdict.passesSignal === 'yes' || shell === 'dash' || main !== commands.at(-1) || main.background) return verdict

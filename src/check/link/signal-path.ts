@@ -1,17 +1,17 @@
 import { posix } from 'node:path'
 import { INIT, PACKAGE_RUNNER, SHELL } from '../../programs/launchers.js'
-import type { Place } from '../fact.js'
-import type { Source, Stage } from '../readers/dockerfile.js'
-import { type Command, parseShell, splitWords } from '../shell.js'
+import type { SourcePlace } from '../fact.js'
+import type { BuildStage, SourceText } from '../readers/dockerfile.js'
+import { type Command, parseShell, splitWords, type Words } from '../shell.js'
 import type { Lookup } from '../shell-conditions.js'
-import type { Container, Hop, Invocation } from '../workload.js'
-import { type Run, runsThrough } from './branches.js'
+import type { Hop, Invocation, WorkloadContainer } from '../workload.js'
+import { runsThrough, type ScriptRun } from './branches.js'
 import { packageIn } from './images/files.js'
 import { entrypointOf, type Shell, serverOfImage, shellOf } from './images/known.js'
 import { afterAssignments, afterScript, isPreloaded, preloadIsInEnv } from './preload.js'
 import {
   BUILD_TOOL,
-  behindHelper,
+  behindExecWrapper,
   behindSu,
   isExec,
   mainCommand,
@@ -19,25 +19,23 @@ import {
   programOf,
   RUNTIME,
   startsApp,
-  WAITER,
+  WAIT_FOR_SCRIPT,
   withoutOptions,
 } from './programs.js'
-import { GROUP_EXITS, inlineVerdict, PASSES, scriptVerdict, type Verdict } from './shell-verdict.js'
+import { GROUP_EXITS, inlineVerdict, PASSES, type SignalVerdict, scriptVerdict } from './shell-verdict.js'
 
-type Words = readonly string[]
-
-interface Image {
+interface SignalContext {
   readonly shell: Shell
-  readonly readFile: (path: string) => Source | undefined
+  readonly readFile: (path: string) => SourceText | undefined
   readonly lacksHandler: (words: Words) => boolean
   /** The platform signals every process, and waits for them all. */
   readonly signalsAll: boolean
   /** An init in front signals the whole process group, but waits only for its own child. */
   readonly signalsGroup: boolean
   readonly isPid1: boolean
-  readonly env: Container['env']
+  readonly env: WorkloadContainer['env']
   /** The variables that nothing unread can override, which alone may decide a script's branch. */
-  readonly certainEnv: Container['env']
+  readonly certainEnv: WorkloadContainer['env']
   /** NODE_OPTIONS, as it stands at this point, loads lameduck's preload. */
   readonly preloads: boolean
   readonly depth: number
@@ -49,9 +47,9 @@ const MAX_BRANCHING_DEPTH = 3
 
 /** Follows the stop signal from the container's first process to the app, as far as the files show. */
 export function signalPathOf(
-  container: Container,
-  stage: Stage | undefined,
-  source: Pick<Image, 'readFile' | 'lacksHandler'>,
+  container: WorkloadContainer,
+  stage: BuildStage | undefined,
+  source: Pick<SignalContext, 'readFile' | 'lacksHandler'>,
 ): Hop[] | undefined {
   if (container.entrypoint?.how === 'unknown' || container.args?.how === 'unknown') return undefined
   const { entrypoint, args } = container.command ?? {}
@@ -66,7 +64,7 @@ export function signalPathOf(
   if (!isSeen && !startsApp(words) && !SHELL.test(program) && !INIT.test(program)) return undefined
 
   const { env, signalsAll = false } = container
-  const image = {
+  const context = {
     ...source,
     shell: shellOf(base),
     signalsAll,
@@ -78,60 +76,61 @@ export function signalPathOf(
     depth: 0,
   }
   const isProven = inherited && (!stage || container.project?.certain)
-  const hops = follow(words, start.at, image, args).map((hop) => (isProven ? hop : inDoubt(hop)))
+  const hops = follow(words, start.at, context, args).map((hop) => (isProven ? hop : asUncertain(hop)))
   if (hops.length === 0) return undefined
   return container.init ? [{ program: 'init', at: container.init, kind: 'init', ...PASSES }, ...hops] : hops
 }
 
 /** With no command, an image that is made for a server runs that server. */
-function imageServer(base: string, at: Place): Hop[] | undefined {
+function imageServer(base: string, at: SourcePlace): Hop[] | undefined {
   const program = serverOfImage(base)
   return program && [{ program, at, kind: 'app', words: [program], ...PASSES }]
 }
 
-const inDoubt = (hop: Hop): Hop => (hop.passesSignal === 'no' ? { ...hop, passesSignal: 'maybe' } : hop)
+const asUncertain = (hop: Hop): Hop => (hop.passesSignal === 'no' ? { ...hop, passesSignal: 'maybe' } : hop)
 
 /** `cmd` is the CMD, so that a program which comes from it is placed on its line. */
-function follow(words: Words, from: Place, outer: Image, cmd?: Invocation): Hop[] {
+function follow(words: Words, from: SourcePlace, outer: SignalContext, cmd?: Invocation): Hop[] {
   const program = programOf(words)
   if (!program || program.startsWith('-') || outer.depth > 12) return []
-  const image = { ...outer, depth: outer.depth + 1 }
+  const context = { ...outer, depth: outer.depth + 1 }
   const at = cmd && words.length === cmd.words.length && words[0] === cmd.words[0] ? cmd.at : from
-  const hop = (kind: Hop['kind'], verdict: Verdict, name = program): Hop => ({
+  const hop = (kind: Hop['kind'], verdict: SignalVerdict, name = program): Hop => ({
     program: name,
     at,
     kind,
     words,
-    preloaded: isPreloaded(words, image.preloads),
-    ...(image.signalsAll ? PASSES : verdict),
+    preloaded: isPreloaded(words, context.preloads),
+    ...(context.signalsAll ? PASSES : verdict),
   })
 
-  const behind = behindHelper(words)
+  const behind = behindExecWrapper(words)
   if (behind) {
-    const preloads = afterAssignments(image.preloads, words.slice(0, words.length - behind.length))
-    return follow(behind, at, { ...image, preloads }, cmd)
+    const preloads = afterAssignments(context.preloads, words.slice(0, words.length - behind.length))
+    return follow(behind, at, { ...context, preloads }, cmd)
   }
-  if (WAITER.test(program) && words.includes('--')) return follow(words.slice(words.indexOf('--') + 1), at, image, cmd)
+  if (WAIT_FOR_SCRIPT.test(program) && words.includes('--'))
+    return follow(words.slice(words.indexOf('--') + 1), at, context, cmd)
   if (INIT.test(program)) {
     const child = withoutOptions(words.slice(1), /^(-[per]|--rewrite)$/)
     const options = words.slice(1, words.length - child.length)
-    const signalsGroup = image.signalsGroup || initSignalsGroup(program, options, image)
-    return [hop('init', PASSES), ...follow(child, at, { ...image, signalsGroup, isPid1: false }, cmd)]
+    const signalsGroup = context.signalsGroup || initSignalsGroup(program, options, context)
+    return [hop('init', PASSES), ...follow(child, at, { ...context, signalsGroup, isPid1: false }, cmd)]
   }
   const asUser = behindSu(words)
   if (asUser) {
     // BusyBox's su replaces itself with the command.
-    if (image.shell === 'ash' && program === 'su') return follow(asUser, at, image, cmd)
-    const verdict: Verdict = {
-      passesSignal: image.shell ? 'no' : 'maybe',
+    if (context.shell === 'ash' && program === 'su') return follow(asUser, at, context, cmd)
+    const verdict: SignalVerdict = {
+      passesSignal: context.shell ? 'no' : 'maybe',
       why: `${program} stays in front of the app, and ends it 2s after the signal.`,
       fix: 'Change the user with USER, gosu or setpriv, and start the app directly.',
     }
-    const rest = follow(asUser, at, { ...image, isPid1: false }, cmd)
+    const rest = follow(asUser, at, { ...context, isPid1: false }, cmd)
     return [hop('runner', verdict), ...rest.filter(({ kind }, index) => index > 0 || kind !== 'shell')]
   }
   if (PACKAGE_RUNNER.test(program) || nodeRunScript(words) !== undefined) {
-    const { verdict, rest } = throughRunner(program, words, at, { ...image, isPid1: false })
+    const { verdict, rest } = throughRunner(program, words, at, { ...context, isPid1: false })
     return [hop('runner', verdict), ...rest]
   }
   if (BUILD_TOOL.test(program)) {
@@ -144,31 +143,31 @@ function follow(words: Words, from: Place, outer: Image, cmd?: Invocation): Hop[
   const isShell = SHELL.test(program)
   const operands = isShell ? withoutOptions(words.slice(1), /^-[a-z]*o$/) : words
   if (isShell && words.slice(1, words.length - operands.length).some((option) => /^-[a-z]*c[a-z]*$/.test(option))) {
-    const shell = program === 'sh' ? image.shell : program === 'dash' || program === 'bash' ? program : 'ash'
-    return throughScript(operands[0] ?? '', operands.slice(2), image, (run) => {
-      const verdict = inlineVerdict(run, shell, image.signalsGroup)
-      const rest = follow(withArguments(run.main.words, operands.slice(2)), at, inScript(image, run, verdict), cmd)
+    const shell = program === 'sh' ? context.shell : program === 'dash' || program === 'bash' ? program : 'ash'
+    return throughScript(operands[0] ?? '', operands.slice(2), context, (run) => {
+      const verdict = inlineVerdict(run, shell, context.signalsGroup)
+      const rest = follow(withArguments(run.main.words, operands.slice(2)), at, inScript(context, run, verdict), cmd)
       return [hop('shell', verdict), ...rest]
     })
   }
 
   const path = operands[0] ?? ''
-  const script = RUNTIME.test(program) ? undefined : image.readFile(path)
+  const script = RUNTIME.test(program) ? undefined : context.readFile(path)
   const interpreter = script?.text.startsWith('#!') ? splitWords(script.text.slice(2, 200).split('\n')[0] ?? '') : []
-  const runs = programOf(behindHelper(interpreter) ?? interpreter)
+  const runs = programOf(behindExecWrapper(interpreter) ?? interpreter)
   if (!isShell && !SHELL.test(runs) && !program.endsWith('.sh')) {
     const app = hop('app', PASSES, RUNTIME.test(runs) ? runs : program)
     const mayPreload =
-      image.preloads || /(^|\s)(-r|--import|--require)\b/.test(image.env.get('NODE_OPTIONS')?.value ?? '')
-    return [image.isPid1 && !mayPreload && image.lacksHandler(words) ? { ...app, ignoresSignal: true } : app]
+      context.preloads || /(^|\s)(-r|--import|--require)\b/.test(context.env.get('NODE_OPTIONS')?.value ?? '')
+    return [context.isPid1 && !mayPreload && context.lacksHandler(words) ? { ...app, ignoresSignal: true } : app]
   }
   // A script that cannot be read is not judged, but the command that it is given can be.
-  if (!script) return startsApp(operands.slice(1)) ? follow(operands.slice(1), at, image, cmd) : []
+  if (!script) return startsApp(operands.slice(1)) ? follow(operands.slice(1), at, context, cmd) : []
 
-  const inner = runs === 'dumb-init' ? { ...image, signalsGroup: true, isPid1: false } : image
-  return throughScript(script.text, operands.slice(1), image, (run) => {
+  const inner = runs === 'dumb-init' ? { ...context, signalsGroup: true, isPid1: false } : context
+  return throughScript(script.text, operands.slice(1), context, (run) => {
     const line = { file: script.at.file, line: script.at.line + run.main.line }
-    const verdict = image.signalsAll ? PASSES : scriptVerdict(run, inner.signalsGroup)
+    const verdict = context.signalsAll ? PASSES : scriptVerdict(run, inner.signalsGroup)
     return [
       { program: programOf([posix.basename(path)]) || 'sh', at: line, kind: 'script', ...verdict },
       ...follow(withArguments(run.main.words, operands.slice(1)), line, inScript(inner, run, verdict), cmd),
@@ -177,32 +176,36 @@ function follow(words: Words, from: Place, outer: Image, cmd?: Invocation): Hop[
 }
 
 /** Gives the path of a branch that loses the signal, if any does. The loss is certain only if every branch has one. */
-function throughScript(text: string, args: Words, image: Image, pathOf: (run: Run) => Hop[]): Hop[] {
+function throughScript(text: string, args: Words, context: SignalContext, pathOf: (run: ScriptRun) => Hop[]): Hop[] {
   const lookup: Lookup = (name) => {
-    if (!/^[1-9]$/.test(name)) return image.certainEnv.get(name)?.value
+    if (!/^[1-9]$/.test(name)) return context.certainEnv.get(name)?.value
     return args.some((word) => word.includes('$')) ? undefined : (args[Number(name) - 1] ?? '')
   }
   const runs = runsThrough(commandsIn(text, lookup))
-  const paths = runs.slice(0, image.depth > MAX_BRANCHING_DEPTH ? 1 : undefined).map(pathOf)
+  const paths = runs.slice(0, context.depth > MAX_BRANCHING_DEPTH ? 1 : undefined).map(pathOf)
   const worst = paths.find((hops) => hops.some(({ passesSignal }) => passesSignal !== 'yes')) ?? paths[0] ?? []
   const allLose =
     paths.length === runs.length && paths.every((hops) => hops.some(({ passesSignal }) => passesSignal === 'no'))
-  return allLose ? worst : worst.map(inDoubt)
+  return allLose ? worst : worst.map(asUncertain)
 }
 
-function inScript(image: Image, { commands, main }: Run, { passesSignal }: Verdict): Image {
+function inScript(
+  context: SignalContext,
+  { commands, main }: ScriptRun,
+  { passesSignal }: SignalVerdict,
+): SignalContext {
   const assigned = commands.flatMap(({ words, assignments }) => [...words, ...assignments])
   const names = new Set(assigned.map((word) => word.split('=')[0]))
   const sources = commands.some(({ words }) => words[0] === '.' || words[0] === 'source')
   return {
-    ...image,
-    preloads: afterScript(image.preloads, commands, main),
-    isPid1: image.isPid1 && passesSignal === 'yes' && (isExec(main) || commands.length === 1),
-    certainEnv: new Map(sources ? [] : [...image.certainEnv].filter(([name]) => !names.has(name))),
+    ...context,
+    preloads: afterScript(context.preloads, commands, main),
+    isPid1: context.isPid1 && passesSignal === 'yes' && (isExec(main) || commands.length === 1),
+    certainEnv: new Map(sources ? [] : [...context.certainEnv].filter(([name]) => !names.has(name))),
   }
 }
 
-function initSignalsGroup(init: string, options: Words, { env }: Image): boolean {
+function initSignalsGroup(init: string, options: Words, { env }: SignalContext): boolean {
   if (init !== 'dumb-init')
     return options.some((option) => /^-[a-z]*g/.test(option)) || env.has('TINI_KILL_PROCESS_GROUP')
   return !options.includes('-c') && !options.includes('--single-child') && env.get('DUMB_INIT_SETSID')?.value !== '0'
@@ -218,19 +221,24 @@ function withArguments(words: Words, args: Words): Words {
   return words.slice(0, 64).flatMap((word) => (/^\$\{?[@*]\}?$/.test(word) ? args.slice(0, 64) : word))
 }
 
-function throughRunner(runner: string, words: Words, at: Place, image: Image): { verdict: Verdict; rest: Hop[] } {
+function throughRunner(
+  runner: string,
+  words: Words,
+  at: SourcePlace,
+  context: SignalContext,
+): { verdict: SignalVerdict; rest: Hop[] } {
   const elsewhere = /^(--prefix|--cwd|--dir|--filter|--workspace|-[wCF])$/
   const [verb, ...others] = withoutOptions(words.slice(1), elsewhere)
   const nodeScript = nodeRunScript(words)
   const name = nodeScript ?? (verb === 'run' || verb === 'run-script' ? withoutOptions(others, elsewhere)[0] : verb)
   const isHere = runner !== 'npx' && !words.some((word) => elsewhere.test(word.split('=')[0] ?? ''))
-  const source = isHere ? image.readFile('./package.json') : undefined
+  const source = isHere ? context.readFile('./package.json') : undefined
   const { scripts, packageManager } = packageIn(source?.text)
   const script =
     scripts?.[name ?? ''] ?? (source && runner === 'npm' && name === 'start' ? 'node server.js' : undefined)
   const commands = commandsIn(typeof script === 'string' ? script : '')
   const main = mainCommand(commands)
-  const rest = main ? follow(main.words, at, inScript(image, { commands, main }, PASSES)) : []
+  const rest = main ? follow(main.words, at, inScript(context, { commands, main }, PASSES)) : []
   const verdict = (passesSignal: Hop['passesSignal'], why: string) => ({
     verdict: { passesSignal, why, fix: RUN_DIRECTLY },
     rest,
@@ -238,7 +246,7 @@ function throughRunner(runner: string, words: Words, at: Place, image: Image): {
 
   if (nodeScript !== undefined) return verdict('no', 'node --run passes no signal on to its script.')
   if (runner === 'yarn') {
-    const isModern = /^yarn@(?!1\.)/.test(String(packageManager)) || image.readFile('./.yarnrc.yml')
+    const isModern = /^yarn@(?!1\.)/.test(String(packageManager)) || context.readFile('./.yarnrc.yml')
     if (isModern || !source)
       return verdict(
         'maybe',
@@ -246,10 +254,10 @@ function throughRunner(runner: string, words: Words, at: Place, image: Image): {
       )
     return verdict('no', 'Yarn 1 exits at once on the signal, without waiting for the app.')
   }
-  const shell = main ? inlineVerdict({ commands, main }, image.shell, image.signalsGroup).passesSignal : 'maybe'
+  const shell = main ? inlineVerdict({ commands, main }, context.shell, context.signalsGroup).passesSignal : 'maybe'
   if (shell === 'yes' && commands.some((command) => isExec(command) || command.words[0] === 'trap'))
     return { verdict: PASSES, rest }
-  if (shell === 'no' && image.signalsGroup) return verdict('no', GROUP_EXITS)
+  if (shell === 'no' && context.signalsGroup) return verdict('no', GROUP_EXITS)
   if (shell === 'no')
     return verdict(
       'no',

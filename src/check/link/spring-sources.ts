@@ -1,7 +1,7 @@
 import { posix } from 'node:path'
 import type { Repository } from '../files/repository.js'
 import { type SpringProject, springProjects } from '../readers/spring/projects.js'
-import type { Container, Workload } from '../workload.js'
+import type { Workload, WorkloadContainer } from '../workload.js'
 import { imageName } from './images/known.js'
 import { NearestByName } from './nearest.js'
 
@@ -15,7 +15,7 @@ interface SpringSource {
   readonly certain: boolean
 }
 
-export function showsSpring(container: Container): boolean {
+export function showsSpring(container: WorkloadContainer): boolean {
   return (
     [...container.env.keys()].some((name) => /^spring[_.]|^SERVER_SHUTDOWN$/i.test(name)) ||
     [container.readiness, container.liveness].some((probe) => probe?.path?.includes('/actuator/')) ||
@@ -32,23 +32,23 @@ export class SpringSources {
   constructor(repository: Repository) {
     for (const project of springProjects(repository)) {
       this.#byFolder.set(project.folder, project)
-      for (const name of [ANY, ...project.names]) this.#byName.add(normal(name), project.folder, project)
+      for (const name of [ANY, ...project.names]) this.#byName.add(normalName(name), project.folder, project)
     }
   }
 
-  of(workload: Workload, container: Container): SpringSource | undefined {
+  of(workload: Workload, container: WorkloadContainer): SpringSource | undefined {
     const built = container.project
     const last = container.signalPath?.at(-1)
     const runsJava = container.signalPath?.some((hop) => JAVA_PROGRAM.test(hop.program)) ?? false
     const { name: written, isPublic } = imageName(container.image ?? '')
-    const image = normal(written)
+    const image = normalName(written)
     const evident = runsJava || showsSpring(container)
     if (isPublic && !container.build && !runsJava) return undefined
     const own = built && this.#byFolder.get(built.folder)
     if (own)
       return {
         project: own,
-        certain: built.certain || (own.names.map(normal).includes(image) && this.#byName.count(image) === 1),
+        certain: built.certain || (own.names.map(normalName).includes(image) && this.#byName.count(image) === 1),
       }
     if (!evident && (container.role === 'sidecar' || last?.kind === 'app')) return undefined
 
@@ -59,7 +59,7 @@ export class SpringSources {
       within ? this.#byName.onlyUnder(name, within) : this.#byName.nearest(name, posix.dirname(workload.at.file))
     const isMain = container === workload.containers[0]
     const given = container.env.get('SPRING_APPLICATION_NAME')?.value
-    const names = [image, container.name, isMain ? workload.name : '', given ?? ''].filter(Boolean).map(normal)
+    const names = [image, container.name, isMain ? workload.name : '', given ?? ''].filter(Boolean).map(normalName)
     for (const name of names) {
       const project = find(name)
       if (!project) continue
@@ -70,7 +70,7 @@ export class SpringSources {
     // As in registry/shop/server, where the repository's one application is called shop.
     const owner =
       this.#byName.count(ANY) === 1
-        ? normal(container.image ?? '')
+        ? normalName(container.image ?? '')
             .split('/')
             .slice(-2, -1)
         : []
@@ -80,7 +80,7 @@ export class SpringSources {
   }
 }
 
-const normal = (name: string) => name.toLowerCase().replaceAll('_', '-')
+const normalName = (name: string) => name.toLowerCase().replaceAll('_', '-')
 
 /** The name without one or more of its first words, longest first. */
 function shortened(name: string): string[] {

@@ -1,27 +1,27 @@
 import { posix } from 'node:path'
 import { Arg, Copy, DockerfileParser, Env, From, type Instruction, type ModifiableInstruction } from 'dockerfile-ast'
-import { type Fact, type Place, stated } from '../fact.js'
+import { type Fact, type SourcePlace, stated } from '../fact.js'
 import { splitWords } from '../shell.js'
 import type { Invocation } from '../workload.js'
 import { interpolate, interpolated } from './variables.js'
 
-export interface Source {
+export interface SourceText {
   readonly text: string
   /** Of its first line. */
-  readonly at: Place
+  readonly at: SourcePlace
 }
 
-interface Copied {
+interface CopyInstruction {
   readonly sources: readonly string[]
   readonly destination: string
   /** Null for an image that is not built here. */
-  readonly from: Stage | null | undefined
-  readonly heredoc: Source | undefined
+  readonly from: BuildStage | null | undefined
+  readonly heredoc: SourceText | undefined
 }
 
-export interface Stage {
+export interface BuildStage {
   name: string | undefined
-  at: Place
+  at: SourcePlace
   /** The outside image at the root of its ancestry. */
   base: string
   workdir: string
@@ -29,7 +29,7 @@ export interface Stage {
   env: Map<string, Fact<string>>
   /** The folders that its ENV adds to PATH. The base image's own are not seen. */
   path: readonly string[]
-  copies: Copied[]
+  copies: CopyInstruction[]
   entrypoint?: Invocation | undefined
   cmd?: Invocation | undefined
   stopSignal?: Fact<string> | undefined
@@ -38,8 +38,8 @@ export interface Stage {
 const MAX_PATH_FOLDERS = 32
 
 /** Each stage, with all that it inherits. */
-export function parseDockerfile(file: string, text: string): Stage[] {
-  const stages: Stage[] = []
+export function parseDockerfile(file: string, text: string): BuildStage[] {
+  const stages: BuildStage[] = []
   const globals = new Map<string, Fact<string>>()
   let variables = globals
   const lines = text.split('\n')
@@ -104,7 +104,7 @@ export function parseDockerfile(file: string, text: string): Stage[] {
   return stages
 }
 
-function heredocOf(instruction: Instruction, lines: string[], file: string): Source | undefined {
+function heredocOf(instruction: Instruction, lines: string[], file: string): SourceText | undefined {
   const range = instruction instanceof Copy ? instruction.getHeredocs()[0]?.getContentRange() : undefined
   if (!range) return undefined
   return {

@@ -1,19 +1,19 @@
 import { type Fact, unknown } from '../fact.js'
 
 // Each program has a grammar of its own, and text that it refuses must not be read as a time. They share the units.
-const DAY = 86_400_000
-const UNITS: Record<string, number> = { ns: 1e-6, us: 1e-3, ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: DAY }
+const DAY_MS = 86_400_000
+const UNIT_MS: Record<string, number> = { ns: 1e-6, us: 1e-3, ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: DAY_MS }
 
-const SYSTEMD_UNITS: [RegExp, number | undefined][] = [
-  [/^(us|usec|[µμ]s)$/, UNITS.us],
-  [/^(ms|msec)$/, UNITS.ms],
-  [/^(s|sec|seconds?)?$/, UNITS.s],
-  [/^(m|min|minutes?)$/, UNITS.m],
-  [/^(h|hr|hours?)$/, UNITS.h],
-  [/^(d|days?)$/, DAY],
-  [/^(w|weeks?)$/, 7 * DAY],
-  [/^(M|months?)$/, (365.25 / 12) * DAY],
-  [/^(y|years?)$/, 365.25 * DAY],
+const SYSTEMD_UNIT_MS: [RegExp, number | undefined][] = [
+  [/^(us|usec|[µμ]s)$/, UNIT_MS.us],
+  [/^(ms|msec)$/, UNIT_MS.ms],
+  [/^(s|sec|seconds?)?$/, UNIT_MS.s],
+  [/^(m|min|minutes?)$/, UNIT_MS.m],
+  [/^(h|hr|hours?)$/, UNIT_MS.h],
+  [/^(d|days?)$/, DAY_MS],
+  [/^(w|weeks?)$/, 7 * DAY_MS],
+  [/^(M|months?)$/, (365.25 / 12) * DAY_MS],
+  [/^(y|years?)$/, 365.25 * DAY_MS],
 ]
 const ISO_8601 = /^p(?=.*\d)(\d+d)?(?:t((?:\d+h)?(?:\d+m)?(?:\d+(?:\.\d+)?s)?))?$/
 
@@ -21,27 +21,27 @@ const ISO_8601 = /^p(?=.*\d)(\d+d)?(?:t((?:\d+h)?(?:\d+m)?(?:\d+(?:\.\d+)?s)?))?
 export function goDuration(text: Fact<string>): Fact<number> {
   if (text.how === 'unknown') return text
   const value =
-    text.value === '0' ? 0 : /\s/.test(text.value) ? undefined : sumOfParts(text.value, (unit) => UNITS[unit])
+    text.value === '0' ? 0 : /\s/.test(text.value) ? undefined : sumOfParts(text.value, (unit) => UNIT_MS[unit])
   return value === undefined ? unknown('not a duration with a unit, such as 30s', text.at) : { ...text, value }
 }
 
 /** One operand of `sleep`. A bare number is seconds. */
 export function parseSleepDuration(text: string): number | undefined {
   if (/^inf(inity)?$/i.test(text)) return Number.POSITIVE_INFINITY
-  return /^[\d.]+[smhd]?$/.test(text) ? sumOfParts(text, (unit) => UNITS[unit || 's']) : undefined
+  return /^[\d.]+[smhd]?$/.test(text) ? sumOfParts(text, (unit) => UNIT_MS[unit || 's']) : undefined
 }
 
 /** As in `1min 30s`. A bare number is seconds. */
 export function parseSystemdDuration(text: string): number | undefined {
   if (text === 'infinity') return Number.POSITIVE_INFINITY
-  return sumOfParts(text, (unit) => SYSTEMD_UNITS.find(([name]) => name.test(unit))?.[1])
+  return sumOfParts(text, (unit) => SYSTEMD_UNIT_MS.find(([name]) => name.test(unit))?.[1])
 }
 
 /** One whole number and one unit, or ISO 8601, as in `PT30S`. A bare number is milliseconds. */
 export function parseSpringDuration(written: string): number | undefined {
   const text = written.toLowerCase()
   const [, sign, simple] = /^([+-]?)(\d+[a-z]{0,2})$/.exec(text) ?? []
-  const time = sumOfParts(simple ?? ISO_8601.exec(text)?.slice(1).join('') ?? '', (unit) => UNITS[unit || 'ms'])
+  const time = sumOfParts(simple ?? ISO_8601.exec(text)?.slice(1).join('') ?? '', (unit) => UNIT_MS[unit || 'ms'])
   return time && sign === '-' ? -time : time
 }
 

@@ -7,7 +7,7 @@ import { type Budget, resolveBudget } from '../../lifecycle/budget.js'
 import { PLATFORMS } from '../../lifecycle/platforms.js'
 import { byDefault, type Fact, stated, unknown } from '../fact.js'
 import type { Repository } from '../files/repository.js'
-import type { App, Container, Misplaced, Workload } from '../workload.js'
+import type { App, Misplaced, Workload, WorkloadContainer } from '../workload.js'
 
 const GRACE_PERIOD = 'LAMEDUCK_GRACE_PERIOD'
 const DRAIN_DELAY = 'LAMEDUCK_DRAIN_DELAY'
@@ -19,7 +19,7 @@ export const PROBE_PORT = 'LAMEDUCK_PROBE_PORT'
 const LIVE_PATH = 'LAMEDUCK_LIVE_PATH'
 const VARIABLES = [...DURATIONS, SIGNALS, READY_PATH, LIVE_PATH, PROBE_PORT, 'LAMEDUCK_APP_PORT']
 /** The first pattern that fits the rest of a name tells which variable was meant. */
-const MEANT: readonly [RegExp, string][] = [
+const LIKELY_VARIABLES: readonly [RegExp, string][] = [
   [/^(?=.*(DRAIN|DELAY))(?=.*(LIM|MAX|TIMEOUT))/i, DRAIN_LIMIT],
   [/DRAIN|DELAY/i, DRAIN_DELAY],
   [/SIGNAL/i, SIGNALS],
@@ -34,11 +34,11 @@ const MAY_LOAD =
   /\.([cm]?[jt]sx?|sh)$|(^|\/)(\.npmrc|\.env[^/]*|Procfile|(nodemon|ecosystem|pm2|process)[^/]*\.(json|ya?ml))$/
 const NODE_PROGRAM = /^(node(js|mon)?|np[mx]|yarn|pnpm|tsx|ts-node|next|nest|fastify|pm2(-runtime)?)\b|\.[cm]?js$/
 
-export function runsNode(container: Container): boolean {
+export function runsNode(container: WorkloadContainer): boolean {
   return container.signalPath?.some((hop) => NODE_PROGRAM.test(hop.program)) ?? false
 }
 
-export function nodeApp(workload: Workload, container: Container, repository: Repository): App | undefined {
+export function nodeApp(workload: Workload, container: WorkloadContainer, repository: Repository): App | undefined {
   const misplaced = misspelt(container)
   if (misplaced.length > 0 || VARIABLES.some((name) => container.env.has(name))) {
     return { ...lameduckBudget(workload, container), certain: true, misplaced }
@@ -72,7 +72,7 @@ export function nodeApp(workload: Workload, container: Container, repository: Re
  * A team may install lameduck for the preload and then leave out the flag. That shows only if the command, the
  * variables and the source can all be read, and none of them names lameduck.
  */
-function mayBeLoaded({ signalPath, env, moreEnv }: Container, folder: string, repository: Repository): boolean {
+function mayBeLoaded({ signalPath, env, moreEnv }: WorkloadContainer, folder: string, repository: Repository): boolean {
   if (signalPath?.at(-1)?.kind !== 'app' || moreEnv || env.get('NODE_OPTIONS')?.how === 'unknown') return true
   const own = repository.pathsUnder(folder).filter((path) => MAY_LOAD.test(path))
   if (!own.some((path) => SOURCE_FILE.test(path))) return true
@@ -80,7 +80,7 @@ function mayBeLoaded({ signalPath, env, moreEnv }: Container, folder: string, re
   return own.some((path) => repository.mayMention(path, 'lameduck')) || repository.anyMayMention(MAY_LOAD, 'lameduck')
 }
 
-function lameduckBudget(workload: Workload, container: Container): Omit<App, 'certain' | 'misplaced'> {
+function lameduckBudget(workload: Workload, container: WorkloadContainer): Omit<App, 'certain' | 'misplaced'> {
   const { budget, invalid } = budgetOf(workload, container)
   function factOf(name: string, value: number | undefined, whose: string): Fact<number> {
     const variable = container.env.get(name)
@@ -106,7 +106,7 @@ function lameduckBudget(workload: Workload, container: Container): Omit<App, 'ce
 }
 
 function settingOf<Value>(
-  container: Container,
+  container: WorkloadContainer,
   name: string,
   usual: Value,
   parse: (text: string) => Value,
@@ -118,7 +118,7 @@ function settingOf<Value>(
     : byDefault(usual, "lameduck's default")
 }
 
-function budgetOf(workload: Workload, container: Container): { budget?: Budget; invalid?: App['invalid'] } {
+function budgetOf(workload: Workload, container: WorkloadContainer): { budget?: Budget; invalid?: App['invalid'] } {
   const env: Record<string, string | undefined> = { ...markersOf(workload) }
   for (const [name, { value }] of container.env) env[name] = value
   const placeOf = (name: string) => container.env.get(name)?.at ?? container.at
@@ -156,10 +156,10 @@ function isDuration(text: string): boolean {
 }
 
 /** Other names with the prefix, such as LAMEDUCK_VERSION, are the user's own. */
-function misspelt(container: Container): Misplaced[] {
+function misspelt(container: WorkloadContainer): Misplaced[] {
   return [...container.env].flatMap(([key, { at = container.at }]) => {
     const rest = /^LAME_?DUCK_(.*)/i.exec(key)?.[1]
-    const belongs = rest && !VARIABLES.includes(key) && MEANT.find(([pattern]) => pattern.test(rest))?.[1]
+    const belongs = rest && !VARIABLES.includes(key) && LIKELY_VARIABLES.find(([pattern]) => pattern.test(rest))?.[1]
     return belongs ? [{ key, at, belongs }] : []
   })
 }

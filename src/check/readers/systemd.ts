@@ -1,18 +1,18 @@
 import { posix } from 'node:path'
 import { PLATFORMS } from '../../lifecycle/platforms.js'
 import { groupBy } from '../collections.js'
-import { byDefault, type Fact, type Place, stated, unknown } from '../fact.js'
+import { byDefault, type Fact, type SourcePlace, stated, unknown } from '../fact.js'
 import type { Repository } from '../files/repository.js'
 import { splitWords } from '../shell.js'
 import type { Workload } from '../workload.js'
 import { parseSystemdDuration } from './durations.js'
 import { splitPair } from './variables.js'
 
-interface Setting {
+interface UnitSetting {
   readonly section: string
   readonly key: string
   readonly value: string
-  readonly at: Place
+  readonly at: SourcePlace
 }
 
 const UNIT = /([^/]+)\.service(\.(j2|in|tpl|tmpl|template|erb|example|sample))?$/
@@ -36,7 +36,7 @@ export function systemdWorkloads(repository: Repository): Workload[] {
   })
 }
 
-function workloadOf(name: string, file: string, all: Setting[]): Workload {
+function workloadOf(name: string, file: string, all: UnitSetting[]): Workload {
   const service = all.filter(({ section }) => section === 'Service')
   /** An empty value resets what came before it. */
   const list = (...keys: string[]) => {
@@ -94,7 +94,7 @@ function commandOf(value: string): string[] {
   return prefix.includes('@') ? words.toSpliced(1, 1) : words
 }
 
-function graceOf(setting: Setting | undefined): Fact<number> {
+function graceOf(setting: UnitSetting | undefined): Fact<number> {
   if (!setting) return byDefault(PLATFORMS.systemd.gracePeriod, 'systemd default')
   const time = parseSystemdDuration(setting.value)
   if (time === undefined) return unknown('not a systemd time span', setting.at)
@@ -102,8 +102,8 @@ function graceOf(setting: Setting | undefined): Fact<number> {
   return stated(time || Number.POSITIVE_INFINITY, setting.at)
 }
 
-function settingsIn(file: string, text: string): Setting[] {
-  const settings: Setting[] = []
+function settingsIn(file: string, text: string): UnitSetting[] {
+  const settings: UnitSetting[] = []
   let section = ''
   let parts: string[] = []
   let line = 1

@@ -2,7 +2,7 @@ import { posix } from 'node:path'
 import type { Repository } from '../files/repository.js'
 import type { Tree } from '../files/tree.js'
 import { templatePathOf } from './kubernetes/pod.js'
-import { groupOf, type Resource, resourcesIn } from './kubernetes/resource.js'
+import { groupOf, type KubernetesResource, resourcesIn } from './kubernetes/resource.js'
 
 interface Tool {
   readonly what: string
@@ -117,7 +117,7 @@ export function skipYtt(file: string, text: string, repository: Repository): boo
   return isYtt
 }
 
-function toolOf(resource: Resource): Tool | undefined {
+function toolOf(resource: KubernetesResource): Tool | undefined {
   const type = `${groupOf(resource)}/${resource.kind}`
   const spec = resource.body.get('spec')
   if (type === 'argoproj.io/Application' || type === 'argoproj.io/ApplicationSet') {

@@ -1,15 +1,15 @@
 import { parseEnv } from 'node:util'
-import { type Fact, type Place, stated, unknown } from '../fact.js'
+import { type Fact, type SourcePlace, stated, unknown } from '../fact.js'
 
 export type Variables = ReadonlyMap<string, Fact<string>>
 
 /** Values that double one another could otherwise fill the memory. */
-const LONGEST_VALUE = 8192
+const MAX_VALUE_LENGTH = 8192
 const REFERENCE = /\$(?:\$|([A-Za-z_]\w*)|\{(\w+)(?:(:?)([-+?])((?:[^{}]|\{[^{}]*\})*))?\})/g
 
 /** Substitutes as Compose and Dockerfiles do. A reference that has no value or default stays as written. */
 export function interpolate(source: string, variables: Variables): { text: string; complete: boolean } {
-  if (source.length > LONGEST_VALUE) return { text: source, complete: !source.includes('$') }
+  if (source.length > MAX_VALUE_LENGTH) return { text: source, complete: !source.includes('$') }
   let complete = true
   const text = source.replace(REFERENCE, (whole, bare, braced, colon, operator, operand) => {
     if (whole === '$$') return '$'
@@ -28,9 +28,9 @@ export function interpolate(source: string, variables: Variables): { text: strin
 }
 
 /** Unknown unless every reference has a value. */
-export function interpolated(source: string, at: Place, variables: Variables): Fact<string> {
+export function interpolated(source: string, at: SourcePlace, variables: Variables): Fact<string> {
   const { text, complete } = interpolate(source, variables)
-  return complete && text.length <= LONGEST_VALUE && !text.includes('{{')
+  return complete && text.length <= MAX_VALUE_LENGTH && !text.includes('{{')
     ? stated(text, at)
     : unknown('set by a variable', at)
 }

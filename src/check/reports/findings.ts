@@ -3,12 +3,12 @@ import { oneLine } from '../../terminal/text.js'
 import { withoutPlaces } from '../causes.js'
 import { groupBy } from '../collections.js'
 import { describePlace } from '../fact.js'
-import type { Finding } from '../result.js'
-import { sectionOf } from './manual.js'
+import type { CheckFinding } from '../result.js'
+import { manualSectionOf } from '../rules/index.js'
 
 const COLOURS = { error: 'red', warning: 'yellow' } as const
 
-export function describeFinding(finding: Finding, screen: Screen): string[] {
+export function describeFinding(finding: CheckFinding, screen: Screen): string[] {
   const { severity, rule, message, fix, affects, workload } = finding
   const others = [...new Set(affects.map(({ name }) => name))].filter((name) => name !== workload)
   const title = oneLine(`${severity} ${rule} at ${describePlace(finding)}`)
@@ -16,15 +16,15 @@ export function describeFinding(finding: Finding, screen: Screen): string[] {
     ...screen.paragraph(title, { lead: '  ', style: COLOURS[severity] }),
     ...screen.paragraph(oneLine(message), { lead: '    ' }),
     ...screen.paragraph(oneLine(fix), { lead: '    Fix: ' }),
-    screen.paint('dim', `    Example: ${sectionOf(rule)}`),
+    screen.paint('dim', `    Example: ${manualSectionOf(rule)}`),
     ...(others.length > 0 ? screen.paragraph(oneLine(others.join(', ')), { lead: '    Also affects: ' }) : []),
   ]
 }
 
 /** A section for each thing that the findings say: the first in full, and the places of the others by workload. */
-export function describeAlike(findings: readonly Finding[], screen: Screen): string[][] {
+export function describeAlike(findings: readonly CheckFinding[], screen: Screen): string[][] {
   return [...groupBy(findings, wordingOf).values()].map((alike) => {
-    const [first, ...rest] = alike as [Finding, ...Finding[]]
+    const [first, ...rest] = alike as [CheckFinding, ...CheckFinding[]]
     const byName = groupBy(rest, ({ affects }) => [...new Set(affects.map(({ name }) => name))].join(', '))
     // The places are not wrapped, because a path that is cut in two can be neither clicked nor copied.
     const places = [...byName].map(([name, own]) => `      ${oneLine(`${name}: ${own.map(describePlace).join(', ')}`)}`)
@@ -37,7 +37,7 @@ export function describeAlike(findings: readonly Finding[], screen: Screen): str
 }
 
 /** Equal for findings that differ only in their places and in the names of their containers. */
-function wordingOf({ rule, message, fix, affects }: Finding): string {
+function wordingOf({ rule, message, fix, affects }: CheckFinding): string {
   const names = new Set(affects.flatMap(({ containers }) => containers.map(({ name }) => name)))
   const words = withoutPlaces(message).split(/[ ,]+/)
   return [rule, fix, ...words.filter((word) => !names.has(word))].join(' ')

@@ -1,16 +1,15 @@
 import { relative, resolve, sep } from 'node:path'
 import { judgedNothing } from '../coverage.js'
-import type { Place } from '../fact.js'
+import type { SourcePlace } from '../fact.js'
 import { STDIN } from '../files/repository.js'
 import type { CheckResult } from '../result.js'
-import { RULES } from '../rules/index.js'
+import { manualSectionOf, RULES } from '../rules/index.js'
 import { coverageOf } from './coverage.js'
-import { sectionOf } from './manual.js'
 
 /** SARIF 2.1.0. `root` is the folder that the result's paths start from. The log's start from the working folder. */
 export function sarifReport(result: CheckResult, version: string, root: string): string {
   const { findings, skipped } = result
-  const locationsOf = ({ file, line }: Place) => [
+  const locationsOf = ({ file, line }: SourcePlace) => [
     { physicalLocation: { artifactLocation: { uri: uriOf(file, root) }, region: { startLine: line } } },
   ]
   const run = {
@@ -21,7 +20,7 @@ export function sarifReport(result: CheckResult, version: string, root: string):
         rules: RULES.map(({ id, summary }) => ({
           id,
           shortDescription: messageOf(summary),
-          help: messageOf(`${summary}. For a before and after, see ${sectionOf(id)}`),
+          help: messageOf(`${summary}. For a before and after, see ${manualSectionOf(id)}`),
         })),
       },
     },

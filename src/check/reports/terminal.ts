@@ -3,7 +3,7 @@ import { Screen } from '../../terminal/screen.js'
 import { clip, joinSections, oneLine } from '../../terminal/text.js'
 import { groupBy } from '../collections.js'
 import { describePlace } from '../fact.js'
-import type { CheckResult, Finding, Skipped } from '../result.js'
+import type { CheckFinding, CheckResult, Skipped } from '../result.js'
 import { timelineOf } from '../timeline.js'
 import type { Hop, Workload } from '../workload.js'
 import { describeCoverage } from './coverage.js'
@@ -36,7 +36,7 @@ export function terminalReport(result: CheckResult, stream: NodeJS.WriteStream, 
 
 function describeWorkloads(result: CheckResult, screen: Screen, verbose: boolean): string[][] {
   const { workloads, findings } = result
-  const ownerOf = ({ affects }: Finding) => affects[0]
+  const ownerOf = ({ affects }: CheckFinding) => affects[0]
   const byOwner = groupBy(findings, ownerOf)
   const inFull = (workload: Workload) => describeWorkload(workload, byOwner.get(workload) ?? [], screen)
   if (verbose) return [...workloads.map(inFull), ...describeAlike(byOwner.get(undefined) ?? [], screen)]
@@ -50,7 +50,7 @@ function describeWorkloads(result: CheckResult, screen: Screen, verbose: boolean
     workloads.length > MAX_WORKLOADS_IN_FULL ? [...summarise(result, screen), ...countRules(findings, screen)] : [],
     ...[...drawn].filter((workload) => workload !== undefined).map(inFull),
     ...describeAlike(others, screen),
-    describeSound(
+    describeClean(
       result.baselined ? 'No new findings' : 'No findings',
       workloads.filter((workload) => !faulty.has(workload)),
       screen,
@@ -58,7 +58,7 @@ function describeWorkloads(result: CheckResult, screen: Screen, verbose: boolean
   ]
 }
 
-function describeWorkload(workload: Workload, findings: Finding[], screen: Screen): string[] {
+function describeWorkload(workload: Workload, findings: CheckFinding[], screen: Screen): string[] {
   const { name, kind, at, platform, containers } = workload
   const path = containers[0]?.signalPath
   return [
@@ -77,7 +77,7 @@ function describeHop({ program, at, passesSignal }: Hop): string {
 }
 
 /** Overlays and copies that give a workload the same timeline share its line. */
-function describeSound(title: string, workloads: readonly Workload[], screen: Screen): string[] {
+function describeClean(title: string, workloads: readonly Workload[], screen: Screen): string[] {
   const labelOf = (workload: Workload) =>
     `${workload.name}: ${workload.platform === 'image' ? workload.kind : describeUse(timelineOf(workload))}`
   const lines = [...groupBy(workloads, labelOf)].map(([label, copies]) => {
@@ -110,7 +110,7 @@ function summarise(result: CheckResult, screen: Screen): string[] {
   return screen.paragraph(text, { style: ['bold', colour] })
 }
 
-function countRules(findings: readonly Finding[], screen: Screen): string[] {
+function countRules(findings: readonly CheckFinding[], screen: Screen): string[] {
   return [...groupBy(findings, ({ severity, rule }) => `${severity.padEnd(7)}  ${rule}`)].flatMap(([label, group]) =>
     screen.paragraph(label, { lead: `${String(group.length).padStart(6)}  ` }),
   )

@@ -2,10 +2,10 @@ import { formatDuration } from '../../common/duration.js'
 import type { Screen } from '../../terminal/screen.js'
 import { oneLine } from '../../terminal/text.js'
 import { describeOrigin, type Fact } from '../fact.js'
-import { type Timeline, timelineOf } from '../timeline.js'
+import { type BudgetTimeline, timelineOf } from '../timeline.js'
 import type { Workload } from '../workload.js'
 
-const WIDEST_BAR = 40
+const MAX_BAR_COLUMNS = 40
 /** Neighbouring steps differ without colour too. */
 const TEXTURES = '█▒▓'
 const textureOf = (step: number) => TEXTURES.charAt(step % TEXTURES.length)
@@ -25,12 +25,12 @@ export function drawTimeline(workload: Workload, screen: Screen): string[] {
     return `  ${mark} ${label.padEnd(labels)}  ${describeTime(time).padStart(times)}  ${origin}`
   })
   const use = describeUse(timeline)
-  const columns = Math.min(WIDEST_BAR, screen.width - use.length - 5)
+  const columns = Math.min(MAX_BAR_COLUMNS, screen.width - use.length - 5)
   const bar = columns >= 10 ? drawBar(timeline, columns, screen) : undefined
   return [...(bar ? [`  ${bar}  ${use}`] : screen.paragraph(use, { lead: '  ' })), ...legend]
 }
 
-export function describeUse(timeline: Timeline): string {
+export function describeUse(timeline: BudgetTimeline): string {
   const { grace, steps } = timeline
   const total = totalOf(timeline)
   const limit =
@@ -46,7 +46,7 @@ export function describeUse(timeline: Timeline): string {
   return `${partial ? 'at least ' : ''}${formatDuration(total)} of ${limit}${excess > 0 ? `, ${formatDuration(excess)} over` : ''}`
 }
 
-function totalOf({ steps }: Timeline): number {
+function totalOf({ steps }: BudgetTimeline): number {
   return steps.reduce((sum, { time }) => sum + (time.value ?? 0), 0)
 }
 
@@ -56,7 +56,7 @@ function describeTime({ value }: Fact<number>): string {
 }
 
 /** `│` is SIGKILL, and what lies past it is red. Without a limit there is nothing to draw against. */
-function drawBar(timeline: Timeline, columns: number, screen: Screen): string | undefined {
+function drawBar(timeline: BudgetTimeline, columns: number, screen: Screen): string | undefined {
   const grace = timeline.grace.value
   if (grace === undefined || !Number.isFinite(grace) || grace < 0) return undefined
   const total = totalOf(timeline)

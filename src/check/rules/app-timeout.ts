@@ -2,7 +2,7 @@ import { formatDuration } from '../../common/duration.js'
 import { PROGRAMS } from '../../programs/table.js'
 import type { App } from '../workload.js'
 
-const SHORTEST_USEFUL = 5000
+const MIN_USEFUL_TIMEOUT_MS = 5000
 /** A program that keeps no margin of its own still has to clean up after its timeout. */
 const TIMEOUT_SHARE = 0.8
 
@@ -13,7 +13,7 @@ export function timeoutThatFits({ kind, waits, shutdown, timeoutSetting }: App, 
     allowed,
   )
   const { timeout, keepsMargin } = PROGRAMS[kind]
-  if (!shutdown || !timeout || room < SHORTEST_USEFUL) return undefined
+  if (!shutdown || !timeout || room < MIN_USEFUL_TIMEOUT_MS) return undefined
   const setting = timeoutSetting ?? timeout.flags?.[0] ?? timeout.variables?.[0] ?? timeout.key
   if (keepsMargin) return `${setting} to ${formatDuration(room)}`
   // Most programs refuse a fraction.

@@ -3,9 +3,9 @@ import { PROGRAMS } from '../../programs/table.js'
 import { lowerBound } from '../fact.js'
 import { timelineOf } from '../timeline.js'
 import { timeoutThatFits } from './app-timeout.js'
-import { cite, FARGATE, graceSetting, isKnown, type Rule, timeAfterSignal } from './rule.js'
+import { cite, FARGATE_STOP_TIMEOUT, graceSetting, isKnown, type Rule, timeAfterSignal } from './rule.js'
 
-const MARGIN = 5000
+const MARGIN_MS = 5000
 
 export const budgetExceedsGrace: Rule = {
   id: 'budget-exceeds-grace',
@@ -28,8 +28,8 @@ export const budgetExceedsGrace: Rule = {
     const left = timeAfterSignal({ ...container, preStop }, workload) ?? grace.value
     const timeout = timeoutThatFits(app, left)
     const lower = timeout ? `set ${timeout}` : 'shorten these waits'
-    const needed = total + (keepsMargin ? 0 : MARGIN)
-    const canRaise = workload.host !== 'cloud-run' && (!workload.fargate || needed <= FARGATE.longest)
+    const needed = total + (keepsMargin ? 0 : MARGIN_MS)
+    const canRaise = workload.host !== 'cloud-run' && (!workload.fargate || needed <= FARGATE_STOP_TIMEOUT.maxMs)
     const sum = steps.map(({ label, time }) => `${label} ${cite(time)}`).join(' + ')
     return {
       at: grace.at ?? preStop?.at ?? container.at,

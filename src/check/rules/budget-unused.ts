@@ -3,7 +3,7 @@ import { timeoutThatFits } from './app-timeout.js'
 import { cite, isKnown, type Rule, timeAfterSignal } from './rule.js'
 
 /** Leaving some of the grace period as a margin is right. */
-const WORTH_A_WORD = 20_000
+const MIN_UNUSED_MS = 20_000
 
 export const budgetUnused: Rule = {
   id: 'budget-unused',
@@ -16,7 +16,7 @@ export const budgetUnused: Rule = {
     const allowed = timeAfterSignal(container, workload)
     if (!app || !isKnown(app.shutdown) || !isKnown(grace) || !grace.at || allowed === undefined) return undefined
     const used = app.waits.reduce((sum, { time }) => sum + (time.value ?? Number.POSITIVE_INFINITY), 0)
-    if (app.graceful?.value === false || used > allowed / 2 || allowed - used < WORTH_A_WORD) return undefined
+    if (app.graceful?.value === false || used > allowed / 2 || allowed - used < MIN_UNUSED_MS) return undefined
     const timeout = timeoutThatFits(app, allowed)
     if (!timeout) return undefined
     return {

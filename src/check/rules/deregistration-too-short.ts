@@ -1,8 +1,7 @@
-import { cite, isKnown, type Rule } from './rule.js'
+import { cite, isKnown, type Rule, TYPICAL_STOP_MS } from './rule.js'
 
 /** With nothing to show how long requests take, only a delay that hardly any could outlast safely is worth a word. */
-const SHORTEST_PLAUSIBLE = 5000
-const USUAL = 30_000
+const MIN_PLAUSIBLE_DELAY_MS = 5000
 
 export const deregistrationTooShort: Rule = {
   id: 'deregistration-too-short',
@@ -12,13 +11,13 @@ export const deregistrationTooShort: Rule = {
     if (!delay?.at || !isKnown(delay)) return undefined
     // A timeout that someone chose says how long they expect work to take.
     const allowed = [app?.shutdown, grace].filter(isKnown).find(({ how }) => how === 'stated')
-    if (delay.value >= (allowed?.value ?? SHORTEST_PLAUSIBLE)) return undefined
+    if (delay.value >= (allowed?.value ?? MIN_PLAUSIBLE_DELAY_MS)) return undefined
     const contrast = allowed ? `, though the stop allows ${cite(allowed)} for them` : ''
     return {
       at: delay.at,
       proven: false,
       message: `The load balancer fails requests that outlast its deregistration delay of ${cite(delay)}${contrast}.`,
-      fix: `Raise the deregistration delay above your slowest request, such as to ${Math.ceil((allowed?.value ?? USUAL) / 1000)} seconds.`,
+      fix: `Raise the deregistration delay above your slowest request, such as to ${Math.ceil((allowed?.value ?? TYPICAL_STOP_MS) / 1000)} seconds.`,
     }
   },
 }

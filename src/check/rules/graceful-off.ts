@@ -1,8 +1,9 @@
 import { signalName } from '../../programs/signal-name.js'
 import { PROGRAMS } from '../../programs/table.js'
 import { describeOrigin } from '../fact.js'
-import { gracefulFix } from './graceful-fix.js'
-import type { Fault, Rule } from './rule.js'
+import type { App, Workload, WorkloadContainer } from '../workload.js'
+import { timeoutThatFits } from './app-timeout.js'
+import { type Fault, graceSetting, knownWaits, type Rule, timeAfterSignal } from './rule.js'
 
 export const gracefulOff: Rule = {
   id: 'graceful-off',
@@ -28,4 +29,20 @@ export const gracefulOff: Rule = {
     }
     return faults
   },
+}
+
+/** `turnOn`, with what must come before it and after it so that the graceful stop works and fits the grace period. */
+function gracefulFix(turnOn: string, app: App, container: WorkloadContainer, workload: Workload): string {
+  const upgrade = app.needsUpgradeTo && `Upgrade to ${app.needsUpgradeTo} or later.`
+  const timing = timingOnceGraceful(app, container, workload)
+  return [upgrade, turnOn, timing && `Also set ${timing}.`].filter(Boolean).join(' ')
+}
+
+function timingOnceGraceful(app: App, container: WorkloadContainer, workload: Workload): string | undefined {
+  const shutdown = app.shutdownOnceGraceful
+  const allowed = timeAfterSignal(container, workload)
+  if (!shutdown || allowed === undefined) return undefined
+  const graceful = { ...app, shutdown, waits: [...app.waits, { label: 'graceful stop', time: shutdown }] }
+  const needed = (container.preStop?.value ?? 0) + knownWaits(graceful)
+  return timeoutThatFits(graceful, allowed) ?? graceSetting(workload, needed)
 }

@@ -1,12 +1,12 @@
-import type { Finding } from '../result.js'
+import type { CheckFinding } from '../result.js'
 import type { Workload } from '../workload.js'
 import { budgetExceedsGrace } from './budget-exceeds-grace.js'
 import { budgetUnused } from './budget-unused.js'
 import { deregistrationTooShort } from './deregistration-too-short.js'
-import { entrypointWithoutExec } from './entrypoint-without-exec.js'
 import { gracefulOff } from './graceful-off.js'
 import { ignoredSetting } from './ignored-setting.js'
 import { keepAliveBelowIdleTimeout } from './keep-alive-below-idle-timeout.js'
+import { entrypointWithoutExec, shellForm, wrapperPid1 } from './lost-signal.js'
 import { noDrainDelay } from './no-drain-delay.js'
 import { noReadinessProbe } from './no-readiness-probe.js'
 import { noSignalHandler } from './no-signal-handler.js'
@@ -14,11 +14,9 @@ import { prestopExceedsGrace } from './prestop-exceeds-grace.js'
 import { hasWorkToLose, mayBeProduction } from './purpose.js'
 import type { Rule } from './rule.js'
 import { sameProbe } from './same-probe.js'
-import { shellForm } from './shell-form.js'
 import { sidecarStopsFirst } from './sidecar-stops-first.js'
 import { stopSignal } from './stop-signal.js'
 import { stopTimeoutRange } from './stop-timeout-range.js'
-import { wrapperPid1 } from './wrapper-pid1.js'
 
 export const RULES: readonly Rule[] = [
   budgetExceedsGrace,
@@ -40,7 +38,7 @@ export const RULES: readonly Rule[] = [
   budgetUnused,
 ]
 
-export function judge(workload: Workload): Finding[] {
+export function judge(workload: Workload): CheckFinding[] {
   const production = mayBeProduction(workload)
   return workload.containers.flatMap((container) => {
     const judged = hasWorkToLose(container, workload) ? container : { ...container, signalPath: [] }
@@ -48,7 +46,7 @@ export function judge(workload: Workload): Finding[] {
     const containers = workload.containers.map((each) => (each === container ? judged : each))
     const owner = { ...workload, containers }
     return RULES.flatMap((rule) =>
-      [rule.judge(judged, owner) ?? []].flat().map(({ at, proven, message, fix }): Finding => {
+      [rule.judge(judged, owner) ?? []].flat().map(({ at, proven, message, fix }): CheckFinding => {
         return {
           rule: rule.id,
           severity: proven && production ? 'error' : 'warning',
@@ -61,4 +59,10 @@ export function judge(workload: Workload): Finding[] {
       }),
     )
   })
+}
+
+/** Where an installed copy of the package explains a rule. The manual ships with the package, so it matches the release. */
+export function manualSectionOf(rule: string): string {
+  const page = 'node_modules/lameduck/docs/rules.md'
+  return RULES.some(({ id }) => id === rule) ? `${page}#${rule}` : page
 }

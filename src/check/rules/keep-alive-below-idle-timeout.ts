@@ -2,7 +2,7 @@ import { formatDuration } from '../../common/duration.js'
 import { PROGRAMS } from '../../programs/table.js'
 import { cite, isKnown, type Rule } from './rule.js'
 
-const MARGIN = 5000
+const MARGIN_MS = 5000
 
 export const keepAliveBelowIdleTimeout: Rule = {
   id: 'keep-alive-below-idle-timeout',
@@ -16,7 +16,7 @@ export const keepAliveBelowIdleTimeout: Rule = {
       at: keepAlive.at ?? idle.at ?? route.at,
       proven: app.certain && keepAlive.how === 'stated' && keepAlive.value < idle.value,
       message: `The app closes an idle connection after ${cite(keepAlive)}, and the load balancer reuses one for ${cite(idle)}. A request that crosses the close gets a 502.`,
-      fix: `Set ${setting} to ${formatDuration(idle.value + MARGIN)}, or lower the load balancer's idle timeout.`,
+      fix: `Set ${setting} to ${formatDuration(idle.value + MARGIN_MS)}, or lower the load balancer's idle timeout.`,
     }
   },
 }

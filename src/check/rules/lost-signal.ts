@@ -1,10 +1,28 @@
-import type { Container, Hop, Workload } from '../workload.js'
-import type { Fault } from './rule.js'
+import type { Hop, Workload, WorkloadContainer } from '../workload.js'
+import type { Fault, Rule } from './rule.js'
+
+export const wrapperPid1: Rule = {
+  id: 'wrapper-pid1',
+  summary: 'A package manager, a build tool or su stands between the platform and the app',
+  judge: (container, workload) => lostSignals('runner', container, workload),
+}
+
+export const shellForm: Rule = {
+  id: 'shell-form',
+  summary: 'A shell runs the command, and does not pass the signal on',
+  judge: (container, workload) => lostSignals('shell', container, workload),
+}
+
+export const entrypointWithoutExec: Rule = {
+  id: 'entrypoint-without-exec',
+  summary: 'An entrypoint script starts the app without exec',
+  judge: (container, workload) => lostSignals('script', container, workload),
+}
 
 /** Every process of this kind that stands between the platform and the app, and may keep the signal. */
-export function lostSignals(
+function lostSignals(
   kind: Hop['kind'],
-  { signalPath = [], signalsAll, project, preStop }: Container,
+  { signalPath = [], signalsAll, project, preStop }: WorkloadContainer,
   workload: Workload,
 ): Fault[] {
   if (signalsAll || workload.job) return []
@@ -16,10 +34,10 @@ export function lostSignals(
       // An image that nothing deploys may be a tool that is never signalled.
       const deployed = workload.platform !== 'image' && (hop.at.file === workload.at.file || project?.certain === true)
       // A hook that runs commands may signal the app itself.
-      const unaided = preStop?.how !== 'unknown'
+      const hookCannotSignal = preStop?.how !== 'unknown'
       return {
         at: hop.at,
-        proven: certain && deployed && unaided && !workload.mayBeJob,
+        proven: certain && deployed && hookCannotSignal && !workload.mayBeJob,
         message: `${hop.why ?? `${hop.program} does not pass the signal on.`} ${outcome}`,
         fix: hop.fix ?? 'Start the app directly, or with exec.',
       }

@@ -1,15 +1,15 @@
 import { stated } from '../fact.js'
-import type { App, Container, Workload } from '../workload.js'
+import type { App, Workload, WorkloadContainer } from '../workload.js'
 import { timeoutThatFits } from './app-timeout.js'
 import { deregistrationTooShort } from './deregistration-too-short.js'
 import { graceSetting, isKnown, timeAfterSignal } from './rule.js'
 import { sidecarStopsFirst } from './sidecar-stops-first.js'
 
 /** These rules ask more of a workload once it is known how long its app takes to stop. */
-const ABOUT_TIMEOUT = [sidecarStopsFirst, deregistrationTooShort]
+const TIMEOUT_RULES = [sidecarStopsFirst, deregistrationTooShort]
 
 /** The first fix for a Node service without lameduck, with whatever must change to suit lameduck's grace period. */
-export function preloadFix(app: App, container: Container, workload: Workload): string {
+export function preloadFix(app: App, container: WorkloadContainer, workload: Workload): string {
   const start = app.hasUnusedLameduck
     ? 'Start the app with node --import lameduck/register: lameduck is installed, but nothing loads it.'
     : 'Start the app with node --import lameduck/register, after npm install lameduck.'
@@ -31,6 +31,6 @@ export function preloadFix(app: App, container: Container, workload: Workload): 
   return [start, setting && `Also set ${setting}.`, ...further].filter(Boolean).join(' ')
 }
 
-function fixesFor(container: Container, workload: Workload): string[] {
-  return ABOUT_TIMEOUT.flatMap((rule) => rule.judge(container, workload) ?? []).map(({ fix }) => fix)
+function fixesFor(container: WorkloadContainer, workload: Workload): string[] {
+  return TIMEOUT_RULES.flatMap((rule) => rule.judge(container, workload) ?? []).map(({ fix }) => fix)
 }

@@ -1,7 +1,7 @@
 import { posix } from 'node:path'
 import { SHELL } from '../../programs/launchers.js'
 import { parseShell } from '../shell.js'
-import type { Container, Workload } from '../workload.js'
+import type { Workload, WorkloadContainer } from '../workload.js'
 
 /** Matches a whole folder name, or a word at the end of a file's name, as in `compose.dev.yml` and `Dockerfile.dev`. */
 const inPath = (words: string) => new RegExp(`(^|/)(${words})/|[._-](${words})(\\.(ya?ml|json))?$`, 'i')
@@ -40,11 +40,11 @@ function isDevelopmentStack({ platform, at, containers }: Workload): boolean {
 }
 
 /** A test and an idle loop have no work that a lost signal could cut, and no rollout stops a migration. */
-export function hasWorkToLose(container: Container, workload: Workload): boolean {
+export function hasWorkToLose(container: WorkloadContainer, workload: Workload): boolean {
   return !isTest(container, workload) && !isIdle(container) && !ONE_SHOT_COMMAND.test(lastCommandOf(container))
 }
 
-function isTest(container: Container, { at, name }: Workload): boolean {
+function isTest(container: WorkloadContainer, { at, name }: Workload): boolean {
   return (
     TEST_PATH.test(at.file) ||
     LOAD_TEST_NAME.test(name) ||
@@ -54,7 +54,7 @@ function isTest(container: Container, { at, name }: Workload): boolean {
   )
 }
 
-function isIdle(container: Container): boolean {
+function isIdle(container: WorkloadContainer): boolean {
   const words = commandOf(container)
   const [program = '', option = '', ...operands] = words
   const isInline = SHELL.test(posix.basename(program)) && /^-[a-z]*c[a-z]*$/.test(option)
@@ -64,7 +64,7 @@ function isIdle(container: Container): boolean {
   return programs.length > 0 && programs.every((each) => IDLE_PROGRAM.test(each))
 }
 
-function lastCommandOf(container: Container): string {
+function lastCommandOf(container: WorkloadContainer): string {
   return (
     commandOf(container)
       .join(' ')
@@ -74,6 +74,6 @@ function lastCommandOf(container: Container): string {
   )
 }
 
-function commandOf({ command }: Container): string[] {
+function commandOf({ command }: WorkloadContainer): string[] {
   return [...(command?.entrypoint?.words ?? []), ...(command?.args?.words ?? [])]
 }

@@ -1,11 +1,11 @@
 import { formatDuration } from '../../common/duration.js'
 import { timeAfterPreStop } from '../../lifecycle/platforms.js'
 import { GRACE_SETTING } from '../../programs/grace-setting.js'
-import { describeOrigin, type Fact, type Place } from '../fact.js'
-import type { App, Container, Workload } from '../workload.js'
+import { describeOrigin, type Fact, type SourcePlace } from '../fact.js'
+import type { App, Workload, WorkloadContainer } from '../workload.js'
 
 export interface Fault {
-  readonly at: Place
+  readonly at: SourcePlace
   /** The files prove it. What rests on unseen code, on defaults alone or on a guessed link is only a warning. */
   readonly proven: boolean
   readonly message: string
@@ -16,10 +16,13 @@ export interface Fault {
 export interface Rule {
   readonly id: string
   readonly summary: string
-  judge(container: Container, workload: Workload): Fault | readonly Fault[] | undefined
+  judge(container: WorkloadContainer, workload: Workload): Fault | readonly Fault[] | undefined
 }
 
-export const FARGATE = { shortest: 2000, longest: 120_000 }
+/** The range that Fargate allows for `stopTimeout`. */
+export const FARGATE_STOP_TIMEOUT = { minMs: 2000, maxMs: 120_000 }
+/** The time that an app is assumed to need for its stop, where its own timeout is not known. */
+export const TYPICAL_STOP_MS = 30_000
 
 export function isKnown(fact: Fact<number> | undefined): fact is Fact<number> & { value: number } {
   return Number.isFinite(fact?.value)
@@ -39,7 +42,7 @@ export function graceSetting({ platform, host, graceKey }: Workload, ms: number)
 }
 
 /** From the signal to SIGKILL, if that can be told. */
-export function timeAfterSignal({ preStop }: Container, { grace }: Workload): number | undefined {
+export function timeAfterSignal({ preStop }: WorkloadContainer, { grace }: Workload): number | undefined {
   if (!isKnown(grace) || (preStop && !isKnown(preStop))) return undefined
   return preStop?.value ? timeAfterPreStop(grace.value, preStop.value) : grace.value
 }
@@ -50,6 +53,6 @@ export function knownWaits(app: App | undefined): number {
 }
 
 /** Rules about the whole workload speak once. */
-export function isMain(container: Container, { containers }: Workload): boolean {
+export function isMain(container: WorkloadContainer, { containers }: Workload): boolean {
   return container === containers[0]
 }

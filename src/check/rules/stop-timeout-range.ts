@@ -1,6 +1,14 @@
-import { cite, FARGATE, type Fault, graceSetting, isKnown, isMain, knownWaits, type Rule } from './rule.js'
-
-const USUAL = 30_000
+import {
+  cite,
+  FARGATE_STOP_TIMEOUT,
+  type Fault,
+  graceSetting,
+  isKnown,
+  isMain,
+  knownWaits,
+  type Rule,
+  TYPICAL_STOP_MS,
+} from './rule.js'
 
 export const stopTimeoutRange: Rule = {
   id: 'stop-timeout-range',
@@ -10,7 +18,7 @@ export const stopTimeoutRange: Rule = {
     const { app } = container
     const faults: Fault[] = []
     if (isKnown(grace) && grace.at && isMain(container, workload)) {
-      if (fargate && (grace.value > FARGATE.longest || grace.value < FARGATE.shortest)) {
+      if (fargate && (grace.value > FARGATE_STOP_TIMEOUT.maxMs || grace.value < FARGATE_STOP_TIMEOUT.minMs)) {
         faults.push({
           at: grace.at,
           proven: grace.value !== 0,
@@ -22,7 +30,7 @@ export const stopTimeoutRange: Rule = {
           at: grace.at,
           proven: false,
           message: `The grace period is ${cite(grace)}, so the app gets no time to stop, and no preStop hook runs.`,
-          fix: `Set ${graceSetting(workload, (container.preStop?.value ?? 0) + (knownWaits(app) || USUAL))}.`,
+          fix: `Set ${graceSetting(workload, (container.preStop?.value ?? 0) + (knownWaits(app) || TYPICAL_STOP_MS))}.`,
         })
       }
     }

@@ -1,11 +1,11 @@
 import { posix } from 'node:path'
 import { decode, joinParts } from '../interpolation.js'
 import type { Repository } from '../repository.js'
-import { type Position, Tree } from '../tree.js'
+import { type SourcePosition, Tree } from '../tree.js'
 import { parseTemplate } from './parser.js'
 import type { Body, Expression } from './syntax.js'
 
-export interface Scope {
+export interface EvaluationScope {
   readonly repository: Repository
   /** How many expressions are being evaluated, one for the sake of another, across all the modules of a root. */
   readonly nesting: { depth: number }
@@ -13,20 +13,20 @@ export interface Scope {
   /** Where Terraform runs, which relative paths start from. */
   readonly root: string
   /** The value of a dotted name, such as `var.timeouts.stop`. */
-  lookup(path: readonly string[], at: Position): Tree
+  lookup(path: readonly string[], at: SourcePosition): Tree
 }
 
-const LONGEST_LIST = 10_000
+const MAX_LIST_LENGTH = 10_000
 /** A longer chain of names and brackets could overflow the stack. */
 const MAX_DEPTH = 400
 
-export function evaluate(expression: Expression, scope: Scope): Tree {
+export function evaluate(expression: Expression, scope: EvaluationScope): Tree {
   const value = ++scope.nesting.depth > MAX_DEPTH ? Tree.unknown(expression.at) : compute(expression, scope)
   scope.nesting.depth--
   return value
 }
 
-function compute(expression: Expression, scope: Scope): Tree {
+function compute(expression: Expression, scope: EvaluationScope): Tree {
   const { at } = expression
   const of = (each: Expression) => evaluate(each, scope)
   switch (expression.kind) {
@@ -71,7 +71,7 @@ export function memberOf(value: Tree, key: string): Tree {
 }
 
 /** Nested blocks become lists, and a dynamic block counts once unless it is known to be empty. */
-export function evaluateBody(body: Body, scope: Scope): Tree {
+export function evaluateBody(body: Body, scope: EvaluationScope): Tree {
   const map = new Map([...body.attributes].map(([name, expression]) => [name, evaluate(expression, scope)]))
   const lists = new Map<string, Tree[]>()
   for (const block of body.blocks) {
@@ -91,7 +91,7 @@ export function isSwitchedOff(block: Tree): boolean {
   return block.get('count').text === '0' || (!open && (list?.length ?? map?.size) === 0)
 }
 
-function call(name: string, operands: Tree[], at: Position, scope: Scope): Tree {
+function call(name: string, operands: Tree[], at: SourcePosition, scope: EvaluationScope): Tree {
   const unresolved = Tree.unknown(at, operands)
   const [first = unresolved, second = unresolved, third = unresolved] = operands
   // An operand's error is the call's error too, which an enclosing try() catches.
@@ -126,7 +126,7 @@ function call(name: string, operands: Tree[], at: Position, scope: Scope): Tree 
     }
     case 'concat': {
       const list = operands.flatMap((each) => each.content.list ?? [Tree.unknown(each.position, [each])])
-      return list.length > LONGEST_LIST ? unresolved : new Tree(at, { list })
+      return list.length > MAX_LIST_LENGTH ? unresolved : new Tree(at, { list })
     }
     case 'merge':
       return merge(operands, at)
@@ -141,7 +141,7 @@ function call(name: string, operands: Tree[], at: Position, scope: Scope): Tree 
 
 const isMissing = (value: Tree) => value.content.missing === true
 
-function merge(operands: Tree[], at: Position): Tree {
+function merge(operands: Tree[], at: SourcePosition): Tree {
   const map = new Map<string, Tree>()
   for (const operand of operands) {
     // What is unknown may replace anything before it.
@@ -151,17 +151,17 @@ function merge(operands: Tree[], at: Position): Tree {
   return new Tree(at, { map, open: operands.some((operand) => operand.open) })
 }
 
-function readFile(path: Tree, { repository, root }: Scope): Tree | undefined {
+function readFile(path: Tree, { repository, root }: EvaluationScope): Tree | undefined {
   const file = posix.join(root, path.text ?? '')
   const text = repository.read(file)
   return text === undefined ? undefined : new Tree({ file, line: 1 }, { text })
 }
 
-export function render(template: Tree, variables: Tree, scope: Scope): Tree {
+export function render(template: Tree, variables: Tree, scope: EvaluationScope): Tree {
   // A template cannot read another, so none can include itself.
   const parsed = template.text === undefined || scope.isTemplate ? undefined : parseTemplate(template.text, template.at)
   if (!parsed) return Tree.unknown(template.position)
-  const lookup = (path: readonly string[], at: Position) => {
+  const lookup = (path: readonly string[], at: SourcePosition) => {
     const value = descend(variables, path)
     return value.exists ? value : Tree.unknown(at)
   }

@@ -1,13 +1,13 @@
 import { posix } from 'node:path'
 import { groupBy } from '../../collections.js'
 import type { Repository } from '../repository.js'
-import { type Position, Tree } from '../tree.js'
-import { descend, evaluate, evaluateBody, render, type Scope } from './evaluate.js'
+import { type SourcePosition, Tree } from '../tree.js'
+import { descend, type EvaluationScope, evaluate, evaluateBody, render } from './evaluate.js'
 import { parseFile } from './parser.js'
 import type { Block, Body, Expression } from './syntax.js'
 import { withDefaults } from './type-defaults.js'
 
-export interface Resource {
+export interface TerraformResource {
   /** For a module that is not in the repository, its source. */
   readonly type: string
   /** In a called module, a label such as `this` gives way to the name of the call, or of the caller's folder. */
@@ -17,21 +17,21 @@ export interface Resource {
   body(): Tree
 }
 
-interface Project extends Omit<Scope, 'lookup'> {
+interface TerraformProject extends Omit<EvaluationScope, 'lookup'> {
   readonly folders: ReadonlyMap<string, Block[]>
 }
 
 type Inputs = (name: string) => Tree | undefined
 
 /** Modules that each call the next several times would otherwise multiply without limit. */
-const MOST_MODULES = 2000
+const MAX_MODULES = 2000
 
 /** These names say what a thing is or where it runs, and not which service it is. */
 const GENERIC_NAME =
   /^(\.|this|main|default|app|(ecs[-_]|fargate[-_])?(service|task([-_]def(inition)?)?)s?|ecs|fargate|infra(structure)?|terraform|tf|aws|live|deploy|modules|env(ironment)?s?|dev|stag(e|ing)|prod(uction)?)$/
 
 /** The resources of each root module, with those of the local modules that it calls. */
-export function terraformRoots(files: readonly string[], repository: Repository): Resource[][] {
+export function terraformRoots(files: readonly string[], repository: Repository): TerraformResource[][] {
   const parse = (file: string): Body | undefined => {
     const parsed = parseFile(repository.read(file) ?? '', file)
     if ('blocks' in parsed) return parsed
@@ -46,8 +46,8 @@ export function terraformRoots(files: readonly string[], repository: Repository)
   const tfvars = byFolder(repository.paths.filter(loadsByItself))
   const varFiles = repository.paths.filter((path) => /\.tfvars(\.json)?$/.test(path) && !loadsByItself(path))
 
-  function inputsOf(project: Project): Inputs {
-    const scope = { ...project, lookup: (_: unknown, at: Position) => Tree.unknown(at) }
+  function inputsOf(project: TerraformProject): Inputs {
+    const scope = { ...project, lookup: (_: unknown, at: SourcePosition) => Tree.unknown(at) }
     const isAuto = (file: string) => Number(/\.auto\.tfvars(\.json)?$/.test(file))
     const inOrder = (tfvars.get(project.root) ?? []).toSorted((a, b) => isAuto(a) - isAuto(b))
     const valuesIn = (file: string) => {
@@ -70,22 +70,28 @@ export function terraformRoots(files: readonly string[], repository: Repository)
     .filter((folder) => !called.has(folder))
     .map((root) => {
       const project = { repository, root, folders, nesting: { depth: 0 } }
-      return new Module(project, root, inputsOf(project), [], { modules: 0 }).resources(root.split('/'))
+      return new TerraformModule(project, root, inputsOf(project), [], { modules: 0 }).resources(root.split('/'))
     })
 }
 
 /** One use of a folder, with the inputs of that use. */
-class Module {
-  readonly #scope: Scope
+class TerraformModule {
+  readonly #scope: EvaluationScope
   readonly #folder: string
   readonly #inputs: Inputs
   readonly #id: number
   readonly #blocks = new Map<string, Block>()
   readonly #locals = new Map<string, Expression>()
-  readonly #children = new Map<string, Module>()
+  readonly #children = new Map<string, TerraformModule>()
   readonly #known = new Map<string, Tree>()
 
-  constructor(project: Project, folder: string, inputs: Inputs, callers: string[], count: { modules: number }) {
+  constructor(
+    project: TerraformProject,
+    folder: string,
+    inputs: Inputs,
+    callers: string[],
+    count: { modules: number },
+  ) {
     this.#scope = { ...project, lookup: (path, at) => this.#lookup(path, at) }
     this.#folder = folder
     this.#inputs = inputs
@@ -94,14 +100,14 @@ class Module {
       this.#blocks.set([block.type, ...block.labels].join('.'), block)
       if (block.type === 'locals') for (const [name, expression] of block.attributes) this.#locals.set(name, expression)
       const child = calledFolder(block, folder)
-      if (!child || !project.folders.has(child) || callers.includes(child) || count.modules > MOST_MODULES) continue
+      if (!child || !project.folders.has(child) || callers.includes(child) || count.modules > MAX_MODULES) continue
       const given = (name: string) => this.#evaluate(block.attributes.get(name))
-      this.#children.set(block.labels[0] ?? '', new Module(project, child, given, [...callers, folder], count))
+      this.#children.set(block.labels[0] ?? '', new TerraformModule(project, child, given, [...callers, folder], count))
     }
   }
 
   /** `names` are the root's folders, and then the calls that lead here. */
-  resources(names: readonly string[]): Resource[] {
+  resources(names: readonly string[]): TerraformResource[] {
     const isCalled = this.#id > 0
     const labelOf = (own: string) => (isCalled && [...names, own].findLast((name) => !GENERIC_NAME.test(name))) || own
     return [...this.#blocks.values()].flatMap((block) => {
@@ -115,7 +121,7 @@ class Module {
     })
   }
 
-  #lookup(path: readonly string[], at: Position): Tree {
+  #lookup(path: readonly string[], at: SourcePosition): Tree {
     const [head = '', name = '', ...rest] = path
     const attribute = (block: string, key: string) => this.#evaluate(this.#blocks.get(block)?.attributes.get(key))
     const once = (length: number, compute: () => Tree | undefined) => {

@@ -1,7 +1,7 @@
 // A recursive-descent parser of HCL's native syntax: https://github.com/hashicorp/hcl/blob/main/hclsyntax/spec.md
 
 import type { Skipped } from '../../result.js'
-import type { Position } from '../tree.js'
+import type { SourcePosition } from '../tree.js'
 import { HclError, Scanner } from './scanner.js'
 import type { Block, Body, Expression, TemplatePart } from './syntax.js'
 
@@ -26,7 +26,7 @@ export function parseFile(text: string, file: string): Body | Skipped {
 }
 
 /** The whole of a template file. */
-export function parseTemplate(text: string, at: Position): Expression | undefined {
+export function parseTemplate(text: string, at: SourcePosition): Expression | undefined {
   const parsed = attempt(() => template(new Scanner(text, at), UNQUOTED_TEXT, END_OF_TEXT))
   return 'reason' in parsed ? undefined : parsed
 }
@@ -40,10 +40,10 @@ function attempt<Result>(parse: () => Result): Result | Skipped {
   }
 }
 
-const literal = (at: Position, text: string | undefined): Expression => ({ kind: 'literal', at, text })
-const other = (at: Position, operands: Expression[] = []): Expression => ({ kind: 'other', at, operands })
+const literal = (at: SourcePosition, text: string | undefined): Expression => ({ kind: 'literal', at, text })
+const other = (at: SourcePosition, operands: Expression[] = []): Expression => ({ kind: 'other', at, operands })
 
-function body(source: Scanner, at: Position, end: RegExp | string): Body {
+function body(source: Scanner, at: SourcePosition, end: RegExp | string): Body {
   const attributes = new Map<string, Expression>()
   const blocks: Block[] = []
   for (let start = source.next(true); source.take(end) === undefined; start = source.next(true)) {
@@ -55,7 +55,7 @@ function body(source: Scanner, at: Position, end: RegExp | string): Body {
   return { at, attributes, blocks }
 }
 
-function block(source: Scanner, at: Position, type: string): Block {
+function block(source: Scanner, at: SourcePosition, type: string): Block {
   const labels: string[] = []
   while (!source.take('{')) {
     const label = source.take('"') ? template(source, QUOTED_TEXT, '"') : literal(at, source.expect(NAME))
@@ -93,14 +93,14 @@ function operand(source: Scanner): Expression {
   return from.kind === 'path' ? { ...from, steps: from.steps.concat(steps) } : { kind: 'path', at, from, steps }
 }
 
-function step(source: Scanner, at: Position): Expression | undefined {
+function step(source: Scanner, at: SourcePosition): Expression | undefined {
   if (source.take(/\.(?!\.\.)/y))
     return source.take('*') ? other(at) : literal(at, source.take(/\d+/y) ?? source.expect(NAME))
   if (!source.take('[')) return undefined
   return enclosed(source, ']', () => (source.take('*') ? other(at) : expression(source)))
 }
 
-function term(source: Scanner, at: Position): Expression {
+function term(source: Scanner, at: SourcePosition): Expression {
   if (source.take('"')) return template(source, QUOTED_TEXT, '"')
   if (source.take('(')) return enclosed(source, ')', () => expression(source))
   if (source.take('[')) {
@@ -141,7 +141,7 @@ function items(source: Scanner, close: string): Expression[] {
   return list
 }
 
-function object(source: Scanner, at: Position): Expression {
+function object(source: Scanner, at: SourcePosition): Expression {
   const pairs: [Expression, Expression][] = []
   const pair = () => {
     const isComputed = source.sees('(')
@@ -156,7 +156,7 @@ function object(source: Scanner, at: Position): Expression {
   return { kind: 'object', at, pairs }
 }
 
-function forExpression(source: Scanner, at: Position): Expression | undefined {
+function forExpression(source: Scanner, at: SourcePosition): Expression | undefined {
   if (!source.take(FOR)) return undefined
   loopHeader(source)
   source.expect(':')
@@ -179,7 +179,7 @@ function template(source: Scanner, text: RegExp, end: RegExp | string): Expressi
   const { at } = source
   const parts: TemplatePart[] = []
   // All from an outermost `if` or `for` to its end is one unknown part.
-  const open: { readonly end: string; readonly at: Position }[] = []
+  const open: { readonly end: string; readonly at: SourcePosition }[] = []
   let pending = ''
   while (source.takeRaw(end) === undefined) {
     const piece = source.takeRaw(text)
@@ -203,7 +203,11 @@ function template(source: Scanner, text: RegExp, end: RegExp | string): Expressi
   return { kind: 'template', at, parts: pending ? [...parts, pending] : parts }
 }
 
-function directive(source: Scanner, at: Position, open: { readonly end: string; readonly at: Position }[]): Expression {
+function directive(
+  source: Scanner,
+  at: SourcePosition,
+  open: { readonly end: string; readonly at: SourcePosition }[],
+): Expression {
   const word = source.expect(DIRECTIVE)
   if (word === 'if' || word === 'for') {
     if (word === 'if') expression(source)

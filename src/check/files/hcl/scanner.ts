@@ -1,6 +1,6 @@
 import { LineCounter } from 'yaml'
 import type { Skipped } from '../../result.js'
-import type { Position } from '../tree.js'
+import type { SourcePosition } from '../tree.js'
 
 const MAX_DEPTH = 200
 const SPACE = /[ \t\r]+|(?:#|\/\/)[^\n]*|\/\*[\s\S]*?\*\//y
@@ -19,21 +19,21 @@ export class HclError extends Error {
 /** A position in HCL text. It only moves forward, so parsing takes linear time. Every pattern must be sticky. */
 export class Scanner {
   readonly #text: string
-  readonly #start: Position
+  readonly #start: SourcePosition
   readonly #lines = new LineCounter()
   #offset = 0
   #depth = 0
   #skipsLines = false
 
   /** Positions have columns only if `start` has one. */
-  constructor(text: string, start: Position) {
+  constructor(text: string, start: SourcePosition) {
     this.#text = text
     this.#start = start
     this.#lines.addNewLine(0)
     for (const { index } of text.matchAll(/\n/g)) if (index + 1 < text.length) this.#lines.addNewLine(index + 1)
   }
 
-  get at(): Position {
+  get at(): SourcePosition {
     const { file, line: firstLine, column } = this.#start
     const { line, col } = this.#lines.linePos(this.#offset)
     return { file, line: firstLine - 1 + line, column: column && (line === 1 ? column - 1 + col : col) }
@@ -47,7 +47,7 @@ export class Scanner {
   }
 
   /** Moves to the next token, and gives its place. */
-  next(skipsLines = this.#skipsLines): Position {
+  next(skipsLines = this.#skipsLines): SourcePosition {
     this.#skipSpace(skipsLines)
     return this.at
   }

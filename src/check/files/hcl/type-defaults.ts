@@ -1,9 +1,9 @@
 import { Tree } from '../tree.js'
-import { evaluate, memberOf, type Scope } from './evaluate.js'
+import { type EvaluationScope, evaluate, memberOf } from './evaluate.js'
 import type { Expression } from './syntax.js'
 
 /** Gives a variable's value the attributes that its type declares with `optional()`: their defaults, or else null. */
-export function withDefaults(given: Tree, declared: Expression | undefined, scope: Scope): Tree {
+export function withDefaults(given: Tree, declared: Expression | undefined, scope: EvaluationScope): Tree {
   // Lists that repeat one another would otherwise multiply the work at each level of the type.
   const done = new Map<Expression, Map<Tree, Tree>>()
 

@@ -1,21 +1,21 @@
 import { posix } from 'node:path'
 import type { Repository } from '../../files/repository.js'
-import type { Source, Stage } from '../../readers/dockerfile.js'
-import type { Container } from '../../workload.js'
+import type { BuildStage, SourceText } from '../../readers/dockerfile.js'
+import type { WorkloadContainer } from '../../workload.js'
 
 const ON_PATH = ['/usr/local/bin', '/usr/bin', '/bin', '/usr/local/sbin', '/usr/sbin']
 
 /** Traces a file in the image back, through COPY, to the repository. `contexts` are the folders to try as the build's. */
 export function fileInImage(
   path: string,
-  stage: Stage,
+  stage: BuildStage,
   contexts: readonly string[],
   repository: Repository,
-): Source | undefined {
+): SourceText | undefined {
   // Stages that copy from one another multiply the ways back.
   let steps = 2000
 
-  function trace(wanted: string, { copies }: Stage): Source | undefined {
+  function trace(wanted: string, { copies }: BuildStage): SourceText | undefined {
     for (const { sources, destination, from, heredoc } of copies.toReversed()) {
       if (steps-- < 0) return undefined
       const inside = posix.relative(destination, wanted)
@@ -29,13 +29,13 @@ export function fileInImage(
     return undefined
   }
 
-  function inContext(origin: string): Source | undefined {
+  function inContext(origin: string): SourceText | undefined {
     const file = contexts.map((context) => posix.join(context, origin)).find((each) => repository.has(each))
     return file ? { text: repository.read(file) ?? '', at: { file, line: 1 } } : undefined
   }
 
   const folders = path.includes('/') ? [stage.workdir] : [stage.workdir, ...stage.path, ...ON_PATH]
-  return folders.reduce<Source | undefined>(
+  return folders.reduce<SourceText | undefined>(
     (found, folder) => found ?? trace(posix.resolve(folder, path), stage),
     undefined,
   )
@@ -45,14 +45,14 @@ export function fileInImage(
 export function mountedFile(
   path: string,
   workdir: string | undefined,
-  { bindMounts = [] }: Container,
+  { mounts = [] }: WorkloadContainer,
   repository: Repository,
-): Source | undefined {
+): SourceText | undefined {
   const folders = [
     ...(posix.isAbsolute(path) ? ['/'] : workdir ? [workdir] : []),
     ...(path.includes('/') ? [] : ON_PATH),
   ]
-  const deepestFirst = bindMounts.toSorted((a, b) => b.target.length - a.target.length)
+  const deepestFirst = mounts.toSorted((a, b) => b.target.length - a.target.length)
   for (const wanted of folders.map((folder) => posix.resolve('/', folder, path))) {
     const mount = deepestFirst.find(({ target }) => !posix.relative(target, wanted).startsWith('..'))
     const file = mount && posix.join(mount.source, posix.relative(mount.target, wanted))
@@ -62,7 +62,7 @@ export function mountedFile(
 }
 
 /** Whether a COPY could put one of the system's programs into the image, by itself or with a whole folder. */
-export function mayCopyProgram(program: string, { copies }: Stage): boolean {
+export function mayCopyProgram(program: string, { copies }: BuildStage): boolean {
   const isNamed = (path: string) => [program, 'busybox'].includes(posix.basename(path))
   const isTree = (source: string) => /(^|\/)(\.?|bin|usr|out|.*root.*)$|\.t(ar|gz)\b|[*$]/.test(source)
   return copies.some(

@@ -45,7 +45,7 @@ export function shellOf(image: string): Shell {
 }
 
 /** Whether a base image comes with no shell and no `sleep`. */
-export function isBare(base: string): boolean {
+export function lacksShell(base: string): boolean {
   return (
     base === 'scratch' || (/^gcr\.io\/distroless\/(static|base|cc|nodejs|java)/.test(base) && !/debug|\$/.test(base))
   )

@@ -1,12 +1,11 @@
 import { posix } from 'node:path'
-import { foldersUpFrom } from '../../files/folders.js'
-import type { Repository } from '../../files/repository.js'
+import { foldersUpFrom, type Repository } from '../../files/repository.js'
 import { BUILD_FILES } from '../../readers/spring/build.js'
 import { NearestByName } from '../nearest.js'
 import { packageIn } from './files.js'
 
 /** What an image could be built from. */
-export interface Candidate {
+export interface ImageSource {
   readonly folder: string
   readonly dockerfile: string | undefined
   /** The stage to build, if that is not the last. */
@@ -26,16 +25,16 @@ const STAGE_NAME = /^[ \t]*FROM[ \t].*[ \t]AS[ \t]+(\S+)/gim
 /** These name a step of a build, and many images that have nothing to do with it. */
 const GENERIC_STAGE = /^(app|base|build(er)?|deps|dev(elopment)?|final|prod(uction)?|release|runner|runtime|tests?)$/
 /** More of one name are no project's variants, and would take long to compare for every workload. */
-const MOST_ALIKE = 4
+const MAX_WITH_SAME_NAME = 4
 
 /** Finds Dockerfiles and source folders by name. */
-export class Candidates {
+export class ImageSources {
   /** Those that could be deployed. */
-  readonly dockerfiles: Candidate[] = []
-  readonly #byName = new NearestByName<Candidate>()
-  readonly #byDockerfile = new NearestByName<Candidate>()
+  readonly dockerfiles: ImageSource[] = []
+  readonly #byName = new NearestByName<ImageSource>()
+  readonly #byDockerfile = new NearestByName<ImageSource>()
   readonly #repository: Repository
-  #byStage: NearestByName<Candidate> | undefined
+  #byStage: NearestByName<ImageSource> | undefined
 
   constructor(repository: Repository) {
     this.#repository = repository
@@ -56,47 +55,47 @@ export class Candidates {
       const suffix = match?.[1] ?? match?.[2] ?? ''
       if (!match || NOT_A_DOCKERFILE.test(file) || FOR_DEVELOPMENT.test(suffix)) continue
       const folder = posix.dirname(path).replace(GENERIC_FOLDER, '') || '.'
-      const candidate = { folder, dockerfile: path }
+      const imageSource = { folder, dockerfile: path }
       const isMain = suffix === '' || VARIANT.test(suffix)
-      this.dockerfiles.push(candidate)
-      this.#add(candidate, isMain ? namesOf(folder) : [suffix, ...namesOf(folder).map((name) => `${name}-${suffix}`)])
+      this.dockerfiles.push(imageSource)
+      this.#add(imageSource, isMain ? namesOf(folder) : [suffix, ...namesOf(folder).map((name) => `${name}-${suffix}`)])
       if (isMain) built.add(folder)
     }
     for (const folder of sources) if (!built.has(folder)) this.#add({ folder, dockerfile: undefined }, namesOf(folder))
   }
 
   /** The one of this name that is nearest to `file`, unless there is a tie. */
-  find(name: string, file: string): { candidate: Candidate; unique: boolean } | undefined {
-    const found = this.#byName.allNearest(plain(name), posix.dirname(file))
-    if (found.size > MOST_ALIKE) return undefined
+  find(name: string, file: string): { imageSource: ImageSource; unique: boolean } | undefined {
+    const found = this.#byName.allNearest(normalName(name), posix.dirname(file))
+    if (found.size > MAX_WITH_SAME_NAME) return undefined
     const nearest = [...found]
     // A nearer package.json must not hide the Dockerfile of the same name in a folder above it.
     const [first] = nearest
     if (first && nearest.length === 1 && !first.dockerfile) {
       const above = foldersUpFrom(first.folder)
-      const builder = this.#byDockerfile.nearest(plain(name), first.folder)
+      const builder = this.#byDockerfile.nearest(normalName(name), first.folder)
       if (builder && above.includes(builder.folder)) nearest.push(builder)
     }
     const withDockerfile = nearest.filter(({ dockerfile }) => dockerfile)
     const best = withDockerfile.length > 0 ? withDockerfile : nearest
-    const candidate = best.find(({ dockerfile }) => /prod[^/]*$/.test(dockerfile ?? '')) ?? best[0]
-    if (!candidate || best.some(({ folder }) => folder !== candidate.folder)) return undefined
+    const imageSource = best.find(({ dockerfile }) => /prod[^/]*$/.test(dockerfile ?? '')) ?? best[0]
+    if (!imageSource || best.some(({ folder }) => folder !== imageSource.folder)) return undefined
     // As with docker/api/Dockerfile beside services/api/package.json.
     const source = nearest.length === 2 ? nearest.find(({ dockerfile }) => !dockerfile) : undefined
     return {
-      candidate: { ...candidate, folder: (source ?? candidate).folder },
-      unique: this.#byName.count(plain(name)) === 1,
+      imageSource: { ...imageSource, folder: (source ?? imageSource).folder },
+      unique: this.#byName.count(normalName(name)) === 1,
     }
   }
 
   /** The nearest Dockerfile with a stage for this image, as `backend-production` is for `shop-backend`, unless there is a tie. */
-  findStage(name: string, file: string): Candidate | undefined {
+  findStage(name: string, file: string): ImageSource | undefined {
     if (!this.#byStage) {
       this.#byStage = new NearestByName()
-      for (const candidate of this.dockerfiles) {
-        const text = this.#repository.read(candidate.dockerfile ?? '', /\bAS\b/i) ?? ''
+      for (const imageSource of this.dockerfiles) {
+        const text = this.#repository.read(imageSource.dockerfile ?? '', /\bAS\b/i) ?? ''
         for (const [, target = ''] of text.matchAll(STAGE_NAME))
-          this.#byStage.add(plain(target), candidate.folder, { ...candidate, target })
+          this.#byStage.add(normalName(target), imageSource.folder, { ...imageSource, target })
       }
     }
     const part = withoutProduct(name)
@@ -105,17 +104,17 @@ export class Candidates {
       // One word, such as `proxy`, ends the names of too many images to be evidence by itself.
       ...(GENERIC_STAGE.test(part) ? [] : [...productionStagesOf(part), ...(/[-_]/.test(part) ? [part] : [])]),
     ]
-    return stages.map((stage) => this.#byStage?.nearest(plain(stage), posix.dirname(file))).find(Boolean)
+    return stages.map((stage) => this.#byStage?.nearest(normalName(stage), posix.dirname(file))).find(Boolean)
   }
 
   /** The main Dockerfile of the top folder, unless there are several. */
-  get top(): Candidate | undefined {
-    const found = this.find(this.#repository.name, 'Dockerfile')?.candidate
+  get top(): ImageSource | undefined {
+    const found = this.find(this.#repository.name, 'Dockerfile')?.imageSource
     return found?.dockerfile && found.folder === '.' ? found : undefined
   }
 
   /** The Dockerfile at this path, or the folder there with any Dockerfile of its own. */
-  at(path: string): Candidate | undefined {
+  at(path: string): ImageSource | undefined {
     const repository = this.#repository
     if (repository.has(path)) {
       const folder = posix.dirname(path).replace(GENERIC_FOLDER, '') || '.'
@@ -128,14 +127,14 @@ export class Candidates {
     return { folder: path, dockerfile }
   }
 
-  #add(candidate: Candidate, names: string[]): void {
+  #add(imageSource: ImageSource, names: string[]): void {
     for (const name of names) {
-      this.#byName.add(plain(name), candidate.folder, candidate)
-      if (candidate.dockerfile) this.#byDockerfile.add(plain(name), candidate.folder, candidate)
+      this.#byName.add(normalName(name), imageSource.folder, imageSource)
+      if (imageSource.dockerfile) this.#byDockerfile.add(normalName(name), imageSource.folder, imageSource)
     }
   }
 }
 
 const withoutProduct = (image: string) => image.replace(/^[^-_]+[-_]/, '')
 const productionStagesOf = (name: string) => [`${name}-production`, `${name}-prod`]
-const plain = (name: string) => name.toLowerCase().replace(/[-_]/g, '')
+const normalName = (name: string) => name.toLowerCase().replace(/[-_]/g, '')

@@ -1,7 +1,7 @@
 import { posix } from 'node:path'
-import type { Place } from '../../fact.js'
+import type { SourcePlace } from '../../fact.js'
 import type { Repository } from '../../files/repository.js'
-import type { Candidate, Candidates } from './lookup.js'
+import type { ImageSource, ImageSources } from './lookup.js'
 
 const DIRECTIVE = /(?:#|\/\/)\s*lameduck-source\b[:\s]*(\S*)/
 const COMMENT_LINE = /^\s*(#|\/\/)/
@@ -9,16 +9,16 @@ const COMMENT_LINE = /^\s*(#|\/\/)/
 /** Reads the `lameduck-source` comments, with which a user names the Dockerfile or the folder that a container is built from. */
 export class SourceComments {
   readonly #repository: Repository
-  readonly #candidates: Candidates
+  readonly #candidates: ImageSources
   readonly #lines = new Map<string, string[]>()
 
-  constructor(repository: Repository, candidates: Candidates) {
+  constructor(repository: Repository, imageSources: ImageSources) {
     this.#repository = repository
-    this.#candidates = candidates
+    this.#candidates = imageSources
   }
 
   /** What a comment on this line, or right above it, names. A path that leads nowhere is noted in `skipped`. */
-  at({ file, line }: Place): Candidate | undefined {
+  at({ file, line }: SourcePlace): ImageSource | undefined {
     const lines = this.#lines.get(file) ?? this.#repository.read(file, DIRECTIVE)?.split('\n') ?? []
     this.#lines.set(file, lines)
     for (let number = line; number === line || COMMENT_LINE.test(lines[number - 1] ?? ''); number--) {

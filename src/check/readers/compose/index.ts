@@ -1,14 +1,13 @@
 import { posix } from 'node:path'
 import { PLATFORMS } from '../../../lifecycle/platforms.js'
-import { byDefault, type Fact, type Place, stated, unknown } from '../../fact.js'
+import { byDefault, type Fact, type SourcePlace, stated, unknown } from '../../fact.js'
 import type { Repository } from '../../files/repository.js'
 import type { Tree } from '../../files/tree.js'
 import { splitWords } from '../../shell.js'
-import type { Container, Misplaced, Workload } from '../../workload.js'
+import type { Misplaced, Mount, Workload, WorkloadContainer } from '../../workload.js'
 import { goDuration } from '../durations.js'
 import { interpolate, interpolated, parseEnvFile, splitPair, type Variables } from '../variables.js'
-import { mountsOf } from './mounts.js'
-import { composeServices, type Service } from './services.js'
+import { type ComposeService, composeServices } from './services.js'
 
 const RUNTIME_SETTINGS = [
   'user',
@@ -62,7 +61,7 @@ function mountsItsSource({ containers }: Workload): boolean {
   )
 }
 
-function workloadOf({ name, layers, at, awaited }: Service, envFiles: EnvFiles): Workload {
+function workloadOf({ name, layers, at, awaited }: ComposeService, envFiles: EnvFiles): Workload {
   const variables = envFiles(beside(at, '.env')) ?? new Map()
   const find = (...path: string[]) => layers.map((layer) => layer.get(...path)).findLast((item) => item.exists)
   const fact = (item: Tree | undefined) => item && interpolated(item.text ?? '', item.at, variables)
@@ -92,7 +91,6 @@ function workloadOf({ name, layers, at, awaited }: Service, envFiles: EnvFiles):
         role: 'app',
         image: text(find('image')),
         ...buildOf(layers, text),
-        bindMounts: layers.flatMap((layer) => bindMountsOf(layer, text)),
         workdir: text(find('working_dir')),
         entrypoint: command(find('entrypoint')),
         args: command(find('command')),
@@ -108,7 +106,7 @@ function workloadOf({ name, layers, at, awaited }: Service, envFiles: EnvFiles):
   }
 }
 
-function graceOf(period: Fact<string> | undefined, unseenParent: Place | undefined): Fact<number> {
+function graceOf(period: Fact<string> | undefined, unseenParent: SourcePlace | undefined): Fact<number> {
   if (!period && unseenParent) return unknown('it extends a service that was not found', unseenParent)
   if (!period) return byDefault(PLATFORMS.compose.gracePeriod, 'Compose default')
   return goDuration(period)
@@ -117,7 +115,7 @@ function graceOf(period: Fact<string> | undefined, unseenParent: Place | undefin
 function buildOf(
   layers: readonly Tree[],
   text: (item: Tree | undefined) => string | undefined,
-): Pick<Container, 'build'> {
+): Pick<WorkloadContainer, 'build'> {
   const builds = layers.map((layer) => layer.get('build')).filter((build) => build.exists)
   const [first] = builds
   if (!first) return {}
@@ -129,19 +127,15 @@ function buildOf(
   return { build: { context, dockerfile, target: option('target') } }
 }
 
-/** Only a source that starts with a dot lies in the repository. Any other is a named volume or a path of the host. */
-function bindMountsOf(
-  service: Tree,
-  text: (item: Tree | undefined) => string | undefined,
-): NonNullable<Container['bindMounts']> {
-  return service
-    .get('volumes')
-    .items()
+/** The bind mounts of the repository's own files. Named volumes and absolute paths lead outside the repository. */
+function mountsOf(layers: readonly Tree[], text: (item: Tree) => string | undefined): Mount[] {
+  return layers
+    .flatMap((layer) => layer.get('volumes').items())
     .flatMap((volume) => {
-      const [source, target] = volume.isMap
-        ? [text(volume.get('source')), text(volume.get('target'))]
-        : (text(volume)?.split(':') ?? [])
-      return source?.startsWith('.') && target?.startsWith('/') ? [{ source: beside(volume.at, source), target }] : []
+      const long = [text(volume.get('source')), text(volume.get('target'))]
+      const [source, target] = volume.isMap ? long : (text(volume) ?? '').split(':')
+      if (!source?.startsWith('.') || !target) return []
+      return { source: beside(volume.at, source), target: posix.resolve('/', target) }
     })
 }
 
@@ -149,9 +143,9 @@ function environmentOf(
   layers: readonly Tree[],
   variables: Variables,
   envFiles: EnvFiles,
-): Pick<Container, 'env' | 'moreEnv'> {
+): Pick<WorkloadContainer, 'env' | 'moreEnv'> {
   const env = new Map<string, Fact<string>>()
-  let moreEnv: Place | undefined
+  let moreEnv: SourcePlace | undefined
   for (const files of layers.map((layer) => layer.get('env_file')).filter((item) => item.exists)) {
     for (const file of files.isList ? files.items() : [files]) {
       const values = envFiles(beside(file.at, interpolate(file.text ?? file.get('path').text ?? '', variables).text))
@@ -159,7 +153,7 @@ function environmentOf(
       for (const [name, value] of values ?? []) env.set(name, value)
     }
   }
-  const set = (name: string, value: string | undefined, at: Place) => {
+  const set = (name: string, value: string | undefined, at: SourcePlace) => {
     const passedOn = variables.get(name) ?? unknown('taken from the shell', at)
     env.set(name, value === undefined ? passedOn : interpolated(value, at, variables))
   }
@@ -189,6 +183,6 @@ function misplacedIn(service: Tree, name: string): Misplaced[] {
     .map(({ key, item, right }) => ({ key, at: item.at, belongs: `services.${name}.${right}` }))
 }
 
-function beside({ file }: Place, path: string): string {
+function beside({ file }: SourcePlace, path: string): string {
   return posix.join(file, '..', path, '.').replace(/\/$/, '')
 }

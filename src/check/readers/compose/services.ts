@@ -1,24 +1,25 @@
 import { posix } from 'node:path'
-import { describePlace, type Place } from '../../fact.js'
+import { describePlace, type SourcePlace } from '../../fact.js'
 import type { Repository } from '../../files/repository.js'
 import type { Tree } from '../../files/tree.js'
 
-export interface Service {
+export interface ComposeService {
   readonly name: string
   /** Its definitions, from the one that it extends to the last override. */
   readonly layers: readonly Tree[]
-  readonly at: Place
+  readonly at: SourcePlace
   /** Another service waits for it to exit. */
   readonly awaited: boolean
 }
 
 const TOP_LEVEL = /^(version|name|services|networks|volumes|secrets|configs|include|models|x-.*)$/
 const DEFAULT_FILES = ['compose.yaml', 'compose.yml', 'docker-compose.yaml', 'docker-compose.yml']
-const BEARS_ON_STOPPING =
-  'image build command entrypoint environment env_file init stop_grace_period stop_signal'.split(' ')
+const SHUTDOWN_KEYS = 'image build command entrypoint environment env_file init stop_grace_period stop_signal'.split(
+  ' ',
+)
 
 /** Finds the services, and the layers that Compose would merge into each. */
-export function composeServices(documents: readonly Tree[], repository: Repository): Service[] {
+export function composeServices(documents: readonly Tree[], repository: Repository): ComposeService[] {
   const indexes = new Map<Tree, Map<string, Tree>>()
   function servicesOf(document: Tree | undefined): Map<string, Tree> {
     if (!document) return new Map()
@@ -54,9 +55,9 @@ export function composeServices(documents: readonly Tree[], repository: Reposito
     const overrides = ['yaml', 'yml'].map((extension) => load(file.replace(/ya?ml$/, `override.${extension}`)))
     const override = overrides.find((each) => each && each !== document)
     const awaited = new Set(own.flatMap(([, each]) => awaitedBy(each)))
-    return own.flatMap(([name, service]): Service[] => {
+    return own.flatMap(([name, service]): ComposeService[] => {
       const under = layersOf(servicesOf(base).get(name), base)
-      if (under.length > 0 && (isOverride || !BEARS_ON_STOPPING.some((key) => service.get(key).exists))) return []
+      if (under.length > 0 && (isOverride || !SHUTDOWN_KEYS.some((key) => service.get(key).exists))) return []
       const layers = [...under, ...layersOf(service, document), ...layersOf(servicesOf(override).get(name), override)]
       const runs = layers.some(isRunnable) || service.get('extends').exists
       return runs ? [{ name, layers, at: service.at, awaited: awaited.has(name) }] : []

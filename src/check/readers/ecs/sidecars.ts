@@ -3,30 +3,31 @@ import type { Tree } from '../../files/tree.js'
 import type { Sidecar } from '../../workload.js'
 
 /** The app sends through these. A proxy in front of it, such as nginx, is right to stop first. */
-const CARRIERS =
+const OUTBOUND_PROXY =
   /^((aws-)?appmesh-envoy|envoy|pgbouncer|proxysql|cloud-?sql-proxy|gce-proxy|(aws-for-)?fluent-?(bit|d))$/
 const AGENTS = /datadog[/-]agent|xray-daemon|otel-collector|opentelemetry-collector|cloudwatch-agent|newrelic\/nri-ecs/
 
 export function isSidecar(definition: Tree): boolean {
   return (
-    isCarrier(definition) || AGENTS.test(`${definition.getAnyCase('image').text} ${definition.getAnyCase('name').text}`)
+    isOutboundProxy(definition) ||
+    AGENTS.test(`${definition.getAnyCase('image').text} ${definition.getAnyCase('name').text}`)
   )
 }
 
 /** ECS stops containers in the reverse of the order in which they start, and all at once where there is none. */
 export function sidecarsOf(definitions: readonly Tree[]): (app: Tree) => Sidecar[] {
   const byName = new Map(definitions.map((definition) => [definition.getAnyCase('name').text, definition]))
-  const carriers = definitions.filter(isCarrier)
+  const proxies = definitions.filter(isOutboundProxy)
 
-  function lasts(carrier: Tree, app: Tree): Fact<number> {
-    const fireLens = carrier.getAnyCase('firelensConfiguration')
+  function lasts(proxy: Tree, app: Tree): Fact<number> {
+    const fireLens = proxy.getAnyCase('firelensConfiguration')
     if (fireLens.isMap) return stated(Number.POSITIVE_INFINITY, fireLens.at)
     const reached = new Set([app])
     let unresolved: Tree | undefined
     for (const definition of reached) {
       for (const dependency of dependenciesOf(definition)) {
         const next = dependency.text === undefined ? undefined : byName.get(dependency.text.split(':')[0])
-        if (next === carrier) return stated(Number.POSITIVE_INFINITY, dependency.at)
+        if (next === proxy) return stated(Number.POSITIVE_INFINITY, dependency.at)
         if (next) reached.add(next)
         else unresolved ??= dependency
       }
@@ -36,19 +37,19 @@ export function sidecarsOf(definitions: readonly Tree[]): (app: Tree) => Sidecar
   }
 
   return (app) =>
-    carriers
-      .filter((carrier) => carrier !== app)
-      .map((carrier) => {
-        const name = carrier.getAnyCase('name').text ?? 'sidecar'
+    proxies
+      .filter((proxy) => proxy !== app)
+      .map((proxy) => {
+        const name = proxy.getAnyCase('name').text ?? 'sidecar'
         const fix = `Add ${name} to the app container's dependsOn, with the condition START, so that ECS stops it after the app.`
-        return { name, at: carrier.at, lasts: lasts(carrier, app), fix }
+        return { name, at: proxy.at, lasts: lasts(proxy, app), fix }
       })
 }
 
-function isCarrier(definition: Tree): boolean {
+function isOutboundProxy(definition: Tree): boolean {
   const image = definition.getAnyCase('image').text?.split('/').at(-1)?.split(/[:@]/)[0]
   return (
-    CARRIERS.test(image ?? definition.getAnyCase('name').text ?? '') ||
+    OUTBOUND_PROXY.test(image ?? definition.getAnyCase('name').text ?? '') ||
     definition.getAnyCase('firelensConfiguration').isMap
   )
 }

@@ -1,7 +1,7 @@
-import { byDefault, type Place, unknown } from '../../fact.js'
+import { byDefault, type SourcePlace, unknown } from '../../fact.js'
 import type { Tree } from '../../files/tree.js'
-import type { Route } from '../../workload.js'
-import type { Service, Task } from './task.js'
+import type { TrafficRoute } from '../../workload.js'
+import type { EcsService, Task } from './task.js'
 
 /** The resources of one CloudFormation template or Terraform root, which refer to each other by address. */
 export class Stack {
@@ -10,7 +10,7 @@ export class Stack {
     readonly task: Tree
     readonly settings: Tree
     readonly capacity: readonly Tree[]
-    readonly targets: readonly { readonly at: Place; readonly container: Tree; readonly group: Tree }[]
+    readonly targets: readonly { readonly at: SourcePlace; readonly container: Tree; readonly group: Tree }[]
   }[] = []
   readonly deregistrationDelays = new Map<string, Tree>()
   readonly balancers = new Map<string, { readonly type: Tree; readonly idleTimeout: Tree }>()
@@ -24,7 +24,7 @@ export class Stack {
   }
 
   link(): Task[] {
-    const services = new Map<string, Service[]>([...this.tasks.keys()].map((address) => [address, []]))
+    const services = new Map<string, EcsService[]>([...this.tasks.keys()].map((address) => [address, []]))
     for (const { task, targets, ...service } of this.services) {
       const routes = targets.map(({ at, container, group }) => ({ container, route: this.#routeTo(group, at) }))
       for (const address of task.references) services.get(address)?.push({ ...service, targets: routes })
@@ -32,7 +32,7 @@ export class Stack {
     return [...this.tasks].map(([address, task]) => ({ ...task, services: services.get(address) ?? [] }))
   }
 
-  #routeTo(group: Tree, at: Place): Route {
+  #routeTo(group: Tree, at: SourcePlace): TrafficRoute {
     const [address, ...others] = group.references.filter((each) => this.deregistrationDelays.has(each))
     if (!address || others.length > 0) {
       return { at, removedFirst: true, deregistrationDelay: unknown('its target group cannot be resolved', group.at) }

@@ -1,7 +1,7 @@
 import { PLATFORMS } from '../../../lifecycle/platforms.js'
 import { byDefault, type Fact, stated, unknown } from '../../fact.js'
 import type { Tree } from '../../files/tree.js'
-import type { Container, Misplaced, Route, Workload } from '../../workload.js'
+import type { Misplaced, TrafficRoute, Workload, WorkloadContainer } from '../../workload.js'
 import { isSidecar, sidecarsOf } from './sidecars.js'
 
 const RUNTIME_SETTINGS = ['user', 'readonlyRootFilesystem', 'mountPoints', 'memory', 'cpu', 'workingDirectory']
@@ -17,14 +17,14 @@ export interface Task {
   readonly defaultGrace?: Fact<number>
   /** The key under which a Terraform module takes a container's stop timeout. */
   readonly graceKey?: string | undefined
-  readonly services: readonly Service[]
+  readonly services: readonly EcsService[]
 }
 
-export interface Service {
+export interface EcsService {
   readonly settings: Tree
   /** Its launch type and capacity providers. */
   readonly capacity: readonly Tree[]
-  readonly targets: readonly { readonly container: Tree; readonly route: Route }[]
+  readonly targets: readonly { readonly container: Tree; readonly route: TrafficRoute }[]
 }
 
 export function workloadsOf(task: Task): Workload[] {
@@ -75,7 +75,7 @@ export function workloadsOf(task: Task): Workload[] {
   })
 }
 
-function processOf(definition: Tree): Omit<Container, 'name' | 'role'> {
+function processOf(definition: Tree): Omit<WorkloadContainer, 'name' | 'role'> {
   const env = new Map<string, Fact<string>>()
   const [environment, secrets] = [definition.getAnyCase('environment'), definition.getAnyCase('secrets')]
   const variables = [...environment.items(), ...secrets.items()]

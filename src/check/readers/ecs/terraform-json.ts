@@ -1,7 +1,7 @@
 import { groupBy } from '../../collections.js'
-import type { Resource } from '../../files/hcl/modules.js'
+import type { TerraformResource } from '../../files/hcl/modules.js'
 import { Tree } from '../../files/tree.js'
-import { configurationOf, type Written } from './terraform-references.js'
+import { configurationOf, type ResourceConfiguration } from './terraform-references.js'
 
 const REVISION = /:\d+$/
 
@@ -9,7 +9,7 @@ const REVISION = /:\d+$/
  * The resources of these types in what `terraform show -json` prints for a plan or a state, or none for any other
  * document. One that exists is referred to by its ARN. One that a plan has yet to create is found in the configuration.
  */
-export function shownResources(document: Tree, types: RegExp): Resource[] {
+export function shownResources(document: Tree, types: RegExp): TerraformResource[] {
   if (!document.get('format_version').exists) return []
   const values = document.get(document.get('planned_values').exists ? 'planned_values' : 'values')
   const instances = instancesIn(values.get('root_module')).filter((each) => types.test(each.get('type').text ?? ''))
@@ -23,7 +23,7 @@ export function shownResources(document: Tree, types: RegExp): Resource[] {
   const tasks = instances.filter((each) => each.get('type').text === 'aws_ecs_task_definition')
   const tasksByModule = groupBy(tasks, moduleOf)
 
-  function read(item: Tree, isUnknown: Tree, written: Tree, resolve: Written['resolve']): Tree {
+  function read(item: Tree, isUnknown: Tree, written: Tree, resolve: ResourceConfiguration['resolve']): Tree {
     const { position, text } = item
     if (isUnknown.text === 'true') return new Tree(position, { open: true, references: resolve(written) })
     if (item.isList) {

@@ -8,15 +8,15 @@ const OUTPUT = new RegExp(`^(module\\.[\\w-]+(?:${INDEX.source})?\\.)([\\w-]+)$`
 const VARIABLE = /^var\.([\w-]+)$/
 
 /** One instance of a module. */
-interface Scope {
+interface ModuleInstance {
   /** What the addresses in it start with, as in `module.app["api"].`. */
   readonly prefix: string
   readonly module: Tree
-  readonly call?: { readonly inputs: Tree; readonly index: string; readonly caller: Scope }
+  readonly call?: { readonly inputs: Tree; readonly index: string; readonly caller: ModuleInstance }
 }
 
 /** A resource's settings as they were written. */
-export interface Written {
+export interface ResourceConfiguration {
   readonly expressions: Tree
   /** The addresses of the resources that one of these expressions is computed from. */
   resolve(expression: Tree): string[]
@@ -26,12 +26,15 @@ export interface Written {
  * Follows the references in a plan's configuration to these resources, through variables and outputs. A plan holds
  * neither locals nor dynamic blocks, so a reference ends at one of those.
  */
-export function configurationOf(rootModule: Tree, addresses: readonly string[]): (address: string) => Written {
+export function configurationOf(
+  rootModule: Tree,
+  addresses: readonly string[],
+): (address: string) => ResourceConfiguration {
   const known = new Set(addresses)
   const byBlock = groupBy(addresses, (address) => address.replace(INDEX, ''))
 
-  function scopeOf(address: string): Scope {
-    let scope: Scope = { prefix: '', module: rootModule }
+  function scopeOf(address: string): ModuleInstance {
+    let scope: ModuleInstance = { prefix: '', module: rootModule }
     for (const [step, name = '', index = ''] of address.matchAll(MODULE_STEP)) {
       const call = scope.module.get('module_calls', name)
       const inputs = call.get('expressions')
@@ -49,7 +52,7 @@ export function configurationOf(rootModule: Tree, addresses: readonly string[]):
   }
 
   /** `index` is that of the resource or module call in which the expression is written. */
-  function follow(expression: Tree, scope: Scope, index: string, seen: Set<string>): string[] {
+  function follow(expression: Tree, scope: ModuleInstance, index: string, seen: Set<string>): string[] {
     const references = expression.get('references').items()
     // This is all that a plan keeps of `block[each.key].arn`.
     const isByKey = references.length === 2 && references[1]?.text === 'each.key'

@@ -1,5 +1,5 @@
 import { isSwitchedOff } from '../../files/hcl/evaluate.js'
-import { type Resource, terraformRoots } from '../../files/hcl/modules.js'
+import { type TerraformResource, terraformRoots } from '../../files/hcl/modules.js'
 import { decode } from '../../files/interpolation.js'
 import type { Repository } from '../../files/repository.js'
 import { Tree } from '../../files/tree.js'
@@ -31,7 +31,7 @@ export function terraformTasks(documents: readonly Tree[], repository: Repositor
   })
 }
 
-function add(stack: Stack, { type, label, address, body }: Resource): void {
+function add(stack: Stack, { type, label, address, body }: TerraformResource): void {
   const settings = body()
   if (isSwitchedOff(settings)) return
   switch (type.replace('aws_alb', 'aws_lb')) {
@@ -90,7 +90,7 @@ function addService(stack: Stack, task: Tree, settings: Tree): void {
   })
 }
 
-function addModule(stack: Stack, { label, address, body }: Resource): void {
+function addModule(stack: Stack, { label, address, body }: TerraformResource): void {
   const module = body()
   if (isSwitchedOff(module)) return
   for (const { task, service } of moduleServices(label, module)) {

@@ -3,10 +3,8 @@ import { posix, relative, resolve, sep } from 'node:path'
 import { LameduckError } from '../../../common/errors.js'
 import { groupBy } from '../../collections.js'
 import { parseDocuments } from '../../files/documents.js'
-import { foldersUpFrom } from '../../files/folders.js'
 import type { Input } from '../../files/open.js'
-import type { Repository } from '../../files/repository.js'
-import { decodeText } from '../../files/text.js'
+import { decodeText, foldersUpFrom, type Repository } from '../../files/repository.js'
 import type { Tree } from '../../files/tree.js'
 
 export interface Chart {
@@ -76,9 +74,9 @@ export class Charts {
   /** The outermost chart of which a file is a template, a values file or another part that only Helm reads. */
   ownerOf(path: string): Chart | undefined {
     if (this.#byFolder.size === 0) return undefined
-    const around = foldersUpFrom(posix.dirname(path)).flatMap((folder) => this.#byFolder.get(folder) ?? [])
+    const enclosing = foldersUpFrom(posix.dirname(path)).flatMap((folder) => this.#byFolder.get(folder) ?? [])
     const isPart = (chart: Chart) => OWN_FILE.test(pathIn(chart, path)) || OTHER_VALUES.test(pathIn(chart, path))
-    return around.findLast(isPart) ?? this.#above.get(path)
+    return enclosing.findLast(isPart) ?? this.#above.get(path)
   }
 
   /** The values files above a chart that may be for another chart, or one layer of several. */

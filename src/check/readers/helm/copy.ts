@@ -1,7 +1,7 @@
 import { copyFileSync, existsSync, mkdirSync, readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs'
 import { join, posix } from 'node:path'
 import { isSeq, parseDocument } from 'yaml'
-import { decodeText } from '../../files/text.js'
+import { decodeText } from '../../files/repository.js'
 import type { Chart, Charts } from './charts.js'
 
 const MAX_CHART_BYTES = 64 * 1024 * 1024
@@ -9,7 +9,7 @@ const MAX_CHART_FILES = 20_000
 /** Helm follows the URLs in a schema. The rest are never a part of a chart, and can be huge. */
 const LEFT_OUT = /^(values\.schema\.json|\.git|node_modules|\.terraform)$/i
 /** A chart would render without these files, but not as it is deployed. */
-const SHAPES_OUTPUT = /(^|\/)(templates(\/|$)|values\.yaml$)/
+const AFFECTS_OUTPUT = /(^|\/)(templates(\/|$)|values\.yaml$)/
 const SHUTDOWN_SETTING = /grace|lifecycle|preStop|sleep|shutdown|drain/i
 
 /** Its message says why a chart is skipped, and quotes no file. */
@@ -41,7 +41,7 @@ export function copyChart(top: Chart, charts: Charts, root: string, target: stri
         }
         result.hasArchives ||= entry.name.endsWith('.tgz')
         copyFileSync(join(root, from, path), join(to, path))
-      } else if (SHAPES_OUTPUT.test(path)) {
+      } else if (AFFECTS_OUTPUT.test(path)) {
         throw new ChartError(`${posix.join(from, path)} is a link, and links are not followed`)
       }
     }

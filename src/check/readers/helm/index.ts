@@ -3,13 +3,13 @@ import { join } from 'node:path'
 import { LameduckError } from '../../../common/errors.js'
 import { groupBy } from '../../collections.js'
 import { parseDocuments } from '../../files/documents.js'
-import { type Repository, STDIN } from '../../files/repository.js'
+import { quotePath, type Repository, STDIN } from '../../files/repository.js'
 import type { Tree } from '../../files/tree.js'
 import { type Chart, Charts, readValues, type ValuesFile } from './charts.js'
 import { ChartError, copyChart, describeMissing } from './copy.js'
 import { findHelm, MAX_RENDER_MS, render } from './render.js'
-import { createScratch } from './scratch.js'
 import { sectionOf, templateFinder } from './sources.js'
+import { createTempFolder } from './temp-folder.js'
 import { traceDocument } from './trace.js'
 
 const MAX_PARALLEL_CHARTS = 8
@@ -44,7 +44,7 @@ export async function readCharts(repository: Repository, options: HelmOptions = 
     throw new LameduckError('LAMEDUCK_NO_SUCH_PATH', '--values is for a Helm chart, and these paths hold none.')
   }
   const context = { repository, charts, given, timeoutMs: options.timeoutMs ?? MAX_RENDER_MS }
-  const results = new Map<Chart, Outcome>()
+  const results = new Map<Chart, ChartOutcome>()
   const queue = wanted.values()
   await Promise.all(
     Array.from({ length: Math.min(availableParallelism(), MAX_PARALLEL_CHARTS) }, async () => {
@@ -57,7 +57,7 @@ export async function readCharts(repository: Repository, options: HelmOptions = 
     repository.skip({ kind: 'template', file, line: 1, reason })
   }
   for (const file of given.length > 0 ? [] : charts.unclaimedValues.filter((path) => repository.isTarget(path))) {
-    const reason = `its name does not show which chart it is for, or whether it is used alone. Check it with: lameduck check CHART --values ${quote(file)}`
+    const reason = `its name does not show which chart it is for, or whether it is used alone. Check it with: lameduck check CHART --values ${quotePath(file)}`
     repository.skip({ kind: 'template', file, line: 1, reason })
   }
   // A template with no action in it is a plain manifest, which needs no Helm.
@@ -78,16 +78,20 @@ interface RenderContext {
   readonly timeoutMs: number
 }
 
-interface Outcome {
+interface ChartOutcome {
   readonly releases: Release[]
   readonly problems: { readonly file: string; readonly reason: string }[]
 }
 
-async function renderChart(chart: Chart, targets: readonly string[], context: RenderContext): Promise<Outcome> {
+async function renderChart(chart: Chart, targets: readonly string[], context: RenderContext): Promise<ChartOutcome> {
   const { repository, charts, given, timeoutMs } = context
-  const outcome: Outcome = { releases: [], problems: [] }
+  const outcome: ChartOutcome = { releases: [], problems: [] }
   const fail = (file: string, cause: string, values: readonly ValuesFile[]) => {
-    const command = ['helm template', quote(chart.folder), ...values.map((each) => `--values ${quote(each.file)}`)]
+    const command = [
+      'helm template',
+      quotePath(chart.folder),
+      ...values.map((each) => `--values ${quotePath(each.file)}`),
+    ]
     const reason = `the chart was not rendered: ${cause}. Check it with: ${command.join(' ')} | lameduck check -`
     outcome.problems.push({ file, reason })
   }
@@ -103,12 +107,12 @@ async function renderChart(chart: Chart, targets: readonly string[], context: Re
     ...others.map((each) => ({ file: each.file, values: [each] })),
     ...(own === undefined ? [] : [{ file: own, values: given }]),
   ]
-  const scratch = createScratch()
+  const temp = createTempFolder()
   try {
-    const { missing, hasArchives } = copyChart(chart, charts, repository.root, join(scratch.folder, 'chart'))
+    const { missing, hasArchives } = copyChart(chart, charts, repository.root, join(temp.folder, 'chart'))
     const lacks = describeMissing(missing)
     for (const { file, values } of variants) {
-      const result = await render({ helm, scratch, chartName: chart.name, hasArchives, values, timeoutMs })
+      const result = await render({ helm, temp, chartName: chart.name, hasArchives, values, timeoutMs })
       if (result.problem === undefined) {
         outcome.releases.push({ file, documents: documentsOf(result.output, chart, values, context, outcome) })
         continue
@@ -130,7 +134,7 @@ async function renderChart(chart: Chart, targets: readonly string[], context: Re
     if (!(error instanceof ChartError) && code === undefined) throw error
     fail(chart.file, error instanceof ChartError ? error.message : `a file cannot be used (${code})`, given)
   } finally {
-    scratch.remove()
+    temp.remove()
   }
   return outcome
 }
@@ -140,7 +144,7 @@ function documentsOf(
   chart: Chart,
   values: readonly ValuesFile[],
   { charts, repository }: RenderContext,
-  { problems }: Outcome,
+  { problems }: ChartOutcome,
 ): Tree[] {
   const { items, skipped } = parseDocuments(output, { file: chart.file, line: 1 })
   if (skipped.length > 0) problems.push({ file: chart.file, reason: "a document of Helm's output cannot be read" })
@@ -154,9 +158,4 @@ function documentsOf(
     // An ignore comment in a template covers only findings that point at the template.
     return traceDocument(document, lines, hasIgnoreComment ? { ...template, values: [] } : template)
   })
-}
-
-function quote(path: string): string {
-  if (path === '.') return path
-  return /^[\w./-]+$/.test(path) ? `./${path}` : `./'${path.replaceAll("'", `'\\''`)}'`
 }

@@ -28,9 +28,11 @@ export function tracePiped(
 
   function trace(document: Tree, text: readonly string[]): Tree | undefined {
     const { source = '', lines, hasIgnoreComment } = sectionOf(document, text)
-    const [template, rival] = finders.flatMap(({ name, find }) => (source.startsWith(`${name}/`) && find(source)) || [])
+    const [template, runnerUp] = finders.flatMap(
+      ({ name, find }) => (source.startsWith(`${name}/`) && find(source)) || [],
+    )
     // An ignore comment applies to the lines below it in the output, wherever those were written.
-    return template && !rival && !hasIgnoreComment ? traceDocument(document, lines, template) : undefined
+    return template && !runnerUp && !hasIgnoreComment ? traceDocument(document, lines, template) : undefined
   }
 
   const traced = manifests.map((document) => (document.at.file === STDIN ? trace(document, output) : undefined))

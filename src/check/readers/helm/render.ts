@@ -2,7 +2,7 @@ import { type ExecFileException, execFile } from 'node:child_process'
 import { accessSync, constants, mkdtempSync, statSync, writeFileSync } from 'node:fs'
 import { delimiter, isAbsolute, join } from 'node:path'
 import type { ValuesFile } from './charts.js'
-import type { Scratch } from './scratch.js'
+import type { TempFolder } from './temp-folder.js'
 
 export const MAX_RENDER_MS = 30_000
 const MAX_OUTPUT_BYTES = 16 * 1024 * 1024
@@ -31,7 +31,7 @@ const CAUSES: readonly (readonly [RegExp, string])[] = [
 export interface RenderRequest {
   readonly helm: string
   /** It holds the chart's copy as `chart`. */
-  readonly scratch: Scratch
+  readonly temp: TempFolder
   readonly chartName: string
   readonly hasArchives: boolean
   readonly values: readonly Pick<ValuesFile, 'text'>[]
@@ -75,12 +75,12 @@ export async function render(request: RenderRequest): Promise<RenderResult> {
 
 /** Runs `helm template`. With an empty home and no other variable, Helm finds no plugin, cluster or credential. */
 function runHelm(request: RenderRequest): Promise<RenderResult> {
-  const { helm, scratch, chartName, hasArchives, values, timeoutMs } = request
-  const home = mkdtempSync(join(scratch.folder, 'home-'))
+  const { helm, temp, chartName, hasArchives, values, timeoutMs } = request
+  const home = mkdtempSync(join(temp.folder, 'home-'))
   // Helm takes a path with a comma for two, and one with a scheme for a URL, so it is given plain names.
   for (const [index, { text }] of values.entries()) writeFileSync(join(home, `${index}.yaml`), text)
   const args = [
-    ...['template', releaseNameOf(chartName), join(scratch.folder, 'chart')],
+    ...['template', releaseNameOf(chartName), join(temp.folder, 'chart')],
     ...['--skip-tests', '--enable-dns=false', `--kube-version=${KUBERNETES_VERSION}`],
     ...(hasArchives ? ['--skip-schema-validation'] : []),
     ...values.map((_, index) => `--values=${index}.yaml`),
@@ -88,7 +88,7 @@ function runHelm(request: RenderRequest): Promise<RenderResult> {
   const env = { HOME: home, HELM_CACHE_HOME: home, HELM_CONFIG_HOME: home, HELM_DATA_HOME: home }
   const options = { cwd: home, env, timeout: timeoutMs, killSignal: 'SIGKILL', maxBuffer: MAX_OUTPUT_BYTES } as const
   return new Promise((resolve) => {
-    execFile(helm, args, { ...options, signal: scratch.signal }, (error, output, stderr) => {
+    execFile(helm, args, { ...options, signal: temp.signal }, (error, output, stderr) => {
       if (!error) return resolve({ output: output.replace(/\r\n?/g, '\n') })
       const needsValues = /execution error at|nil pointer/.test(stderr)
       const problem = describeFailure(error, stderr, timeoutMs)

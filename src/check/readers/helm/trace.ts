@@ -1,4 +1,4 @@
-import type { Place } from '../../fact.js'
+import type { SourcePlace } from '../../fact.js'
 import type { Tree } from '../../files/tree.js'
 import { alignLines } from './align.js'
 
@@ -23,7 +23,7 @@ export function traceDocument(document: Tree, lines: readonly string[], { file, 
   const firstLine = document.at.line
   const origins = alignLines(lines, template.lines)
   const rowOf = (item: Tree) => item.at.line - firstLine
-  const fromValues = new Map<number, Place>()
+  const fromValues = new Map<number, SourcePlace>()
 
   /** The template's lines from the origin of a row, or of the last row that has one, up to the next row's origin. */
   function spanOf(row: number): number[] {

@@ -1,21 +1,25 @@
 import { posix } from 'node:path'
-import { type Fact, type Place, stated, unknown } from '../../fact.js'
+import { type Fact, type SourcePlace, stated, unknown } from '../../fact.js'
 import type { Tree } from '../../files/tree.js'
 import type { ConfigFile } from '../../workload.js'
 import type { Pod } from './pod.js'
-import type { Neighbours, Resource } from './resource.js'
+import type { KubernetesResource, ResourceIndex } from './resource.js'
 
 export type Env = ReadonlyMap<string, Fact<string>>
 
 const CONFIG_FILE = /\.(ya?ml|properties)$/
-const LONGEST_EXPANSION = 4096
+const MAX_EXPANSION_LENGTH = 4096
 
-export function environmentOf(container: Tree, pod: Pod, named: Neighbours): { env: Env; moreEnv: Place | undefined } {
+export function environmentOf(
+  container: Tree,
+  pod: Pod,
+  resourceIndex: ResourceIndex,
+): { env: Env; moreEnv: SourcePlace | undefined } {
   const env = new Map<string, Fact<string>>()
-  let moreEnv = pod.source.doubt
+  let moreEnv = pod.source.unresolvedAt
   for (const source of container.get('envFrom').items()) {
-    const maps = configMaps(source.get('configMapRef', 'name').text, pod, named)
-    if (maps.length === 0 || maps.some(({ doubt }) => doubt)) moreEnv = source.at
+    const maps = configMaps(source.get('configMapRef', 'name').text, pod, resourceIndex)
+    if (maps.length === 0 || maps.some(({ unresolvedAt }) => unresolvedAt)) moreEnv = source.at
     const keys = new Set(
       maps.flatMap(({ body }) =>
         body
@@ -28,12 +32,12 @@ export function environmentOf(container: Tree, pod: Pod, named: Neighbours): { e
   }
   for (const variable of container.get('env').items()) {
     const name = variable.get('name').text
-    if (name !== undefined) env.set(name, valueOfVariable(variable, env, pod, named))
+    if (name !== undefined) env.set(name, valueOfVariable(variable, env, pod, resourceIndex))
   }
   return { env, moreEnv }
 }
 
-function valueOfVariable(variable: Tree, env: Env, pod: Pod, named: Neighbours): Fact<string> {
+function valueOfVariable(variable: Tree, env: Env, pod: Pod, resourceIndex: ResourceIndex): Fact<string> {
   const from = variable.get('valueFrom')
   if (!from.exists) {
     const fact = variable.get('value').string() ?? stated('', variable.at)
@@ -45,7 +49,11 @@ function valueOfVariable(variable: Tree, env: Env, pod: Pod, named: Neighbours):
   }
   const reference = from.get('configMapKeyRef')
   if (reference.exists) {
-    return agreedValue(configMaps(reference.get('name').text, pod, named), reference.get('key').text ?? '', from.at)
+    return agreedValue(
+      configMaps(reference.get('name').text, pod, resourceIndex),
+      reference.get('key').text ?? '',
+      from.at,
+    )
   }
   const [, field, key = ''] =
     /^metadata\.(annotations|labels)\['(.+)'\]$/.exec(from.get('fieldRef', 'fieldPath').text ?? '') ?? []
@@ -57,24 +65,24 @@ function valueOfVariable(variable: Tree, env: Env, pod: Pod, named: Neighbours):
 export function expand(text: string, env: Env): string {
   return text.replace(/\$\$|\$\(([\w.-]+)\)/g, (reference, name?: string) => {
     const value = name === undefined ? '$' : env.get(name)?.value
-    return value !== undefined && value.length <= LONGEST_EXPANSION ? value : reference
+    return value !== undefined && value.length <= MAX_EXPANSION_LENGTH ? value : reference
   })
 }
 
-function configMaps(name: string | undefined, pod: Pod, named: Neighbours): Resource[] {
-  return name === undefined ? [] : named.nearest([`ConfigMap/${name}`], pod.source)
+function configMaps(name: string | undefined, pod: Pod, resourceIndex: ResourceIndex): KubernetesResource[] {
+  return name === undefined ? [] : resourceIndex.nearest([`ConfigMap/${name}`], pod.source)
 }
 
 /** A folder may hold one ConfigMap for each environment, and nothing says which is applied. */
-function agreedValue(maps: readonly Resource[], key: string, at: Place): Fact<string> {
+function agreedValue(maps: readonly KubernetesResource[], key: string, at: SourcePlace): Fact<string> {
   const facts = maps.map(({ body }) => body.get('data', key).string())
   const [first] = facts
-  if (maps.some(({ doubt }) => doubt)) return unknown('a part of its ConfigMap could not be read', at)
+  if (maps.some(({ unresolvedAt }) => unresolvedAt)) return unknown('a part of its ConfigMap could not be read', at)
   if (facts.some((fact) => fact?.value !== first?.value)) return unknown('ConfigMaps of one name disagree', at)
   return first ?? unknown('its ConfigMap or key was not found', at)
 }
 
-export function filesIn({ body }: Resource): ConfigFile[] {
+export function filesIn({ body }: KubernetesResource): ConfigFile[] {
   return body
     .get('data')
     .entries()
@@ -82,9 +90,14 @@ export function filesIn({ body }: Resource): ConfigFile[] {
 }
 
 /** What is mounted into a container, and the settings files of a ConfigMap that has one of `names`. */
-export function configFilesOf(container: Tree, names: readonly string[], pod: Pod, named: Neighbours): ConfigFile[] {
+export function configFilesOf(
+  container: Tree,
+  names: readonly string[],
+  pod: Pod,
+  resourceIndex: ResourceIndex,
+): ConfigFile[] {
   const filesOf = (name: string | undefined) => {
-    const maps = configMaps(name, pod, named)
+    const maps = configMaps(name, pod, resourceIndex)
     const agreed = ({ name: key, at }: ConfigFile) => agreedValue(maps, key, at).how === 'stated'
     return maps.slice(0, 1).flatMap(filesIn).filter(agreed)
   }
@@ -115,6 +128,6 @@ export function configFilesOf(container: Tree, names: readonly string[], pod: Po
       return files.filter((file) => file.name === subPath).map((file) => ({ ...file, name }))
     })
   const seen = new Set(mounted.map(({ text }) => text))
-  const namesakes = [...new Set(names)].flatMap(filesOf)
-  return [...mounted, ...namesakes.filter(({ name, text }) => CONFIG_FILE.test(name) && !seen.has(text))]
+  const filesByName = [...new Set(names)].flatMap(filesOf)
+  return [...mounted, ...filesByName.filter(({ name, text }) => CONFIG_FILE.test(name) && !seen.has(text))]
 }

@@ -3,10 +3,14 @@ import type { Repository } from '../../files/repository.js'
 import { Tree } from '../../files/tree.js'
 import { splitPair } from '../variables.js'
 import { mapOf } from './patch.js'
-import type { Resource } from './resource.js'
+import type { KubernetesResource } from './resource.js'
 
 /** Adds, or merges in, the ConfigMaps of a kustomization's `configMapGenerator`. */
-export function withGenerated(resources: Resource[], kustomization: Tree, repository: Repository): Resource[] {
+export function withGenerated(
+  resources: KubernetesResource[],
+  kustomization: Tree,
+  repository: Repository,
+): KubernetesResource[] {
   const result = [...resources]
   const positions = new Map(resources.flatMap(({ kind, name }, index) => (kind === 'ConfigMap' ? [[name, index]] : [])))
   for (const generator of kustomization.get('configMapGenerator').items()) {
@@ -17,9 +21,9 @@ export function withGenerated(resources: Resource[], kustomization: Tree, reposi
     const base = behavior === 'merge' ? result[position] : undefined
     const { data, complete } = dataOf(generator, repository)
     const body = mapOf([['data', mapOf([...(base?.body.get('data').entries() ?? []), ...data], at)]], at)
-    const doubt = !complete || (behavior === 'merge' && !base) ? at : base?.doubt
+    const unresolvedAt = !complete || (behavior === 'merge' && !base) ? at : base?.unresolvedAt
     const namespace = generator.get('namespace').text ?? base?.namespace
-    result[position] = { kind: 'ConfigMap', name, namespace, at, body, doubt }
+    result[position] = { kind: 'ConfigMap', name, namespace, at, body, unresolvedAt }
   }
   return result
 }

@@ -10,7 +10,7 @@ import { deployedResources } from './kustomize.js'
 import { ingressesByService } from './load-balancer.js'
 import { MESH_SETTINGS } from './mesh.js'
 import { podsOf } from './pod.js'
-import { Neighbours, resourcesIn } from './resource.js'
+import { ResourceIndex, resourcesIn } from './resource.js'
 import { servicesByPod } from './services.js'
 import { workloadOf } from './workload.js'
 
@@ -23,15 +23,16 @@ export function kubernetesWorkloads(
     rendered.flatMap((document) => resourcesIn(document)).map((resource) => ({ ...resource, overlay })),
   )
   const resources = [...deployedResources(documents, repository), ...released]
-  const named = new Neighbours()
-  for (const each of resources) named.add(each.kind === MESH_SETTINGS ? each.kind : `${each.kind}/${each.name}`, each)
+  const resourceIndex = new ResourceIndex()
+  for (const each of resources)
+    resourceIndex.add(each.kind === MESH_SETTINGS ? each.kind : `${each.kind}/${each.name}`, each)
   const ingresses = ingressesByService(resources)
-  const workloads = [...servicesByPod(podsOf(resources, named), resources)]
+  const workloads = [...servicesByPod(podsOf(resources, resourceIndex), resources)]
     .filter(([{ owner }]) => repository.isTarget(owner.at.file) || repository.isTarget(owner.overlay ?? ''))
     .filter(([{ owner }]) => !repository.excluded.has(owner.overlay ?? ''))
     .map(([pod, services]) => ({
       pod,
-      workload: { ...workloadOf(pod, services, named, ingresses), ...knativeFacts(pod, repository) },
+      workload: { ...workloadOf(pod, services, resourceIndex, ingresses), ...knativeFacts(pod, repository) },
     }))
   // Overlays that change nothing about how a base stops count once, and for development only if all of them are.
   return [...groupBy(workloads, ({ workload }) => identityOf(workload)).values()].flatMap((copies) => {

@@ -4,7 +4,7 @@ import { byDefault } from '../../fact.js'
 import type { Repository } from '../../files/repository.js'
 import type { Workload } from '../../workload.js'
 import type { Pod } from './pod.js'
-import { groupOf, type Resource } from './resource.js'
+import { groupOf, type KubernetesResource } from './resource.js'
 
 const KNATIVE_TIMEOUT_MS = 300_000
 const CLOUD_RUN_KEY = /^(run|cloud)\.googleapis\.com\//
@@ -14,7 +14,7 @@ const DEPLOYS_TO_CLOUD_RUN = /\brun\W+services\W+replace\b|^[ \t]+cloudrun:|goog
 /** They are searched for once, and only in a repository that has a Knative manifest. */
 const deployScripts = new WeakMap<Repository, string[]>()
 
-export function isKnativeService(resource: Resource): boolean {
+export function isKnativeService(resource: KubernetesResource): boolean {
   return resource.kind === 'Service' && groupOf(resource) === 'serving.knative.dev'
 }
 

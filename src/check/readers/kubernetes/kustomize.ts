@@ -3,21 +3,21 @@ import { parseDocuments } from '../../files/documents.js'
 import { type Repository, STDIN } from '../../files/repository.js'
 import { Tree } from '../../files/tree.js'
 import { withGenerated } from './generators.js'
-import { type Resource, resourcesIn } from './resource.js'
-import { withCommonFields, withDoubt, withPatch } from './transforms.js'
+import { type KubernetesResource, resourcesIn } from './resource.js'
+import { markUnresolved, withCommonFields, withPatch } from './transforms.js'
 
 const FILE_NAMES = ['kustomization.yaml', 'kustomization.yml', 'Kustomization']
 /** Kustomizations that each include the last one twice would otherwise grow without bound. */
-const MOST_RESOURCES = 20_000
-const MOST_COMPONENTS = 10_000
+const MAX_RESOURCES = 20_000
+const MAX_COMPONENTS = 10_000
 const SHUTDOWN_FIELD = /terminationGracePeriodSeconds|lifecycle|Probe|LAMEDUCK|SHUTDOWN/
 
 /** The objects as they reach a cluster: each outermost overlay's, patched, and those that no kustomization lists. */
-export function deployedResources(documents: readonly Tree[], repository: Repository): Resource[] {
+export function deployedResources(documents: readonly Tree[], repository: Repository): KubernetesResource[] {
   const onlyStdin = repository.targets.every((path) => path === STDIN)
   const files = onlyStdin ? [] : repository.paths.filter((path) => FILE_NAMES.includes(posix.basename(path)))
   // One kustomization's schema applies to the whole build, whichever of them names it.
-  const builder = new Builder(
+  const builder = new KustomizeBuilder(
     repository,
     files.some((file) => repository.mayMention(file, 'openapi:')),
   )
@@ -29,12 +29,12 @@ export function deployedResources(documents: readonly Tree[], repository: Reposi
   return [...loose.flatMap((document) => resourcesIn(document)), ...built]
 }
 
-class Builder {
+class KustomizeBuilder {
   /** The files that a kustomization lists: manifests, patches and other kustomizations. */
   readonly included = new Set<string>()
   readonly #repository: Repository
   readonly #openapi: boolean
-  readonly #built = new Map<string, Resource[]>()
+  readonly #built = new Map<string, KubernetesResource[]>()
   readonly #open = new Set<string>()
   #componentsApplied = 0
 
@@ -43,31 +43,31 @@ class Builder {
     this.#repository = repository
   }
 
-  build(file: string): Resource[] {
+  build(file: string): KubernetesResource[] {
     const resources = this.#built.get(file) ?? this.#apply(file, [])
     this.#built.set(file, resources)
     return resources
   }
 
   /** A component changes what its parent has gathered so far. */
-  #apply(file: string, inherited: Resource[]): Resource[] {
+  #apply(file: string, inherited: KubernetesResource[]): KubernetesResource[] {
     const [kustomization] = this.#documents(file)
     if (!kustomization || this.#open.has(file)) return inherited
     this.#open.add(file)
     const listed = (...keys: string[]) => keys.flatMap((key) => kustomization.get(key).items())
     const everything = new Tree(kustomization.position)
     let resources = [...inherited, ...listed('bases', 'resources').flatMap((entry) => this.#resources(entry))]
-    resources = withGenerated(resources.slice(0, MOST_RESOURCES), kustomization, this.#repository)
+    resources = withGenerated(resources.slice(0, MAX_RESOURCES), kustomization, this.#repository)
     for (const entry of listed('components')) {
-      const component = this.#componentsApplied++ < MOST_COMPONENTS ? this.#kustomizationAt(entry) : undefined
-      resources = component ? this.#apply(component, resources) : withDoubt(resources, everything, entry)
+      const component = this.#componentsApplied++ < MAX_COMPONENTS ? this.#kustomizationAt(entry) : undefined
+      resources = component ? this.#apply(component, resources) : markUnresolved(resources, everything, entry)
     }
     for (const entry of listed('patchesStrategicMerge', 'patches', 'patchesJson6902')) {
       resources = withPatch(resources, entry, this.#contentOf(entry), this.#openapi)
     }
     for (const entry of listed('transformers')) {
       const transformers = this.#contentOf(entry)
-      if (transformers.length === 0) resources = withDoubt(resources, everything, entry)
+      if (transformers.length === 0) resources = markUnresolved(resources, everything, entry)
       for (const each of transformers.filter((one) => one.get('kind').text?.startsWith('Patch'))) {
         resources = withPatch(resources, each, this.#contentOf(each, file), this.#openapi)
       }
@@ -81,14 +81,14 @@ class Builder {
           .get('fieldPaths')
           .items()
           .some(({ text = '' }) => SHUTDOWN_FIELD.test(text))
-        if (matters) resources = withDoubt(resources, target.get('select'), target)
+        if (matters) resources = markUnresolved(resources, target.get('select'), target)
       }
     }
     this.#open.delete(file)
     return withCommonFields(resources, kustomization)
   }
 
-  #resources(entry: Tree): Resource[] {
+  #resources(entry: Tree): KubernetesResource[] {
     const base = this.#kustomizationAt(entry)
     return base ? this.build(base) : this.#contentOf(entry).flatMap((document) => resourcesIn(document))
   }

@@ -1,25 +1,25 @@
 import { byDefault, type Fact, unknown } from '../../fact.js'
 import { Tree } from '../../files/tree.js'
-import type { Route } from '../../workload.js'
+import type { TrafficRoute } from '../../workload.js'
 import { splitPair } from '../variables.js'
-import { Neighbours, type Resource } from './resource.js'
+import { type KubernetesResource, ResourceIndex } from './resource.js'
 
 const ALB = 'alb.ingress.kubernetes.io/'
 const NLB = 'service.beta.kubernetes.io/aws-load-balancer-'
 const DELAY = 'deregistration_delay.timeout_seconds'
 const DEFAULT_DELAY = byDefault(300_000, 'AWS default')
 
-type Balancer = Pick<Route, 'idleTimeout' | 'deregistrationDelay'>
+type Balancer = Pick<TrafficRoute, 'idleTimeout' | 'deregistrationDelay'>
 
-export function ingressesByService(resources: readonly Resource[]): Neighbours {
-  const index = new Neighbours()
+export function ingressesByService(resources: readonly KubernetesResource[]): ResourceIndex {
+  const index = new ResourceIndex()
   for (const ingress of resources.filter(({ kind }) => kind === 'Ingress')) {
     for (const name of new Set(backendsOf(ingress).map(({ service }) => service))) if (name) index.add(name, ingress)
   }
   return index
 }
 
-function backendsOf({ body }: Resource) {
+function backendsOf({ body }: KubernetesResource) {
   const spec = body.get('spec')
   const paths = spec
     .get('rules')
@@ -35,12 +35,12 @@ function backendsOf({ body }: Resource) {
 }
 
 /** The AWS load balancer whose targets are the pods behind this port. With instance targets, it talks to the nodes. */
-export function balancerOf(service: Resource, port: Tree, ingresses: Neighbours): Balancer | undefined {
+export function balancerOf(service: KubernetesResource, port: Tree, ingresses: ResourceIndex): Balancer | undefined {
   const own = service.body.get('metadata', 'annotations')
   const names = [port.get('port').text, port.get('name').text]
   // A Service's annotation overrides its Ingress's.
-  const setting = (ingress: Resource, key: string) => own.get(ALB + key).or(annotation(ingress, key))
-  const reaches = (ingress: Resource) =>
+  const setting = (ingress: KubernetesResource, key: string) => own.get(ALB + key).or(annotation(ingress, key))
+  const reaches = (ingress: KubernetesResource) =>
     setting(ingress, 'target-type').text === 'ip' &&
     backendsOf(ingress).some((each) => each.service === service.name && (!each.port || names.includes(each.port)))
   const [ingress] = ingresses.nearest([service.name], service, reaches)
@@ -64,7 +64,7 @@ function networkBalancerOf(annotations: Tree): Balancer | undefined {
   return toPods && cuts ? { deregistrationDelay: seconds(attributes, DELAY) ?? DEFAULT_DELAY } : undefined
 }
 
-function annotation({ body }: Resource, key: string): Tree {
+function annotation({ body }: KubernetesResource, key: string): Tree {
   return body.get('metadata', 'annotations', ALB + key)
 }
 

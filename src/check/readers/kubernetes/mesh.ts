@@ -5,7 +5,7 @@ import type { Sidecar } from '../../workload.js'
 import { goDuration } from '../durations.js'
 import type { Pod } from './pod.js'
 import { nativeSidecar } from './proxies.js'
-import type { Neighbours, Resource } from './resource.js'
+import type { KubernetesResource, ResourceIndex } from './resource.js'
 
 /** The key under which every IstioOperator is indexed, since pods do not name theirs. */
 export const MESH_SETTINGS = 'IstioOperator'
@@ -14,14 +14,16 @@ export const MESH_SETTINGS = 'IstioOperator'
 const FIRST_NATIVE_ISTIO_MINOR = 27
 
 /** The proxies that a mesh adds when the pod is created. */
-export function injectedSidecars(pod: Pod, named: Neighbours): Sidecar[] {
+export function injectedSidecars(pod: Pod, resourceIndex: ResourceIndex): Sidecar[] {
   if (pod.spec.get('hostNetwork').text === 'true') return []
-  const [namespace] = named.nearest([`Namespace/${pod.owner.namespace}`], pod.owner)
-  const around = namespace?.body.get('metadata') ?? new Tree(pod.owner.at)
-  return [istioOf(pod, around, named), linkerdOf(pod, around)].filter((sidecar) => sidecar !== undefined)
+  const [namespace] = resourceIndex.nearest([`Namespace/${pod.owner.namespace}`], pod.owner)
+  const namespaceMetadata = namespace?.body.get('metadata') ?? new Tree(pod.owner.at)
+  return [istioOf(pod, namespaceMetadata, resourceIndex), linkerdOf(pod, namespaceMetadata)].filter(
+    (sidecar) => sidecar !== undefined,
+  )
 }
 
-function istioOf(pod: Pod, namespace: Tree, named: Neighbours): Sidecar | undefined {
+function istioOf(pod: Pod, namespace: Tree, resourceIndex: ResourceIndex): Sidecar | undefined {
   const [labels, annotations] = [pod.metadata.get('labels'), pod.metadata.get('annotations')]
   const signs = [
     namespace.get('labels', 'istio-injection'),
@@ -34,23 +36,25 @@ function istioOf(pod: Pod, namespace: Tree, named: Neighbours): Sidecar | undefi
   const native = annotations.get('sidecar.istio.io/nativeSidecar').text
   if (native === 'true') return nativeSidecar({ name: 'istio-proxy', at })
   const revision = labels.get('istio.io/rev').or(namespace.get('labels', 'istio.io/rev'))
-  const versions = [revision, ...meshesOf(pod, named).map(({ body }) => body.get('spec', 'tag'))]
+  const versions = [revision, ...meshesOf(pod, resourceIndex).map(({ body }) => body.get('spec', 'tag'))]
   const minor = versions.map(({ text = '' }) => /(?:^|\D)1[.-](\d+)/.exec(text)?.[1]).find(Boolean)
   const isOrdinary = native === 'false' || Number(minor) < FIRST_NATIVE_ISTIO_MINOR
-  const lasts = isOrdinary ? istioDrainOf(pod, named) : unknown('from Istio 1.27, the proxy stops after the app', at)
+  const lasts = isOrdinary
+    ? istioDrainOf(pod, resourceIndex)
+    : unknown('from Istio 1.27, the proxy stops after the app', at)
   const fix = `Raise terminationDrainDuration in the pod's proxy.istio.io/config annotation, or set sidecar.istio.io/nativeSidecar: "true".`
   return { name: 'istio-proxy', at, lasts, fix }
 }
 
-function meshesOf(pod: Pod, named: Neighbours): Resource[] {
-  return named.nearest([MESH_SETTINGS], { ...pod.owner, namespace: undefined, overlay: undefined })
+function meshesOf(pod: Pod, resourceIndex: ResourceIndex): KubernetesResource[] {
+  return resourceIndex.nearest([MESH_SETTINGS], { ...pod.owner, namespace: undefined, overlay: undefined })
 }
 
-export function istioDrainOf(pod: Pod, named: Neighbours): Fact<number> {
+export function istioDrainOf(pod: Pod, resourceIndex: ResourceIndex): Fact<number> {
   const { text = '', textAt, at } = pod.metadata.get('annotations', 'proxy.istio.io/config')
   const { items, skipped } = parseDocuments(text, textAt)
   if (skipped.length > 0) return unknown('its proxy.istio.io/config cannot be read', at)
-  const meshes = meshesOf(pod, named)
+  const meshes = meshesOf(pod, resourceIndex)
   const configs = [...items, ...meshes.map(({ body }) => body.get('spec', 'meshConfig', 'defaultConfig'))]
   const first = (...path: string[]) =>
     configs.map((config) => config.get(...path)).find(({ exists }) => exists) ?? new Tree(at)

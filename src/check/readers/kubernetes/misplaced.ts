@@ -2,17 +2,17 @@ import type { Tree } from '../../files/tree.js'
 import type { Misplaced } from '../../workload.js'
 import type { Pod } from './pod.js'
 
-type Level = 'pod' | 'container' | 'lifecycle' | 'elsewhere'
+type ManifestLevel = 'pod' | 'container' | 'lifecycle' | 'elsewhere'
 
-const HOMES = [
+const PROPER_PLACES = [
   { name: 'terminationGracePeriodSeconds', level: 'pod', under: '' },
   { name: 'lifecycle', level: 'container', under: 'containers[].' },
   { name: 'preStop', level: 'lifecycle', under: 'containers[].lifecycle.' },
   { name: 'stopSignal', level: 'lifecycle', under: 'containers[].lifecycle.' },
 ] as const
-const SETTINGS = new Map(HOMES.map((home) => [plain(home.name), home]))
+const SETTINGS = new Map(PROPER_PLACES.map((proper) => [normalKey(proper.name), proper]))
 
-function plain(key: string): string {
+function normalKey(key: string): string {
   return key
     .toLowerCase()
     .replace(/[-_]/g, '')
@@ -22,13 +22,13 @@ function plain(key: string): string {
 export function misplacedIn({ source, path, metadata, spec, containers, nativeSidecars }: Pod): Misplaced[] {
   const above = [...path, 'spec'].map((_, depth) => source.body.get(...path.slice(0, depth)))
   // OpenKruise has a `lifecycle` of its own, with other hooks, beside the template.
-  const holdsOurs = (value: Tree) => value.entries().some(([key]) => SETTINGS.has(plain(key)))
-  const check = (map: Tree, level: Level): Misplaced[] =>
+  const hasShutdownKey = (value: Tree) => value.entries().some(([key]) => SETTINGS.has(normalKey(key)))
+  const check = (map: Tree, level: ManifestLevel): Misplaced[] =>
     map.entries().flatMap(([key, value]) => {
-      const home = SETTINGS.get(plain(key))
-      if (!home || !value.exists || (home.level === level && home.name === key)) return []
-      if (home.name === 'lifecycle' && !holdsOurs(value)) return []
-      return { key, at: value.at, belongs: `${[...path, 'spec'].join('.')}.${home.under}${home.name}` }
+      const proper = SETTINGS.get(normalKey(key))
+      if (!proper || !value.exists || (proper.level === level && proper.name === key)) return []
+      if (proper.name === 'lifecycle' && !hasShutdownKey(value)) return []
+      return { key, at: value.at, belongs: `${[...path, 'spec'].join('.')}.${proper.under}${proper.name}` }
     })
   return [
     ...[...above, metadata].flatMap((map) => check(map, 'elsewhere')),

@@ -1,4 +1,4 @@
-import { type Position, Tree } from '../../files/tree.js'
+import { type SourcePosition, Tree } from '../../files/tree.js'
 
 /** The lists that Kubernetes merges member by member, each with the field that tells its members apart. */
 const MERGE_KEYS = new Map([
@@ -11,7 +11,7 @@ const MERGE_KEYS = new Map([
 ])
 
 /** Of two entries with one key, the later wins. One that does not exist removes the key, as null does in a patch. */
-export function mapOf(entries: Iterable<readonly [string, Tree]>, position: Position): Tree {
+export function mapOf(entries: Iterable<readonly [string, Tree]>, position: SourcePosition): Tree {
   const map = new Map(entries)
   for (const [key, value] of map) if (!value.exists) map.delete(key)
   return new Tree(position, { map })
@@ -40,15 +40,15 @@ function mergeLists(base: Tree, patch: Tree, keys: readonly string[] | undefined
   return new Tree(base.position, { list: [...changed.filter(({ exists }) => exists), ...members.values()] })
 }
 
-const LONGEST_POINTER = 32
+const MAX_POINTER_STEPS = 32
 
 /** Applies one operation of a JSON patch. Undefined if it cannot be followed. */
-export function operate(base: Tree, operation: Tree): Tree | undefined {
+export function applyOperation(base: Tree, operation: Tree): Tree | undefined {
   const op = operation.get('op').text
   const [root, ...steps] = (operation.get('path').text ?? '').split('/')
   if (op === 'test') return base
   if (op !== 'add' && op !== 'replace' && op !== 'remove') return undefined
-  if (root !== '' || steps.length === 0 || steps.length > LONGEST_POINTER) return undefined
+  if (root !== '' || steps.length === 0 || steps.length > MAX_POINTER_STEPS) return undefined
   const path = steps.map((step) => step.replaceAll('~1', '/').replaceAll('~0', '~'))
   return put(base, path, op === 'remove' ? new Tree(operation.position) : operation.get('value'), op === 'add')
 }

@@ -1,6 +1,6 @@
 import type { Tree } from '../../files/tree.js'
 import { isKnativeService } from './knative.js'
-import { groupOf, type Neighbours, type Resource } from './resource.js'
+import { groupOf, type KubernetesResource, type ResourceIndex } from './resource.js'
 
 const TEMPLATE = ['spec', 'template']
 const TEMPLATE_PATHS = new Map([
@@ -18,9 +18,9 @@ const TEMPLATE_PATHS = new Map([
 const GROUPS = new Set(['', 'apps', 'batch', 'extensions', 'argoproj.io', 'apps.openshift.io', 'apps.kruise.io'])
 
 export interface Pod {
-  readonly owner: Resource
+  readonly owner: KubernetesResource
   /** The object that holds the template: the owner, or what a Rollout's `workloadRef` names. */
-  readonly source: Resource
+  readonly source: KubernetesResource
   /** Of the template, within the source. */
   readonly path: readonly string[]
   readonly metadata: Tree
@@ -30,25 +30,25 @@ export interface Pod {
 }
 
 /** Undefined unless the object runs pods. */
-export function templatePathOf(resource: Resource): readonly string[] | undefined {
+export function templatePathOf(resource: KubernetesResource): readonly string[] | undefined {
   if (isKnativeService(resource)) return TEMPLATE
   const path = TEMPLATE_PATHS.get(resource.kind)
   return path && GROUPS.has(groupOf(resource)) ? path : undefined
 }
 
-export function podsOf(resources: readonly Resource[], named: Neighbours): Pod[] {
-  const pods = resources.flatMap((owner) => podOf(owner, named) ?? [])
+export function podsOf(resources: readonly KubernetesResource[], resourceIndex: ResourceIndex): Pod[] {
+  const pods = resources.flatMap((owner) => podOf(owner, resourceIndex) ?? [])
   const referenced = new Set(pods.filter(({ owner, source }) => owner !== source).map(({ source }) => source))
   const whole = new Set(pods.filter(hasLabels).map(({ owner }) => `${owner.kind}/${owner.name}`))
   return pods.filter((pod) => !referenced.has(pod.owner) && !isFragment(pod, whole))
 }
 
-function podOf(owner: Resource, named: Neighbours): Pod | undefined {
+function podOf(owner: KubernetesResource, resourceIndex: ResourceIndex): Pod | undefined {
   const path = templatePathOf(owner)
   if (!path) return undefined
   const reference = owner.body.get('spec', 'workloadRef')
   const key = `${reference.get('kind').text}/${reference.get('name').text}`
-  const source = (reference.exists && named.nearest([key], owner)[0]) || owner
+  const source = (reference.exists && resourceIndex.nearest([key], owner)[0]) || owner
   const template = source.body.get(...path)
   const spec = template.get('spec')
   const listed = (name: string) =>

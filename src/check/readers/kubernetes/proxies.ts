@@ -2,7 +2,7 @@ import { posix } from 'node:path'
 import { SHELL } from '../../../programs/launchers.js'
 import { byDefault, type Fact, stated, unknown } from '../../fact.js'
 import type { Tree } from '../../files/tree.js'
-import type { Container, Sidecar } from '../../workload.js'
+import type { Sidecar, WorkloadContainer } from '../../workload.js'
 import { goDuration } from '../durations.js'
 
 const DATABASE_PROXY = /^(cloud-?sql-proxy|gce-proxy|alloydb-auth-proxy|pgbouncer|proxysql|pgcat)$/
@@ -30,7 +30,7 @@ export function isAuxiliary(container: Tree): boolean {
   return proxyOf(container) !== undefined || namesOf(container).some((name) => HELPER.test(name))
 }
 
-export function nativeSidecar({ name, at }: Pick<Container, 'name' | 'at'>): Sidecar {
+export function nativeSidecar({ name, at }: Pick<WorkloadContainer, 'name' | 'at'>): Sidecar {
   return {
     name,
     at,
@@ -40,7 +40,7 @@ export function nativeSidecar({ name, at }: Pick<Container, 'name' | 'at'>): Sid
 }
 
 /** A proxy that is an ordinary container, so it is signalled when its own hook ends. */
-export function ordinarySidecar(container: Container, delay: Fact<number>): Sidecar {
+export function ordinarySidecar(container: WorkloadContainer, delay: Fact<number>): Sidecar {
   const { name, at, preStop } = container
   const fix = `Move ${name} to initContainers with restartPolicy: Always, so that Kubernetes stops it after the app.`
   if (!preStop || delay.how === 'unknown') return { name, at, fix, lasts: delay }
@@ -48,7 +48,7 @@ export function ordinarySidecar(container: Container, delay: Fact<number>): Side
 }
 
 /** How long a proxy keeps working after its signal. */
-export function delayOf(proxy: string, { at, image, entrypoint, args, env }: Container): Fact<number> {
+export function delayOf(proxy: string, { at, image, entrypoint, args, env }: WorkloadContainer): Fact<number> {
   const words = [...(entrypoint?.value ?? []), ...(args?.value ?? [])]
   if (SHELL.test(posix.basename(words[0] ?? '')) || entrypoint?.how === 'unknown' || args?.how === 'unknown') {
     return unknown('its command may delay the signal', at)

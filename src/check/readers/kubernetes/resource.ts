@@ -1,30 +1,30 @@
-import type { Place } from '../../fact.js'
-import { foldersUpFrom } from '../../files/folders.js'
+import type { SourcePlace } from '../../fact.js'
+import { foldersUpFrom } from '../../files/repository.js'
 import type { Tree } from '../../files/tree.js'
 
 /** One Kubernetes object. */
-export interface Resource {
+export interface KubernetesResource {
   readonly kind: string
   /** As its manifest has it, which is how other manifests refer to it. */
   readonly name: string
   readonly namespace: string | undefined
-  readonly at: Place
+  readonly at: SourcePlace
   readonly body: Tree
   /** The outermost kustomization that includes it, or the file that stands for its Helm release. */
   readonly overlay?: string
   /** Its names after each `namePrefix` and `nameSuffix`. */
   readonly laterNames?: readonly string[]
   /** Kustomize changes it here in a way that could not be followed. */
-  readonly doubt?: Place | undefined
+  readonly unresolvedAt?: SourcePlace | undefined
 }
 
-const DEEPEST_LIST = 4
+const MAX_LIST_DEPTH = 4
 
-export function resourcesIn(body: Tree, depth = 0, impliedKind?: string): Resource[] {
+export function resourcesIn(body: Tree, depth = 0, impliedKind?: string): KubernetesResource[] {
   const kind = body.get('kind').text ?? impliedKind
   if (kind === undefined) return []
   if (kind.endsWith('List') || kind === 'Template') {
-    const members = depth < DEEPEST_LIST ? body.get(kind === 'Template' ? 'objects' : 'items').items() : []
+    const members = depth < MAX_LIST_DEPTH ? body.get(kind === 'Template' ? 'objects' : 'items').items() : []
     return members.flatMap((member) => resourcesIn(member, depth + 1, /^(.+)List$/.exec(kind)?.[1]))
   }
   const metadata = body.get('metadata')
@@ -33,7 +33,7 @@ export function resourcesIn(body: Tree, depth = 0, impliedKind?: string): Resour
 }
 
 /** Empty for the core group, and for a member of a typed list. */
-export function groupOf({ body }: Resource): string {
+export function groupOf({ body }: KubernetesResource): string {
   return /^(.*)\//.exec(body.get('apiVersion').text ?? '')?.[1] ?? ''
 }
 
@@ -43,30 +43,34 @@ export function textsOf(map: Tree): Map<string, string> {
 }
 
 /** An object without a namespace can be applied to any. */
-function shareNamespace(one: Resource, other: Resource): boolean {
+function shareNamespace(one: KubernetesResource, other: KubernetesResource): boolean {
   return one.namespace === undefined || other.namespace === undefined || one.namespace === other.namespace
 }
 
 /** Finds objects by a key. Repositories repeat names for each environment or example, so the nearest ones win. */
-export class Neighbours {
-  readonly #byKey = new Map<string, Map<string, Resource[]>>()
+export class ResourceIndex {
+  readonly #byKey = new Map<string, Map<string, KubernetesResource[]>>()
 
-  add(key: string, resource: Resource): void {
-    const byArea = this.#byKey.get(key) ?? new Map<string, Resource[]>()
-    this.#byKey.set(key, byArea)
-    for (const area of areasOf(resource)) {
-      const known = byArea.get(area)
+  add(key: string, resource: KubernetesResource): void {
+    const byScope = this.#byKey.get(key) ?? new Map<string, KubernetesResource[]>()
+    this.#byKey.set(key, byScope)
+    for (const scope of scopesOf(resource)) {
+      const known = byScope.get(scope)
       if (known) known.push(resource)
-      else byArea.set(area, [resource])
+      else byScope.set(scope, [resource])
     }
   }
 
-  nearest(keys: readonly string[], from: Resource, accept: (found: Resource) => boolean = () => true): Resource[] {
+  nearest(
+    keys: readonly string[],
+    from: KubernetesResource,
+    accept: (found: KubernetesResource) => boolean = () => true,
+  ): KubernetesResource[] {
     const indexes = keys.flatMap((key) => this.#byKey.get(key) ?? [])
-    const reachable = (found: Resource) =>
+    const reachable = (found: KubernetesResource) =>
       shareNamespace(from, found) && (!from.overlay || !found.overlay || from.overlay === found.overlay)
-    for (const area of indexes.length > 0 ? areasOf(from) : []) {
-      const found = indexes.flatMap((index) => index.get(area) ?? []).filter((each) => reachable(each) && accept(each))
+    for (const scope of indexes.length > 0 ? scopesOf(from) : []) {
+      const found = indexes.flatMap((index) => index.get(scope) ?? []).filter((each) => reachable(each) && accept(each))
       if (found.length > 0) return found
     }
     return []
@@ -74,7 +78,7 @@ export class Neighbours {
 }
 
 /** What an object lies in, from the inside out: its overlay, its file and each folder above. */
-export function areasOf({ overlay, at }: Resource): string[] {
+export function scopesOf({ overlay, at }: KubernetesResource): string[] {
   const paths = foldersUpFrom(at.file)
   return overlay ? [...new Set([overlay, ...paths])] : paths
 }

@@ -1,32 +1,36 @@
 import type { Tree } from '../../files/tree.js'
-import type { Route } from '../../workload.js'
+import type { TrafficRoute } from '../../workload.js'
 import { balancerOf } from './load-balancer.js'
 import type { Pod } from './pod.js'
-import { areasOf, groupOf, Neighbours, type Resource, textsOf } from './resource.js'
+import { groupOf, type KubernetesResource, ResourceIndex, scopesOf, textsOf } from './resource.js'
 
 /** The Services that send requests to each pod. */
-export function servicesByPod(pods: readonly Pod[], resources: readonly Resource[]): Map<Pod, Resource[]> {
+export function servicesByPod(
+  pods: readonly Pod[],
+  resources: readonly KubernetesResource[],
+): Map<Pod, KubernetesResource[]> {
   const selectors = new Map(
-    resources.filter(balances).map((each) => [each, pairsOf(each.body.get('spec', 'selector'))]),
+    resources.filter(isLoadBalanced).map((each) => [each, pairsOf(each.body.get('spec', 'selector'))]),
   )
   const uses = new Map<string, number>()
   for (const pair of [...selectors.values()].flat()) uses.set(pair, (uses.get(pair) ?? 0) + 1)
-  const index = new Neighbours()
+  const index = new ResourceIndex()
   for (const [service, pairs] of selectors) {
     const [rarest] = pairs.toSorted((a, b) => (uses.get(a) ?? 0) - (uses.get(b) ?? 0))
     if (rarest) index.add(rarest, service)
   }
   const matches = pods.map((pod) => {
     const labels = pairsOf(pod.metadata.get('labels'))
-    const selects = (service: Resource) => selectors.get(service)?.every((pair) => labels.includes(pair)) ?? false
+    const selects = (service: KubernetesResource) =>
+      selectors.get(service)?.every((pair) => labels.includes(pair)) ?? false
     return { pod, services: index.nearest(labels, pod.owner, selects) }
   })
   // Of two workloads with one name, a Service belongs to the one that shares its folder.
-  const claim = ({ owner }: Pod, { at }: Resource) => `${owner.name} ${at.file}:${at.line}`
-  const beside = ({ owner }: Pod, service: Resource) =>
-    areasOf(service)
+  const claim = ({ owner }: Pod, { at }: KubernetesResource) => `${owner.name} ${at.file}:${at.line}`
+  const beside = ({ owner }: Pod, service: KubernetesResource) =>
+    scopesOf(service)
       .slice(0, 2)
-      .some((area) => areasOf(owner).slice(0, 2).includes(area))
+      .some((scope) => scopesOf(owner).slice(0, 2).includes(scope))
   const claimed = new Set(
     matches.flatMap(({ pod, services }) =>
       services.filter((each) => beside(pod, each)).map((each) => claim(pod, each)),
@@ -40,7 +44,7 @@ export function servicesByPod(pods: readonly Pod[], resources: readonly Resource
   )
 }
 
-function balances(resource: Resource): boolean {
+function isLoadBalanced(resource: KubernetesResource): boolean {
   if (resource.kind !== 'Service' || groupOf(resource) !== '') return false
   const spec = resource.body.get('spec')
   const addresses = [spec.get('clusterIP'), ...spec.get('clusterIPs').items()]
@@ -54,10 +58,10 @@ function pairsOf(labels: Tree): string[] {
 /** A port number that no container declares is taken to be `fallback`'s, since declaring one is optional. */
 export function routesOf(
   pod: Pod,
-  services: readonly Resource[],
+  services: readonly KubernetesResource[],
   fallback: Tree,
-  ingresses: Neighbours,
-): Map<Tree, Route> {
+  ingresses: ResourceIndex,
+): Map<Tree, TrafficRoute> {
   // Of two containers that declare one port, Kubernetes takes the first.
   const owners = new Map<string | undefined, Tree>()
   for (const container of [...pod.containers, ...pod.nativeSidecars]) {
@@ -68,7 +72,7 @@ export function routesOf(
   }
   const blueGreen = pod.owner.body.get('spec', 'strategy', 'blueGreen')
   const removedFirst = blueGreen.exists && blueGreen.get('scaleDownDelaySeconds').text !== '0'
-  const routes = new Map<Tree, Route>()
+  const routes = new Map<Tree, TrafficRoute>()
   for (const service of services) {
     const ports = service.body.get('spec', 'ports')
     for (const port of ports.isList ? ports.items() : [ports]) {

@@ -1,57 +1,59 @@
 import { Tree } from '../../files/tree.js'
-import { mapOf, merge, operate, put } from './patch.js'
+import { applyOperation, mapOf, merge, put } from './patch.js'
 import { templatePathOf } from './pod.js'
-import { groupOf, type Resource, resourcesIn, textsOf } from './resource.js'
+import { groupOf, type KubernetesResource, resourcesIn, textsOf } from './resource.js'
 
 /** `documents` is empty if the patch could not be read. With `openapi`, custom resources have a schema too. */
 export function withPatch(
-  resources: Resource[],
+  resources: KubernetesResource[],
   entry: Tree,
   documents: readonly Tree[],
   openapi: boolean,
-): Resource[] {
+): KubernetesResource[] {
   const target = entry.get('target')
-  if (documents.length === 0) return withDoubt(resources, target, entry)
+  if (documents.length === 0) return markUnresolved(resources, target, entry)
   let result = resources
   for (const patch of documents.flatMap((each) =>
     each.get('kind').text === 'List' ? each.get('items').items() : each,
   )) {
     const [self] = resourcesIn(patch)
-    const applies = target.exists ? selector(target) : (each: Resource) => self !== undefined && isSame(each, self)
+    const applies = target.exists
+      ? selector(target)
+      : (each: KubernetesResource) => self !== undefined && isSame(each, self)
     result = result.flatMap((each) => (applies(each) ? patched(each, patch, openapi) : each))
   }
   return result
 }
 
-function patched(resource: Resource, patch: Tree, openapi: boolean): Resource[] {
-  let { body, doubt } = resource
+function patched(resource: KubernetesResource, patch: Tree, openapi: boolean): KubernetesResource[] {
+  let { body, unresolvedAt } = resource
   const isBuiltIn = /^[^.]*$|\.k8s\.io$/.test(groupOf(resource))
   if (patch.isMap) body = merge(body, patch, isBuiltIn || openapi)
   for (const operation of patch.items()) {
-    const next = operate(body, operation)
+    const next = applyOperation(body, operation)
     if (next) body = next
-    else doubt = operation.at
+    else unresolvedAt = operation.at
   }
-  return body.exists ? [{ ...resource, body, doubt }] : []
+  return body.exists ? [{ ...resource, body, unresolvedAt }] : []
 }
 
-function isSame(resource: Resource, patch: Resource): boolean {
+function isSame(resource: KubernetesResource, patch: KubernetesResource): boolean {
   if (resource.kind !== patch.kind) return false
   return resource.name === patch.name || (resource.laterNames?.includes(patch.name) ?? false)
 }
 
-export function withDoubt(resources: Resource[], target: Tree, cause: Tree): Resource[] {
+export function markUnresolved(resources: KubernetesResource[], target: Tree, cause: Tree): KubernetesResource[] {
   const applies = selector(target)
-  return resources.map((each) => (applies(each) ? { ...each, doubt: cause.at } : each))
+  return resources.map((each) => (applies(each) ? { ...each, unresolvedAt: cause.at } : each))
 }
 
-function selector(target: Tree): (resource: Resource) => boolean {
+function selector(target: Tree): (resource: KubernetesResource) => boolean {
   const [kind, name] = [pattern(target.get('kind').text), pattern(target.get('name').text)]
   const [group, version] = [pattern(target.get('group').text), pattern(target.get('version').text)]
   const namespace = pattern(target.get('namespace').text)
   const labels = requirements(target.get('labelSelector').text)
   const annotations = requirements(target.get('annotationSelector').text)
-  const isOfApi = (each: Resource) => {
+  const isOfApi = (each: KubernetesResource) => {
     const { text } = each.body.get('apiVersion')
     return text === undefined || (group(groupOf(each)) && version(text.replace(/^.*\//, '')))
   }
@@ -112,7 +114,7 @@ function withImage(body: Tree, path: readonly string[], entry: Tree): Tree {
 }
 
 /** Applies the namespace, name affixes, labels, annotations and images that a kustomization gives everything in it. */
-export function withCommonFields(resources: Resource[], kustomization: Tree): Resource[] {
+export function withCommonFields(resources: KubernetesResource[], kustomization: Tree): KubernetesResource[] {
   const [namespace, prefix = '', suffix = ''] = ['namespace', 'namePrefix', 'nameSuffix'].map(
     (key) => kustomization.get(key).text,
   )

@@ -3,28 +3,28 @@ import { SERVERS, type Server, type ServerKind, serverNamed } from '../../../pro
 import { byDefault, type Fact, unknown } from '../../fact.js'
 import type { Repository } from '../../files/repository.js'
 import { imageName, serverOfImage } from '../../link/images/known.js'
-import type { App, Container, Hop, Invocation, Workload } from '../../workload.js'
+import type { App, Hop, Invocation, Workload, WorkloadContainer } from '../../workload.js'
 import { parseSystemdDuration } from '../durations.js'
 import { serverFiles } from './files.js'
-import { Launch, type Written } from './launch.js'
+import { ServerLaunch, type ServerSetting } from './launch.js'
 import { SETTINGS_READERS } from './settings.js'
 
 /** These run the server that is named after them. */
-const FRONT =
+const SERVER_LAUNCHER =
   /^(python[\d.]*|ruby|bundle|exec|poetry|pipenv|pdm|uv|run|thrust|newrelic-admin|run-program|ddtrace-run|opentelemetry-instrument|-.*)$/
 /** These options of `uv run` take a value. */
-const FRONT_OPTION = /^--(with|project|package|directory|group|extra|env-file|python)$/
+const LAUNCHER_OPTION = /^--(with|project|package|directory|group|extra|env-file|python)$/
 /** These official images set no STOPSIGNAL. */
 const PLAIN_IMAGE = /^(alpine|amazonlinux|centos|debian|fedora|node|python|rockylinux|ruby|ubuntu)$/
 
 /** The app of a container that runs one of the servers in the table. */
-export function serverApp(workload: Workload, container: Container, repository: Repository): App | undefined {
+export function serverApp(workload: Workload, container: WorkloadContainer, repository: Repository): App | undefined {
   const base = container.built?.base ?? container.image ?? ''
   const command = commandOf(container)
   const kind = command && kindOf(command.words, container, base)
   if (!kind) return undefined
   const server = SERVERS[kind]
-  const launch = new Launch(container, command, serverFiles(workload, container, repository), repository)
+  const launch = new ServerLaunch(container, command, serverFiles(workload, container, repository), repository)
   const settings = SETTINGS_READERS[kind](launch, server)
   const usual = `${server.name} default`
   const timeout = settings.timeout
@@ -51,16 +51,16 @@ export function serverApp(workload: Workload, container: Container, repository: 
 }
 
 /** From the server's own name on. */
-function commandOf({ signalPath }: Container): Invocation | undefined {
+function commandOf({ signalPath }: WorkloadContainer): Invocation | undefined {
   const { words, at } = signalPath?.at(-1) ?? {}
   if (!words || !at) return undefined
   const start = words.findIndex(
-    (word, index) => !FRONT.test(posix.basename(word)) && !FRONT_OPTION.test(words[index - 1] ?? ''),
+    (word, index) => !SERVER_LAUNCHER.test(posix.basename(word)) && !LAUNCHER_OPTION.test(words[index - 1] ?? ''),
   )
   return { words: words.slice(start), at }
 }
 
-function kindOf(words: readonly string[], { built, env }: Container, base: string): ServerKind | undefined {
+function kindOf(words: readonly string[], { built, env }: WorkloadContainer, base: string): ServerKind | undefined {
   const executable = posix.basename(words[0] ?? '')
   if (executable === 'rails' && /^s(erver)?$/.test(words[1] ?? ''))
     return /^\s*gem ["']puma["']/m.test(built?.readFile('./Gemfile')?.text ?? '') ? 'puma' : undefined
@@ -79,7 +79,7 @@ function imageSignalOf(image: string): Fact<string> | undefined {
 }
 
 /** A hook, a trap, an init that rewrites signals or a unit's ExecStop may stop the server in its own way. */
-function maySendAnotherSignal({ platform }: Workload, container: Container, repository: Repository): boolean {
+function maySendAnotherSignal({ platform }: Workload, container: WorkloadContainer, repository: Repository): boolean {
   const translates = ({ kind, at, words = [] }: Hop) =>
     kind === 'init'
       ? words.some((word) => /^(-r|--rewrite)/.test(word))
@@ -87,7 +87,7 @@ function maySendAnotherSignal({ platform }: Workload, container: Container, repo
   return platform === 'systemd' || container.preStop?.how === 'unknown' || !!container.signalPath?.some(translates)
 }
 
-function timeOf({ name, text }: Written, { timeout }: Server): Fact<number> {
+function timeOf({ name, text }: ServerSetting, { timeout }: Server): Fact<number> {
   if (text.how === 'unknown') return text
   // nginx and php-fpm take systemd's short units, and for the rest a bare number is seconds too.
   const value = parseSystemdDuration(timeout?.unit === 'milliseconds' ? `${text.value}ms` : text.value)

@@ -1,14 +1,13 @@
 import { posix } from 'node:path'
-import { foldersUpFrom } from '../../files/folders.js'
-import type { Repository } from '../../files/repository.js'
+import { foldersUpFrom, type Repository } from '../../files/repository.js'
 import { mountedFile } from '../../link/images/files.js'
 import { imageName } from '../../link/images/known.js'
-import type { Container, Workload } from '../../workload.js'
-import type { Source } from '../dockerfile.js'
+import type { Workload, WorkloadContainer } from '../../workload.js'
+import type { SourceText } from '../dockerfile.js'
 
 /** The files that a running server sees, as far as the repository shows them. */
 export interface ServerFiles {
-  read(path: string): Source | undefined
+  read(path: string): SourceText | undefined
   /** A file that is not found does not exist. */
   readonly areAllSeen: boolean
   /** Only their names tie them to the server. */
@@ -17,7 +16,11 @@ export interface ServerFiles {
 
 const DEPENDENCY_LISTS = ['requirements.txt', 'pyproject.toml', 'Pipfile', 'Gemfile']
 
-export function serverFiles({ platform, at }: Workload, container: Container, repository: Repository): ServerFiles {
+export function serverFiles(
+  { platform, at }: Workload,
+  container: WorkloadContainer,
+  repository: Repository,
+): ServerFiles {
   if (platform === 'systemd') return checkoutFiles(foldersUpFrom(posix.dirname(at.file)), repository)
   const { built, configFiles, image = '', workdir } = container
   return {

@@ -1,18 +1,18 @@
-import { type Fact, type Place, stated, unknown } from '../../fact.js'
+import { type Fact, type SourcePlace, stated, unknown } from '../../fact.js'
 import type { Repository } from '../../files/repository.js'
 import { splitWords } from '../../shell.js'
-import type { Container, Invocation } from '../../workload.js'
-import type { Source } from '../dockerfile.js'
+import type { Invocation, WorkloadContainer } from '../../workload.js'
+import type { SourceText } from '../dockerfile.js'
 import type { ServerFiles } from './files.js'
 
 /** A value as it is written, and the name that it is written under. */
-export interface Written {
+export interface ServerSetting {
   readonly name: string
   readonly text: Fact<string>
 }
 
 /** A configuration file. It is `unread` if it exists or may exist, but cannot be seen. */
-export type ServerConfig = Source | 'unread' | undefined
+export type ServerConfig = SourceText | 'unread' | undefined
 
 const REFERENCE = /^\$(?:(\w+)|\{(\w+)(?::?-([\w./-]*))?\})$/
 /** As in Python's `int(os.getenv("NAME", 5))` and Ruby's `ENV.fetch("NAME") { 5 }`, with nothing more on the line. */
@@ -21,15 +21,15 @@ const VARIABLE_OR_DEFAULT =
 const COMMENT = /^\s*(#|;|\/\/)/
 
 /** How a container starts a server: its arguments, its variables and the files in its image. */
-export class Launch {
+export class ServerLaunch {
   /** False once a value was read that a condition, a script or an unread variable could change. */
   isCertain = true
-  readonly container: Container
+  readonly container: WorkloadContainer
   readonly command: Invocation
   readonly #repository: Repository
   readonly #files: ServerFiles
 
-  constructor(container: Container, command: Invocation, files: ServerFiles, repository: Repository) {
+  constructor(container: WorkloadContainer, command: Invocation, files: ServerFiles, repository: Repository) {
     this.container = container
     this.command = command
     this.#files = files
@@ -38,7 +38,7 @@ export class Launch {
   }
 
   /** The last of these flags wins, as it does for each of the servers. */
-  flag(names: readonly string[] = [], { words, at }: Invocation = this.command): Written | undefined {
+  flag(names: readonly string[] = [], { words, at }: Invocation = this.command): ServerSetting | undefined {
     const found = words.flatMap((word, index) => {
       const [name = '', attached] = word.split(/=(.*)/s)
       return names.includes(name) ? [{ name, text: this.#expand(attached ?? words[index + 1] ?? '', at) }] : []
@@ -46,7 +46,7 @@ export class Launch {
     return found.at(-1)
   }
 
-  variable(names: readonly string[] = []): Written | undefined {
+  variable(names: readonly string[] = []): ServerSetting | undefined {
     const { env, moreEnv, signalPath = [] } = this.container
     const scripts = signalPath.filter(({ kind }) => kind === 'script' || kind === 'shell')
     const isInScript = (name: string) => scripts.some(({ at }) => this.#repository.read(at.file)?.includes(`${name}=`))
@@ -57,7 +57,7 @@ export class Launch {
   }
 
   /** For a variable that holds more arguments. */
-  flagIn(variable: string, names: readonly string[] | undefined): Written | undefined {
+  flagIn(variable: string, names: readonly string[] | undefined): ServerSetting | undefined {
     const written = this.variable([variable])
     if (written?.text.how !== 'stated') return written
     return this.flag(names, { words: splitWords(written.text.value), at: written.text.at })
@@ -87,7 +87,7 @@ export class Launch {
   }
 
   /** Each line of the file that sets `key`. The file is never run, so anything but a plain value is unknown. */
-  entries(config: ServerConfig, key = ''): Written[] {
+  entries(config: ServerConfig, key = ''): ServerSetting[] {
     if (config === 'unread') return [{ name: key, text: unknown('its configuration file was not found') }]
     const setting = new RegExp(`(?<![\\w-])${key}["']?(?:\\s*[=:(]|\\s)\\s*(?:["']?(\\w+)["']?\\s*(?:[,;)}#]|//|$))?`)
     return (config?.text.split('\n') ?? []).flatMap((line, index) => {
@@ -104,13 +104,13 @@ export class Launch {
     })
   }
 
-  entry(config: ServerConfig, key: string | undefined): Written | undefined {
+  entry(config: ServerConfig, key: string | undefined): ServerSetting | undefined {
     const [first, ...others] = this.entries(config, key)
     if (!first || others.every(({ text }) => text.value === first.text.value)) return first
     return { ...first, text: unknown(`${key} is set more than once`, first.text.at) }
   }
 
-  #expand(word: string, at: Place): Fact<string> {
+  #expand(word: string, at: SourcePlace): Fact<string> {
     if (!word.includes('$')) return stated(word, at)
     this.isCertain = false
     const [, bare, braced, fallback] = REFERENCE.exec(word) ?? []

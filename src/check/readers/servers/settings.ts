@@ -1,17 +1,17 @@
 import type { Server, ServerKind } from '../../../programs/servers.js'
 import { signalName } from '../../../programs/signal-name.js'
 import { byDefault, type Fact, stated, unknown } from '../../fact.js'
-import type { Launch, ServerConfig, Written } from './launch.js'
+import type { ServerConfig, ServerLaunch, ServerSetting } from './launch.js'
 
 /** What a deployment changes of a server's row in the table. */
 export interface ServerSettings {
-  readonly timeout?: Written | undefined
+  readonly timeout?: ServerSetting | undefined
   readonly defaultTimeoutMs?: number
   readonly graceful?: Fact<boolean> | undefined
   readonly signals?: Fact<readonly string[]>
 }
 
-type Reader = (launch: Launch, server: Server) => ServerSettings
+type SettingsReader = (launch: ServerLaunch, server: Server) => ServerSettings
 
 const PROGRAM = /^\[program:/m
 const UWSGI_HOOK = /unix_signal:(\d+) gracefully_kill_them_all/g
@@ -20,7 +20,7 @@ const UWSGI_FILE = /\.(ini|ya?ml|xml|json)(:\w+)?$/
 const UWSGI_INCLUDES = /^\s*(--)?(emperor|include|inherit|ini-paste(-logged)?)\b|^\s*(ini|yaml|xml|json)\s*[=:]/m
 
 /** Each reader looks where its server does, and in the same order. */
-export const SETTINGS_READERS: Readonly<Record<ServerKind, Reader>> = {
+export const SETTINGS_READERS: Readonly<Record<ServerKind, SettingsReader>> = {
   gunicorn(launch, { timeout }) {
     const flag = (names?: readonly string[]) => launch.flag(names) ?? launch.flagIn('GUNICORN_CMD_ARGS', names)
     const config = () => launch.config(gunicornPath(flag(['-c', '--config'])?.text), 'gunicorn.conf.py')
@@ -113,7 +113,7 @@ export const SETTINGS_READERS: Readonly<Record<ServerKind, Reader>> = {
     const found = programsIn(main) > 0 ? [main] : mayInclude ? launch.search(/\.(conf|ini)$/, PROGRAM) : []
     const configs: ServerConfig[] = found.length > 0 ? found : ['unread']
     // Each program has a timeout of its own, and the stop can take at least the longest.
-    const seconds = ({ text }: Written) => Number(text.value ?? Number.MAX_VALUE)
+    const seconds = ({ text }: ServerSetting) => Number(text.value ?? Number.MAX_VALUE)
     const entries = configs
       .flatMap((each) => launch.entries(each, timeout?.key))
       .sort((a, b) => seconds(b) - seconds(a))
@@ -149,6 +149,6 @@ function withoutAssignments(config: ServerConfig): ServerConfig {
   return typeof config === 'object' ? { ...config, text: config.text.replace(/^[ \t]*\w+[ \t]*=[^=].*/gm, '') } : config
 }
 
-function setElsewhere(config: ServerConfig, name: string): Written {
+function setElsewhere(config: ServerConfig, name: string): ServerSetting {
   return { name, text: unknown(`code sets ${name}`, typeof config === 'object' ? config.at : undefined) }
 }

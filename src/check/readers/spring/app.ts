@@ -1,22 +1,22 @@
 import { byDefault, type Fact, stated, unknown } from '../../fact.js'
-import { FALSE_SPACE } from '../../files/false-space.js'
+import { INVISIBLE_SPACE } from '../../files/invisible-space.js'
 import type { App, Misplaced } from '../../workload.js'
 import { parseSpringDuration } from '../durations.js'
 import type { SpringProject } from './projects.js'
 import type { Settings } from './settings.js'
 
-const SHUTDOWN = 'server.shutdown'
-const PHASE_TIMEOUT = 'spring.lifecycle.timeout-per-shutdown-phase'
-const KEEP_ALIVE_MS = 'server.tomcat.keep-alive-timeout'
+const SHUTDOWN_KEY = 'server.shutdown'
+const PHASE_TIMEOUT_KEY = 'spring.lifecycle.timeout-per-shutdown-phase'
+const KEEP_ALIVE_KEY = 'server.tomcat.keep-alive-timeout'
 /** Near misses, matched without separators so that variables are found too. */
 const MISPLACED: [RegExp, string][] = [
   [
     /^(spring|server|management|springserver|serverspring|springapplication)?(lifecycle)?timeoutpershutdown(phase)?$/,
-    PHASE_TIMEOUT,
+    PHASE_TIMEOUT_KEY,
   ],
-  [/^(spring)?servershutdown(graceperiod|timeout)$|^springlifecycle(shutdown)?timeout$/, PHASE_TIMEOUT],
-  [/^(spring(server|lifecycle|application)?|server(tomcat|servlet)|managementserver)shutdown$/, SHUTDOWN],
-  [/^(spring(server)?tomcat|server)keepalivetimeout$/, KEEP_ALIVE_MS],
+  [/^(spring)?servershutdown(graceperiod|timeout)$|^springlifecycle(shutdown)?timeout$/, PHASE_TIMEOUT_KEY],
+  [/^(spring(server|lifecycle|application)?|server(tomcat|servlet)|managementserver)shutdown$/, SHUTDOWN_KEY],
+  [/^(spring(server)?tomcat|server)keepalivetimeout$/, KEEP_ALIVE_KEY],
 ]
 
 const DEFAULT_TIMEOUT = byDefault(30_000, 'Spring Boot default')
@@ -36,7 +36,7 @@ export function springApp(settings: Settings, project: SpringProject | undefined
     const { value, at } = text
     const time = parseSpringDuration(value)
     if (time === undefined) {
-      const remedy = FALSE_SPACE.test(value)
+      const remedy = INVISIBLE_SPACE.test(value)
         ? 'Remove its no-break or invisible space'
         : 'Write one number and one unit, as in 90s'
       invalid ??= { at, problem: `${key} is not a duration that Spring reads. ${remedy}.` }
@@ -57,19 +57,19 @@ export function springApp(settings: Settings, project: SpringProject | undefined
 
   function isGraceful(): Fact<boolean> {
     if (isTooOld) return byDefault(false, `Spring Boot ${version.major}.${version.minor} has none`)
-    const mode = settings.get(SHUTDOWN)
+    const mode = settings.get(SHUTDOWN_KEY)
     if (!mode) return gracefulByDefault(project)
     if (mode.how !== 'stated') return unknown(mode.why, mode.at)
     // Spring matches a constant by its letters and digits, so quotes in a properties file do no harm.
     const name = mode.value.toLowerCase().replace(/[^\p{L}\p{N}]/gu, '')
     if (name === 'graceful' || name === 'immediate') return stated(name === 'graceful', mode.at)
-    invalid ??= { at: mode.at, problem: `${SHUTDOWN} is neither graceful nor immediate. Write graceful.` }
+    invalid ??= { at: mode.at, problem: `${SHUTDOWN_KEY} is neither graceful nor immediate. Write graceful.` }
     return unknown('not a shutdown mode', mode.at)
   }
 
   const hasServer = settings.get('spring.main.web-application-type')?.value?.toLowerCase() !== 'none'
   const graceful = hasServer ? isGraceful() : undefined
-  const timeout = isTooOld ? undefined : duration(PHASE_TIMEOUT)
+  const timeout = isTooOld ? undefined : duration(PHASE_TIMEOUT_KEY)
   const shutdown = timeout ?? (graceful?.value ? DEFAULT_TIMEOUT : undefined)
   // Executors wait as they are destroyed, which is after every phase.
   const executors = ['execution', 'scheduling'].flatMap((pool) => {
@@ -77,7 +77,7 @@ export function springApp(settings: Settings, project: SpringProject | undefined
     const time = settings.get(key)?.value?.toLowerCase() === 'true' && duration(`${key}-period`)
     return time ? [{ label: `Spring's task ${pool}`, time }] : []
   })
-  const keepAlive = duration(KEEP_ALIVE_MS) ?? duration('server.tomcat.connection-timeout')
+  const keepAlive = duration(KEEP_ALIVE_KEY) ?? duration('server.tomcat.connection-timeout')
   return {
     kind: 'spring',
     certain,
@@ -111,7 +111,7 @@ function misplacedIn({ layers, used }: Settings): Misplaced[] {
   const found = properties.flatMap(({ key, text: { at } }) => {
     const letters = key.toLowerCase().replace(/[-_.]/g, '')
     // The right key is unused too, where a later source overrides it.
-    if (!at || letters === PHASE_TIMEOUT.replace(/[-.]/g, '')) return []
+    if (!at || letters === PHASE_TIMEOUT_KEY.replace(/[-.]/g, '')) return []
     const belongs = MISPLACED.find(([pattern]) => pattern.test(letters))?.[1]
     return belongs ? [{ key, at, belongs }] : []
   })

@@ -1,7 +1,6 @@
 import { posix } from 'node:path'
 import { parseXml, XmlElement } from '@rgrove/parse-xml'
-import { foldersUpFrom } from '../../files/folders.js'
-import type { Repository } from '../../files/repository.js'
+import { foldersUpFrom, type Repository } from '../../files/repository.js'
 import { layersIn } from './documents.js'
 
 export const BUILD_FILES = ['pom.xml', 'build.gradle', 'build.gradle.kts']

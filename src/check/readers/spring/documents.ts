@@ -1,5 +1,5 @@
 import { type Comment, type Pair, parseLines } from 'dot-properties'
-import { type Fact, type Place, stated } from '../../fact.js'
+import { type Fact, type SourcePlace, stated } from '../../fact.js'
 import { parseDocuments } from '../../files/documents.js'
 import type { Tree } from '../../files/tree.js'
 import type { Skipped } from '../../result.js'
@@ -12,14 +12,14 @@ export interface Property {
 }
 
 /** One of Spring's property sources. */
-export interface Layer {
+export interface PropertyLayer {
   /** By `canonical` key. A list of scalars is one property, with commas. */
   readonly properties: ReadonlyMap<string, Property>
   readonly isEnvironment?: boolean
   /** It could not be parsed, so it may set anything. */
   readonly unreadable?: Skipped
   /** Where a source is named that is not in the repository, and so may set anything. */
-  readonly unseen?: Place
+  readonly unseen?: SourcePlace
 }
 
 /** Spring compares names by their letters and digits alone, so kebab, camel and underscore spellings are one. */
@@ -28,7 +28,7 @@ export function canonical(key: string): string {
 }
 
 /** The file's documents, of which later ones win. */
-export function layersIn({ name, text, at }: ConfigFile): Layer[] {
+export function layersIn({ name, text, at }: ConfigFile): PropertyLayer[] {
   // Maven fills in @name@, which is not valid YAML until it has.
   const file = { name, at, text: text.replace(/(?<![\w@])@([\w.-]+)@/g, (_, key) => `\${maven.${key}}`) }
   if (name.endsWith('.properties')) return propertiesLayers(file)
@@ -49,7 +49,7 @@ function flatten(item: Tree, key: string, into: Map<string, Property>): Map<stri
   return into
 }
 
-function propertiesLayers({ text, at }: ConfigFile): Layer[] {
+function propertiesLayers({ text, at }: ConfigFile): PropertyLayer[] {
   let properties = new Map<string, Property>()
   const layers = [{ properties }]
   let line = at.line

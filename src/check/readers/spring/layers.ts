@@ -1,10 +1,10 @@
 import { posix } from 'node:path'
 import type { Repository } from '../../files/repository.js'
-import type { ConfigFile, Container } from '../../workload.js'
-import { type Layer, layersIn } from './documents.js'
+import type { ConfigFile, WorkloadContainer } from '../../workload.js'
+import { layersIn, type PropertyLayer } from './documents.js'
 import { mountedAt, mountedByDefault } from './mounted.js'
 import { overridesOf } from './overrides.js'
-import { activeProfiles, gateOf, matchesProfiles } from './profiles.js'
+import { activeProfiles, matchesProfiles, profileExpressionOf } from './profiles.js'
 import { type SpringFile, type SpringProject, springFile } from './projects.js'
 import { type ActiveLayer, Settings } from './settings.js'
 
@@ -14,7 +14,7 @@ const OUTSIDE_THE_JAR = /^(file:|\/|(optional:)?configserver:)/
 
 /** Stacks a container's property sources: its project's files, then ConfigMaps, then its own overrides. */
 export function springSettings(
-  container: Container,
+  container: WorkloadContainer,
   project: SpringProject | undefined,
   configMap: (name: string) => readonly ConfigFile[],
   repository: Repository,
@@ -39,13 +39,13 @@ export function springSettings(
   )
   const fetched = cloudConfigMaps(first, project).flatMap((name) => {
     const files = configMap(name)
-    return files.flatMap((file) => springFile(file, name) ?? (files.length === 1 ? wholeFile(file) : []))
+    return files.flatMap((file) => springFile(file, name) ?? (files.length === 1 ? asPlainFile(file) : []))
   })
   const isPackaged = ({ at }: ConfigFile) => at.file.includes('src/main/resources/')
   const extra = named.map(({ files }) =>
     files.flatMap((file) => {
       const known = springFile(file)
-      return !known ? wholeFile(file) : isPackaged(file) ? [] : known
+      return !known ? asPlainFile(file) : isPackaged(file) ? [] : known
     }),
   )
   const settings = stack([...locations, ...extra, fetched], overrides, container)
@@ -56,7 +56,7 @@ export function springSettings(
   return new Settings([{ properties: new Map(), unseen: unseen.at }, ...settings.layers], container.moreEnv)
 }
 
-const wholeFile = (file: ConfigFile): SpringFile => ({ name: file.name, profile: undefined, layers: layersIn(file) })
+const asPlainFile = (file: ConfigFile): SpringFile => ({ name: file.name, profile: undefined, layers: layersIn(file) })
 
 /** The ConfigMaps that Spring Cloud Kubernetes fetches by itself. */
 function cloudConfigMaps(settings: Settings, project: SpringProject | undefined): string[] {
@@ -69,21 +69,25 @@ function cloudConfigMaps(settings: Settings, project: SpringProject | undefined)
   return enabled || imports || project?.build.fetchesConfigMaps ? settings.list('spring.application.name') : []
 }
 
-function stack(locations: readonly (readonly SpringFile[])[], overrides: Layer[], { moreEnv }: Container): Settings {
-  const ungated = locations
+function stack(
+  locations: readonly (readonly SpringFile[])[],
+  overrides: PropertyLayer[],
+  { moreEnv }: WorkloadContainer,
+): Settings {
+  const unconditional = locations
     .flatMap((files) => inOrder(files, []))
-    .flatMap((file) => file.layers.filter((layer) => !gateOf(layer)))
+    .flatMap((file) => file.layers.filter((layer) => !profileExpressionOf(layer)))
   const mayHide = moreEnv && !new Settings(overrides).get('spring.profiles.active')
-  const profiles = mayHide ? undefined : activeProfiles(new Settings([...ungated, ...overrides], moreEnv))
+  const profiles = mayHide ? undefined : activeProfiles(new Settings([...unconditional, ...overrides], moreEnv))
   const layers = locations
     .flatMap((files) => inOrder(files, profiles))
     .flatMap((file) =>
       file.layers.flatMap((layer): ActiveLayer[] => {
-        const gate = gateOf(layer)
-        const applies = gate ? profiles && matchesProfiles(gate, profiles) : true
+        const expression = profileExpressionOf(layer)
+        const applies = expression ? profiles && matchesProfiles(expression, profiles) : true
         const platform = layer.properties.has('spring.config.activate.oncloudplatform')
-        const doubtful = applies === undefined || platform || (!profiles && file.profile !== undefined)
-        return applies === false ? [] : [{ ...layer, doubtful }]
+        const mayNotApply = applies === undefined || platform || (!profiles && file.profile !== undefined)
+        return applies === false ? [] : [{ ...layer, mayNotApply }]
       }),
     )
   return new Settings([...layers, ...overrides], moreEnv)

@@ -1,11 +1,11 @@
 import { posix } from 'node:path'
 import type { Repository } from '../../files/repository.js'
-import type { ConfigFile, Container } from '../../workload.js'
+import type { ConfigFile, WorkloadContainer } from '../../workload.js'
 
 const SETTINGS_FILE = /\.(ya?ml|properties)$/
 
 /** The settings files that a bind mount puts at a location, which is a file or a folder in the container. */
-export function mountedAt(location: string, { mounts = [] }: Container, repository: Repository): ConfigFile[] {
+export function mountedAt(location: string, { mounts = [] }: WorkloadContainer, repository: Repository): ConfigFile[] {
   const wanted = posix.resolve('/', location)
   const isFolder = !SETTINGS_FILE.test(wanted)
   return mounts.flatMap(({ source, target }) => {
@@ -25,7 +25,7 @@ export function mountedAt(location: string, { mounts = [] }: Container, reposito
  * Spring looks in its working folder and in `config/` there. The working folder is not known, so every folder named
  * `config` counts, as does every file that is mounted by itself.
  */
-export function mountedByDefault(container: Container, repository: Repository): ConfigFile[] {
+export function mountedByDefault(container: WorkloadContainer, repository: Repository): ConfigFile[] {
   const targets = (container.mounts ?? []).map(({ target }) => target)
   return targets
     .filter((target) => posix.basename(target) === 'config' || SETTINGS_FILE.test(target))

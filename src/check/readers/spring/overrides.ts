@@ -1,12 +1,12 @@
 import { type Fact, stated } from '../../fact.js'
-import type { Container } from '../../workload.js'
-import { canonical, type Layer, layersIn, type Property } from './documents.js'
+import type { WorkloadContainer } from '../../workload.js'
+import { canonical, layersIn, type Property, type PropertyLayer } from './documents.js'
 import { variableKey } from './settings.js'
 
 const JVM_OPTIONS = ['JAVA_TOOL_OPTIONS', 'JDK_JAVA_OPTIONS', 'JAVA_OPTS', 'JAVA_OPTIONS', 'JVM_OPTS', '_JAVA_OPTIONS']
 
 /** What the container sets over every file: variables, then inline JSON, system properties and arguments. */
-export function overridesOf({ env, command }: Container): Layer[] {
+export function overridesOf({ env, command }: WorkloadContainer): PropertyLayer[] {
   const variables = new Map([...env].map(([key, text]) => [variableKey(key), { key, text }]))
   const json = env.get('SPRING_APPLICATION_JSON')
   const lines = [command?.entrypoint, command?.args].map((part) => part && stated(part.words.join(' '), part.at))
@@ -18,7 +18,7 @@ export function overridesOf({ env, command }: Container): Layer[] {
   ]
 }
 
-function flagsIn(lines: (Fact<string> | undefined)[], prefix: string): Layer {
+function flagsIn(lines: (Fact<string> | undefined)[], prefix: string): PropertyLayer {
   const properties = new Map<string, Property>()
   for (const line of lines) {
     if (line?.how !== 'stated') continue

@@ -1,7 +1,7 @@
-import type { Layer } from './documents.js'
+import type { PropertyLayer } from './documents.js'
 import type { Settings } from './settings.js'
 
-const LONGEST_EXPRESSION = 200
+const MAX_EXPRESSION_TOKENS = 200
 
 /** In order, so that later ones win. Undefined if they cannot be told. */
 export function activeProfiles(settings: Settings): string[] | undefined {
@@ -19,14 +19,14 @@ export function activeProfiles(settings: Settings): string[] | undefined {
 }
 
 /** The expression that gates a document. `spring.profiles` is its name before Boot 2.4. */
-export function gateOf({ properties }: Layer): string | undefined {
+export function profileExpressionOf({ properties }: PropertyLayer): string | undefined {
   return (properties.get('spring.config.activate.onprofile') ?? properties.get('spring.profiles'))?.text.value
 }
 
 /** Evaluates `a, b`, `a | b`, `a & b`, `!a` and brackets. Undefined if it cannot. */
 export function matchesProfiles(expression: string, profiles: readonly string[]): boolean | undefined {
   const tokens = expression.match(/[!&|,()]|[^\s!&|,()]+/g) ?? []
-  if (tokens.length > LONGEST_EXPRESSION || expression.includes('${')) return undefined
+  if (tokens.length > MAX_EXPRESSION_TOKENS || expression.includes('${')) return undefined
   function any(): boolean {
     let result = all()
     while (take('|') || take(',')) result = all() || result

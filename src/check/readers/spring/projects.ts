@@ -2,8 +2,8 @@ import { posix } from 'node:path'
 import type { Repository } from '../../files/repository.js'
 import type { ConfigFile } from '../../workload.js'
 import { BUILD_FILES, type Build, Builds } from './build.js'
-import { type Layer, layersIn } from './documents.js'
-import { gateOf } from './profiles.js'
+import { layersIn, type PropertyLayer } from './documents.js'
+import { profileExpressionOf } from './profiles.js'
 import { Settings } from './settings.js'
 
 const FILE_NAME = /^(application|bootstrap)(-.+)?\.(ya?ml|properties)$/
@@ -15,7 +15,7 @@ const SQS_LISTENERS = ['SqsListener', 'SqsMessageListenerContainer']
 export interface SpringFile {
   readonly name: string
   readonly profile: string | undefined
-  readonly layers: readonly Layer[]
+  readonly layers: readonly PropertyLayer[]
 }
 
 export interface SpringProject {
@@ -66,7 +66,7 @@ export function springProjects(repository: Repository): SpringProject[] {
     for (const { unreadable } of layers) {
       if (unreadable?.reason && repository.isTarget(unreadable.file)) repository.skip(unreadable)
     }
-    const name = new Settings(layers.filter((layer) => !gateOf(layer) && !layer.unreadable)).get(
+    const name = new Settings(layers.filter((layer) => !profileExpressionOf(layer) && !layer.unreadable)).get(
       'spring.application.name',
     )
     const names = [name?.value, build.artifact, posix.basename(folder)].filter((each) => each !== undefined)

@@ -1,13 +1,13 @@
-import { type Fact, type Place, stated, unknown } from '../../fact.js'
-import { FALSE_SPACE } from '../../files/false-space.js'
-import { canonical, type Layer, type Property } from './documents.js'
+import { type Fact, type SourcePlace, stated, unknown } from '../../fact.js'
+import { INVISIBLE_SPACE } from '../../files/invisible-space.js'
+import { canonical, type Property, type PropertyLayer } from './documents.js'
 
 /** Ends placeholders that refer to themselves, or that multiply. */
-const MOST_PLACEHOLDERS = 50
+const MAX_PLACEHOLDERS = 50
 
-export interface ActiveLayer extends Layer {
+export interface ActiveLayer extends PropertyLayer {
   /** Whether it applies depends on profiles that are not known. */
-  readonly doubtful?: boolean
+  readonly mayNotApply?: boolean
 }
 
 /** What a Spring application would find for a key. */
@@ -16,16 +16,16 @@ export class Settings {
   readonly layers: readonly ActiveLayer[]
   /** The properties that have been looked up, by a placeholder too. */
   readonly used = new Set<Property>()
-  readonly #moreEnv: Place | undefined
+  readonly #moreEnv: SourcePlace | undefined
 
-  constructor(layers: readonly ActiveLayer[], moreEnv?: Place) {
+  constructor(layers: readonly ActiveLayer[], moreEnv?: SourcePlace) {
     this.layers = layers
     this.#moreEnv = moreEnv
   }
 
   /** Undefined if it is not set, or empty. */
   get(key: string): Fact<string> | undefined {
-    const fact = this.#resolve(key, { left: MOST_PLACEHOLDERS })
+    const fact = this.#resolve(key, { left: MAX_PLACEHOLDERS })
     return fact?.value === '' ? undefined : fact
   }
 
@@ -46,13 +46,13 @@ export class Settings {
       if (!property) continue
       this.used.add(property)
       const { text } = property
-      if (layer.doubtful) return unknown('it depends on which profiles are active', text.at)
+      if (layer.mayNotApply) return unknown('it depends on which profiles are active', text.at)
       return text.how === 'stated' ? this.#expand(text.value, text.at, allowance) : text
     }
     return undefined
   }
 
-  #expand(text: string, at: Place, allowance: { left: number }): Fact<string> {
+  #expand(text: string, at: SourcePlace, allowance: { left: number }): Fact<string> {
     const placeholder = firstPlaceholder(text)
     if (!placeholder) return /\$[({]|#\{|\{\{/.test(text) ? unknown('it is computed', at) : stated(trimmed(text), at)
     if (allowance.left-- <= 0) return unknown('its placeholders do not end', at)
@@ -66,7 +66,7 @@ export class Settings {
 }
 
 /** A variable may spell a dash as nothing, or as an underscore. */
-function propertyIn({ properties, isEnvironment }: Layer, key: string): Property | undefined {
+function propertyIn({ properties, isEnvironment }: PropertyLayer, key: string): Property | undefined {
   if (!isEnvironment) return properties.get(canonical(key))
   return properties.get(variableKey(key)) ?? properties.get(variableKey(key.replaceAll('-', '_')))
 }
@@ -77,7 +77,7 @@ export function variableKey(name: string): string {
 
 /** A no-break space stays, as it does for Spring. */
 function trimmed(text: string): string {
-  return FALSE_SPACE.test(text) ? text : text.trim()
+  return INVISIBLE_SPACE.test(text) ? text : text.trim()
 }
 
 function firstPlaceholder(text: string) {

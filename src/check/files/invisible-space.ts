@@ -1,23 +1,23 @@
 import { type Document, visit } from 'yaml'
 
 /** It looks like a space, or like nothing, and to YAML it is a letter. Text copied from a web page brings them. */
-export const FALSE_SPACE = /[^\S\t\n\r ]|[\u200b\u2060]/
+export const INVISIBLE_SPACE = /[^\S\t\n\r ]|[\u200b\u2060]/
 /** Between a key and a value that is lined up with others. */
-const WIDEST_GAP = 80
+const MAX_GAP_LENGTH = 80
 
 /**
  * The offset of the first one that stands where a space was meant. YAML seldom objects: `key:` and its value become
  * one string, and the setting is lost. One in prose, in quotes or in a comment is the writer's own.
  */
-export function falseSpaceIn(document: Document, text: string): number | undefined {
-  if (!FALSE_SPACE.test(text.slice(document.range?.[0], document.range?.[2]))) return undefined
+export function invisibleSpaceIn(document: Document, text: string): number | undefined {
+  if (!INVISIBLE_SPACE.test(text.slice(document.range?.[0], document.range?.[2]))) return undefined
   let found: number | undefined
   visit(document, {
     Scalar(role, { type, range }) {
       const source = type === 'PLAIN' && range ? text.slice(range[0], range[1]) : ''
-      const index = source.search(FALSE_SPACE)
+      const index = source.search(INVISIBLE_SPACE)
       if (!range || index === -1) return undefined
-      const followsKey = /: +$/.test(text.slice(Math.max(range[0] - WIDEST_GAP, 0), range[0]))
+      const followsKey = /: +$/.test(text.slice(Math.max(range[0] - MAX_GAP_LENGTH, 0), range[0]))
       const hidesEntry = !followsKey && /^(-|\S+ *:)$/.test(source.slice(0, index))
       const endsWord = /^\S+$/.test(source.slice(0, index)) && /^\s*(#|$)/.test(source.slice(index + 1))
       if (role !== 'key' && index > 0 && !hidesEntry && !endsWord) return undefined

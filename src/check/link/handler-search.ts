@@ -1,10 +1,10 @@
 import type { Repository } from '../files/repository.js'
-import { programOf } from './programs.js'
+import { NODE, programOf } from './programs.js'
 
 /** `handles` matches a handler of the signal, or a library that may set one. */
 const LANGUAGES = [
   {
-    program: /^node(js)?$/,
+    program: NODE,
     source: /\.[cm]?[jt]sx?$/,
     manifest: /(^|\/)package\.json$/,
     handles:
@@ -22,7 +22,7 @@ const LANGUAGES = [
 const MAX_FILES = 500
 
 /** Searches a project's own files for a handler of SIGTERM. */
-export class Handlers {
+export class HandlerSearch {
   readonly #repository: Repository
   readonly #lacking = new Map<string, boolean>()
 
