@@ -2,7 +2,7 @@ import type { ServerResponse } from 'node:http'
 import type { Http2ServerResponse, ServerHttp2Stream } from 'node:http2'
 import { wrapMethod } from '../common/wrap-method.js'
 import type { ComponentContext } from '../lifecycle/component.js'
-import { Progress } from '../lifecycle/progress.js'
+import { TransferProgress } from '../lifecycle/progress.js'
 import type { Exchange, Reply } from './exchange.js'
 import { isHeartbeat } from './heartbeats.js'
 
@@ -75,16 +75,16 @@ export function mayBeEnded(exchange: Exchange): boolean {
 export class EventStreams {
   ended = 0
   readonly #context: ComponentContext
-  readonly #progress: Progress<Exchange>
-  readonly #goodbyes: Progress<Exchange>
+  readonly #progress: TransferProgress<Exchange>
+  readonly #goodbyes: TransferProgress<Exchange>
   /** How many events with content each has sent since the signal. */
   readonly #watched = new WeakMap<Exchange, { events: number }>()
   readonly #ended = new WeakSet<Exchange>()
 
   constructor(context: ComponentContext) {
     this.#context = context
-    this.#progress = new Progress(context)
-    this.#goodbyes = new Progress(context)
+    this.#progress = new TransferProgress(context)
+    this.#goodbyes = new TransferProgress(context)
   }
 
   /** Called repeatedly from the signal on, since a response only shows what it is when its headers go out. */

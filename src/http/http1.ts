@@ -1,6 +1,6 @@
 import type { IncomingMessage, ServerResponse } from 'node:http'
 import type { Server, Socket } from 'node:net'
-import { idleAfterMs, Progress } from '../lifecycle/progress.js'
+import { idleAfterMs, TransferProgress } from '../lifecycle/progress.js'
 import type { DrainContext } from './drain-context.js'
 import type { Exchange } from './exchange.js'
 import { Http1Connection } from './http1-connection.js'
@@ -18,12 +18,12 @@ export class Http1 {
   readonly #around: DrainContext
   /** Those whose headers had long been unfinished at the signal, until they make a request of them. */
   readonly #stalled = new Set<Socket>()
-  readonly #headerProgress: Progress<Socket>
+  readonly #headerProgress: TransferProgress<Socket>
 
   constructor(around: DrainContext) {
     this.#around = around
     this.tunnels = new Tunnels(around.context)
-    this.#headerProgress = new Progress(around.context)
+    this.#headerProgress = new TransferProgress(around.context)
   }
 
   adopt(server: Server): void {

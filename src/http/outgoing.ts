@@ -3,7 +3,7 @@ import type { EventEmitter } from 'node:events'
 import type { Socket } from 'node:net'
 import { wrapMethod } from '../common/wrap-method.js'
 import type { ComponentContext } from '../lifecycle/component.js'
-import { Progress } from '../lifecycle/progress.js'
+import { TransferProgress } from '../lifecycle/progress.js'
 import { type CallObserver, type ClientCall, watchClientCalls } from './client-calls.js'
 import { intercept } from './intercept.js'
 
@@ -40,7 +40,7 @@ export class OutgoingCalls {
   readonly #context: ComponentContext
   readonly #origins = new AsyncLocalStorage<Origin>()
   readonly #calls = new Set<Call>()
-  readonly #progress: Progress<Call>
+  readonly #progress: TransferProgress<Call>
   readonly #unwatch: () => void
   /** Stands for the requests that began before handlers were followed. Undefined until then. */
   #earlierRequests: Origin | undefined
@@ -49,7 +49,7 @@ export class OutgoingCalls {
 
   constructor(context: ComponentContext) {
     this.#context = context
-    this.#progress = new Progress(context)
+    this.#progress = new TransferProgress(context)
     this.#unwatch = watchClientCalls((call) => this.#begin(call))
     // A call that is under way already may be a long poll, whose renewal must not pass for a first call.
     if (process.getActiveResourcesInfo().some((type) => /^(TCPSocket|GetAddrInfo|Connect)/.test(type))) {

@@ -3,7 +3,7 @@ import type { Socket } from 'node:net'
 import { within } from '../common/wait.js'
 import { wrapMethod } from '../common/wrap-method.js'
 import type { ComponentContext } from '../lifecycle/component.js'
-import { Progress } from '../lifecycle/progress.js'
+import { TransferProgress } from '../lifecycle/progress.js'
 import { labelOf } from './exchange.js'
 import { isHeartbeat } from './heartbeats.js'
 
@@ -30,11 +30,11 @@ interface Tunnel {
 export class Tunnels {
   readonly #context: ComponentContext
   readonly #open = new Map<Socket, Tunnel>()
-  readonly #progress: Progress<Socket>
+  readonly #progress: TransferProgress<Socket>
 
   constructor(context: ComponentContext) {
     this.#context = context
-    this.#progress = new Progress(context)
+    this.#progress = new TransferProgress(context)
   }
 
   get size(): number {

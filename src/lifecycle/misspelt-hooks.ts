@@ -1,4 +1,5 @@
 import { invalidOption } from '../common/errors.js'
+import { methodsOf } from '../common/methods-of.js'
 import type { Component } from './component.js'
 
 type HookName = Exclude<keyof Component, 'name' | 'serves'>
@@ -20,13 +21,13 @@ const HOOKS = Object.keys({
   stats: true,
 } satisfies Record<HookName, true>) as HookName[]
 
-/** A component with one of these has a way to stop, so a method such as `stop` is its helper. */
+/** A component with one of these hooks has a way to stop, so a method such as `stop` is taken for its helper. */
 const STOP_HOOKS: HookName[] = ['announce', 'finish', 'flush', 'close', 'exit']
 /** A component may keep an `AbortController` or a count under these names. */
 const ALSO_NAMES_OF_DATA: HookName[] = ['abort', 'lost']
-/** These are what other libraries call the hook that releases resources. */
+/** Matches what other libraries call the hook that releases resources. */
 const OTHER_NAMES_FOR_CLOSE = /^(on)?(stop|stopping|shutdown|destroy|dispose|drain|cleanup|teardown|terminate)$/
-/** These are one slip away from a hook, but are words in their own right. */
+/** These words are one typo away from a hook's name, but are likely to be meant as they are. */
 const ORDINARY_WORDS = ['stat', 'star', 'reuse', 'lose', 'lot', 'lots', 'loss']
 
 /**
@@ -38,13 +39,13 @@ export function refuseMisspeltHooks(component: Component): void {
   const notCallable = HOOKS.find((hook) => !ALSO_NAMES_OF_DATA.includes(hook) && component[hook] && !has(hook))
   if (notCallable) throw invalidOption(`The hook "${notCallable}" of "${component.name}" must be a function.`)
   const methods = methodsOf(component)
-  const isInert = !component.serves && !HOOKS.some(has)
+  const doesNothing = !component.serves && !HOOKS.some(has)
   for (const name of methods.keys()) {
     if (HOOKS.includes(name as HookName)) continue
     const word = name.toLowerCase().replaceAll('_', '')
     const meansClose = OTHER_NAMES_FOR_CLOSE.test(word) && !STOP_HOOKS.some(has)
-    const meant = meansClose ? 'close' : HOOKS.find((hook) => !has(hook) && isSlipFor(hook.toLowerCase(), word))
-    if (!isInert && (!meant || name.startsWith('_') || isReferredTo(name, methods, component))) continue
+    const meant = meansClose ? 'close' : HOOKS.find((hook) => !has(hook) && isTypoOf(hook.toLowerCase(), word))
+    if (!doesNothing && (!meant || name.startsWith('_') || isReferredTo(name, methods, component))) continue
     throw invalidOption(
       `"${component.name}" has a method "${name}", which is not a hook and would never be called. ` +
         `${meant ? `Did you mean "${meant}"? ` : ''}The hooks are ${HOOKS.join(', ')}.`,
@@ -52,26 +53,18 @@ export function refuseMisspeltHooks(component: Component): void {
   }
 }
 
-/** The component's own methods and those of its classes, by name. No getter is run. */
-function methodsOf(component: object): Map<string, unknown> {
-  const methods = new Map<string, unknown>()
-  for (let owner = component; owner && !Object.hasOwn(owner, 'isPrototypeOf'); owner = Object.getPrototypeOf(owner)) {
-    for (const [name, { value }] of Object.entries(Object.getOwnPropertyDescriptors(owner))) {
-      if (typeof value === 'function' && name !== 'constructor' && !methods.has(name)) methods.set(name, value)
-    }
-  }
-  return methods
-}
-
-/** Only the class's own source shows its constructor and its private methods. */
+/** Whether the component's code has `this.name`. Only the class's source shows its constructor and private methods. */
 function isReferredTo(name: string, methods: Map<string, unknown>, component: object): boolean {
   const use = new RegExp(`\\bthis\\.${name}\\b`)
   const others = [...methods].flatMap(([other, method]) => (other === name ? [] : [method]))
   return [...others, component.constructor ?? Object].some((code) => use.test(Function.prototype.toString.call(code)))
 }
 
-/** A changed letter is not counted as a slip, since that makes too many real words: `put`, `post`, `clone`, `state`. */
-function isSlipFor(hook: string, word: string): boolean {
+/**
+ * Whether `word` is the hook's name with `on` before it, or with a letter dropped, doubled or swapped. A changed letter
+ * does not count, since that makes too many real words: `put`, `post`, `clone`, `state`.
+ */
+function isTypoOf(hook: string, word: string): boolean {
   if (word === hook || word === `on${hook}`) return true
   if (ORDINARY_WORDS.includes(word)) return false
   return [...hook].some((letter, index) => {

@@ -1,33 +1,44 @@
-import type { ComponentContext } from './component.js'
-import { collectGarbageSoon } from './reachability.js'
+// The one wait for abandoned handlers, which HTTP, gRPC and WebSocket servers share.
+//
+// A handler may run on after its client has left, and may still use the database. The stop must wait for such a
+// handler, although no open request stands for it. A handler is over when one of these happens:
+// - The server sees it answer, and calls `end()`.
+// - Its promise settles, if it was added with `addPromise`.
+// - Its response is garbage collected. Many handlers return without an answer once their client is gone, and no event
+//   announces that. But no code can reach the response any more, so the stop asks the garbage collector.
 
+import { inspect } from 'node:util'
+import { collectGarbageSoon } from './collect-garbage.js'
+import type { ComponentContext } from './component.js'
+
+/** Reading the state of promises may take this share of the time, since clients are served meanwhile. */
+const MAX_TIME_SHARE = 0.05
+
+/** A server reports through this handle what becomes of one handler. */
 export interface PendingHandler {
-  /** The handler has answered, or its promise has settled. */
+  /** Records that the handler has answered, or that its promise has settled. */
   end(): void
+  /** Records that the client has left, and says so in the handler's label. */
   clientLeft(): void
 }
 
-interface Entry {
+interface PendingHandlerEntry {
   label: string
   readonly outputs: WeakRef<object>[]
   readonly onEnd: (() => void) | undefined
 }
 
-/**
- * Handlers that no open request stands for, such as those whose client has left. They may still use the database, so
- * they are work until they end.
- *
- * Many handlers return without an answer once their client is gone, and nothing announces that. But no code can reach
- * their response any more, so the stop asks the garbage collector. Nothing here keeps a response in memory.
- */
+/** Counts handlers as work in flight until they end. It keeps no response and no promise in memory. */
 export class PendingHandlers {
   readonly #context: ComponentContext
-  readonly #entries = new Set<Entry>()
-  /** When the client of each left, oldest first. */
-  readonly #leftAt = new Map<Entry, number>()
-  readonly #collected = new FinalizationRegistry<Entry>((entry) => {
+  readonly #entries = new Set<PendingHandlerEntry>()
+  /** Holds the time at which each handler's client left, oldest first. */
+  readonly #leftAt = new Map<PendingHandlerEntry, number>()
+  readonly #collected = new FinalizationRegistry<PendingHandlerEntry>((entry) => {
     if (entry.outputs.every((output) => !output.deref())) this.#end(entry)
   })
+  readonly #promises = new Map<PendingHandler, WeakRef<Promise<unknown>>>()
+  #nextPromiseCheckAt = 0
   #isCut = false
 
   constructor(context: ComponentContext) {
@@ -35,7 +46,7 @@ export class PendingHandlers {
     context.on('phase', ({ phase }) => phase === 'announce' && this.#forgetOld())
   }
 
-  /** `outputs` are what the handler would end through: its response, its callback or its promise. */
+  /** Adds a handler. `outputs` are the objects through which it could end: its response, callback or promise. */
   add(label: string, outputs: readonly object[], onEnd?: () => void): PendingHandler {
     const entry = { label, outputs: outputs.map((output) => new WeakRef(output)), onEnd }
     if (!this.#isCut) this.#entries.add(entry)
@@ -43,20 +54,46 @@ export class PendingHandlers {
     return this.#handleOf(entry)
   }
 
+  /**
+   * Adds a handler that is known only by its promise. A callback on the promise would either swallow an unhandled
+   * rejection, or raise one that the app has handled. So the promise gets no callback, and its state is polled.
+   */
+  addPromise(label: string, promise: Promise<unknown>, onEnd?: () => void): PendingHandler {
+    const handler = this.add(label, [promise], () => {
+      this.#promises.delete(handler)
+      onEnd?.()
+    })
+    this.#promises.set(handler, new WeakRef(promise))
+    return handler
+  }
+
+  /** Ends the handlers whose promises have settled. It does nothing if it has only just run. */
+  endSettled(): void {
+    if (this.#promises.size === 0) return
+    const began = performance.now()
+    if (began < this.#nextPromiseCheckAt) return
+    for (const [handler, promise] of this.#promises) if (!isPending(promise.deref())) handler.end()
+    this.#nextPromiseCheckAt = began + (performance.now() - began) / MAX_TIME_SHARE
+  }
+
   *inFlight(): Iterable<string> {
+    this.endSettled()
     if (!this.#context.stopping.aborted) this.#forgetOld()
     else if (this.#entries.size > 0) collectGarbageSoon()
     for (const { label } of this.#entries) yield label
   }
 
-  /** Cutting the other requests abandons their handlers too, and those have been named already. */
+  /**
+   * Ends every handler, and accepts no more. Cutting the open requests abandons their handlers too, and the report has
+   * already named those requests.
+   */
   cut(): void {
     this.#isCut = true
     for (const entry of this.#entries) this.#end(entry)
   }
 
-  /** This is apart from `add`, so that its closures cannot hold the outputs. */
-  #handleOf(entry: Entry): PendingHandler {
+  /** This method is separate from `add`, so that the handle's closures cannot keep the outputs in memory. */
+  #handleOf(entry: PendingHandlerEntry): PendingHandler {
     return {
       end: () => this.#end(entry),
       clientLeft: () => {
@@ -68,12 +105,15 @@ export class PendingHandlers {
     }
   }
 
-  #end(entry: Entry): void {
+  #end(entry: PendingHandlerEntry): void {
     this.#leftAt.delete(entry)
     if (this.#entries.delete(entry)) entry.onEnd?.()
   }
 
-  /** A handler whose client left over a grace period before the signal is hung or leaked, and the stop is not to blame. */
+  /**
+   * Drops each handler whose client left more than a grace period before the signal. Such a handler has hung or leaked,
+   * and the stop is not to blame for it.
+   */
   #forgetOld(): void {
     const oldest = performance.now() - this.#context.budget.gracePeriod
     for (const [entry, leftAt] of this.#leftAt) {
@@ -81,4 +121,11 @@ export class PendingHandlers {
       this.#end(entry)
     }
   }
+}
+
+/** Whether `value` is a promise that has not settled. Only `inspect` shows that without adding a callback. */
+export function isPending(value: unknown): value is Promise<unknown> {
+  if (!(value instanceof Promise)) return false
+  const text = inspect(value, { depth: 0, colors: false, customInspect: false, maxStringLength: 0 })
+  return /^[^{]*\{\s*<pending>/.test(text)
 }

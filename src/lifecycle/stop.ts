@@ -1,11 +1,11 @@
 import { formatDuration } from '../common/duration.js'
 import type { Budget, Deadlines } from './budget.js'
-import type { Clock } from './clock.js'
 import type { Events } from './events.js'
-import type { Ledger } from './ledger.js'
 import type { Log } from './log.js'
 import type { Hook, Member } from './members.js'
 import { describeWork, type NamedWork, type Phase, type Report } from './report.js'
+import type { Ledger } from './report-builder.js'
+import type { Clock } from './stop-plan.js'
 import type { Traffic } from './traffic.js'
 
 /** Bounds the time from the last response to the exit. */

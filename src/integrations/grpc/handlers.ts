@@ -1,7 +1,7 @@
 import type { EventEmitter } from 'node:events'
 import type { ComponentContext } from '../../lifecycle/component.js'
 import type { PendingHandler } from '../../lifecycle/pending-handlers.js'
-import { isPending, PendingPromises } from '../../lifecycle/pending-promises.js'
+import { isPending, PendingHandlers } from '../../lifecycle/pending-handlers.js'
 import type { Handler } from './internals.js'
 
 const CUT = { code: 14, details: 'The server has stopped' }
@@ -9,13 +9,13 @@ const CUT = { code: 14, details: 'The server has stopped' }
 /** Follows the app's handlers, which can outlive their HTTP/2 streams and are the only way to send a status. */
 export class RunningHandlers {
   readonly #cutters = new Set<() => void>()
-  readonly #abandoned: PendingPromises
+  readonly #abandoned: PendingHandlers
   readonly #aborting: AbortSignal
   /** The path of each call that was running at the abort deadline, and was then answered with OK. */
   readonly succeededAfterAbort: string[] = []
 
   constructor(context: ComponentContext) {
-    this.#abandoned = new PendingPromises(context)
+    this.#abandoned = new PendingHandlers(context)
     this.#aborting = context.aborting
   }
 

@@ -1,4 +1,5 @@
 import { LameduckError } from '../../common/errors.js'
+import { methodsOf } from '../../common/methods-of.js'
 import type { Component } from '../../lifecycle/component.js'
 import { Calls } from './calls.js'
 import { classNameOf, metadataOf, patch, requireMethods, unsupported } from './internals.js'
@@ -158,15 +159,8 @@ class Schedule implements Component {
 }
 
 function unnamedMethodsOf(instance: object, kind: Kind): string[] {
-  const methods = new Map<string, unknown>()
-  for (let from = Object.getPrototypeOf(instance); from; from = Object.getPrototypeOf(from)) {
-    for (const [key, { value }] of Object.entries(Object.getOwnPropertyDescriptors(from))) {
-      if (!methods.has(key)) methods.set(key, value)
-    }
-  }
-  const isUnnamedJob = (method: unknown) =>
-    typeof method === 'function' &&
-    metadataOf('SCHEDULER_TYPE', method) === KINDS[kind] &&
-    !metadataOf('SCHEDULER_NAME', method)
+  const methods = methodsOf(Object.getPrototypeOf(instance))
+  const isUnnamedJob = (method: object) =>
+    metadataOf('SCHEDULER_TYPE', method) === KINDS[kind] && !metadataOf('SCHEDULER_NAME', method)
   return [...methods].filter(([, method]) => isUnnamedJob(method)).map(([key]) => `${classNameOf(instance)}.${key}`)
 }

@@ -3,7 +3,7 @@ import { isAsyncFunction } from 'node:util/types'
 import { wrapMethod } from '../../common/wrap-method.js'
 import type { ComponentContext } from '../../lifecycle/component.js'
 import type { PendingHandler } from '../../lifecycle/pending-handlers.js'
-import { PendingPromises } from '../../lifecycle/pending-promises.js'
+import { PendingHandlers } from '../../lifecycle/pending-handlers.js'
 
 /** Node gives its wrapper for `once` the field `listener`. */
 export type Listener = ((this: unknown, ...args: unknown[]) => unknown) & { listener?: Listener }
@@ -23,11 +23,11 @@ export class MessageHandlers {
   readonly lost: string[] = []
   /** While set, a message that asks for an acknowledgement is not begun, since its reply might not be sent. */
   isPastLastCall = false
-  readonly #pending: PendingPromises
+  readonly #pending: PendingHandlers
   readonly #connections = new WeakMap<object, Connection>()
 
   constructor(context: ComponentContext) {
-    this.#pending = new PendingPromises(context)
+    this.#pending = new PendingHandlers(context)
   }
 
   /** Follows the listeners of `emitter`, present and future. */

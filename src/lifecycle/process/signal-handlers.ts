@@ -4,7 +4,7 @@ import { formatDuration } from '../../common/duration.js'
 import { LameduckError } from '../../common/errors.js'
 import type { ComponentContext } from '../component.js'
 import type { ProcessExit } from './exit.js'
-import { Handler, HandlerTracer } from './handler-work.js'
+import { Handler, HandlerTracer } from './handler-tracer.js'
 import { exitCodeOf, type Signal, type SignalListeners } from './signals.js'
 
 const POLL_MS = 2
