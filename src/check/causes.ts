@@ -11,8 +11,8 @@ export function withoutPlaces(message: string): string {
  * Dockerfile. If one overlay makes the cause an error, the merged finding is that error.
  */
 export function oneForEachCause(findings: readonly CheckFinding[]): CheckFinding[] {
-  const causeOf = ({ rule, file, line, message, fix }: CheckFinding) =>
-    [rule, file, line, withoutPlaces(message), fix].join('\0')
+  const causeOf = ({ rule, file, line, message, fix, cause }: CheckFinding) =>
+    [rule, file, line, cause ?? withoutPlaces(message), fix].join('\0')
   return [...groupBy(findings, causeOf).values()].map((repeats) => {
     const worst = repeats.find(({ severity }) => severity === 'error') ?? (repeats[0] as CheckFinding)
     return { ...worst, affects: [...new Set([worst, ...repeats].flatMap(({ affects }) => affects))] }

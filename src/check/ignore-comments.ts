@@ -5,7 +5,8 @@ import { RULES } from './rules/index.js'
 import { timelineOf } from './timeline.js'
 import type { Workload } from './workload.js'
 
-const IGNORE_COMMENT = /(?:#|\/\/|;)\s*lameduck-ignore(.*)/
+/** The pattern matches in any letter case, so that a comment in the wrong case is reported and not passed over. */
+const IGNORE_COMMENT = /(?:#|\/\/|;)\s*(lameduck-ignore)(.*)/i
 /** What follows the word: nothing or a list of rules, and then perhaps a reason after `--`. */
 const RULE_LIST = /^(?::?[ \t]+([a-z][a-z0-9-]*(?:[ \t,]+[a-z][a-z0-9-]*)*))?(?:[ \t]+--(?:[ \t].*)?)?$/
 const COMMENT_LINE = /^\s*(#|\/\/|;)/
@@ -14,10 +15,10 @@ const COMMENT_LINE = /^\s*(#|\/\/|;)/
 type IgnoreComment = { readonly rules: readonly string[] } | { readonly problem: string }
 
 function ignoreCommentIn(line: string): IgnoreComment | undefined {
-  const rest = IGNORE_COMMENT.exec(line)?.[1]
+  const [, keyword, rest] = IGNORE_COMMENT.exec(line) ?? []
   if (rest === undefined) return undefined
   const match = RULE_LIST.exec(rest.trimEnd())
-  if (!match) return { problem: 'is malformed' }
+  if (!match || keyword !== 'lameduck-ignore') return { problem: 'is malformed' }
   const rules = match[1]?.split(/[ \t,]+/) ?? []
   const unknownRule = rules.find((name) => !RULES.some(({ id }) => id === name))
   return unknownRule === undefined ? { rules } : { problem: `names "${unknownRule}", which is not a rule` }

@@ -12,6 +12,8 @@ export interface CheckFinding extends SourcePlace {
   readonly message: string
   /** The change to make. Plain text. */
   readonly fix: string
+  /** Identifies the cause, for a rule whose `message` for one cause varies with how certain the finding is. */
+  readonly cause?: string | undefined
 }
 
 /** A file, document or deployment that could not be read. The rest is still checked. */

@@ -26,7 +26,8 @@ const TABLE = {
   },
   uvicorn: {
     name: 'uvicorn',
-    command: /^uvicorn$/,
+    // `fastapi run` is a thin front for uvicorn.
+    command: /^(uvicorn|fastapi)$/,
     runtime: 'python',
     signals: ['SIGTERM', 'SIGINT'],
     defaultTimeoutMs: NO_LIMIT_MS,

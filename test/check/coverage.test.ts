@@ -30,6 +30,11 @@ describe('an ignore comment', () => {
     },
   )
 
+  test('in another letter case is an error, and silences nothing', async (t) => {
+    const files = { 'api.yaml': deployment({ container: ['# Lameduck-Ignore prestop-exceeds-grace', sleepFor(60)] }) }
+    t.expect(rulesOf(await check(t, files))).toEqual(['bad-ignore-comment', 'prestop-exceeds-grace'])
+  })
+
   test('fails the run from a linked file that has no finding', async (t) => {
     const files = { 'api.yaml': deployment(), 'api/Dockerfile': `# lameduck-ignore shell\n${DOCKERFILE}` }
     const { code, stdout } = await lameduck(folderOf(t, files), ['check'])

@@ -122,3 +122,27 @@ test('Spring Boot 2.2 is told to upgrade, whatever it sets', async (t) => {
   const findings = await findingsOf(t, boot('2.2.13', 'environment: { SERVER_SHUTDOWN: graceful }'))
   expect(findings).toMatchObject([{ rule: 'graceful-off', fix: expect.stringContaining('Upgrade to Spring Boot 2.3') }])
 })
+
+test('a line that one workload surely uses, and another only by a guess, is one error', async (t) => {
+  const findings = await findingsOf(t, {
+    'a.yaml': deployment({ name: 'guessed' }).replace('example/api', 'example/api-service'),
+    'b.yaml': deployment({ name: 'certain' }),
+    'api/Dockerfile': DOCKERFILE,
+  })
+  expect(findings).toMatchObject([{ severity: 'error', affects: [{ name: 'certain' }, { name: 'guessed' }] }])
+})
+
+test.for([
+  ['image: "postgres:17"', undefined],
+  ['image: "bitnami/postgresql:17"', undefined],
+  ['build: ./db', undefined],
+  ['image: example/orders', 'spring'],
+])('variables that a database shares with Spring, beside %s, show the app %s', async ([source, kind], t) => {
+  const environment = '{ POSTGRES_DB: shop, SPRING_DATASOURCE_USERNAME: shop }'
+  const cwd = folderOf(t, {
+    'compose.yaml': `services: { one: { ${source}, environment: ${environment} } }`,
+    'db/Dockerfile': 'FROM postgres:17\n',
+  })
+  const [{ containers }] = (await runCheck({ cwd })).workloads
+  expect(containers[0].app?.kind).toBe(kind)
+})

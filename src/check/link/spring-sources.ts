@@ -2,7 +2,7 @@ import { posix } from 'node:path'
 import type { Repository } from '../files/repository.js'
 import { type SpringProject, springProjects } from '../readers/spring/projects.js'
 import type { Workload, WorkloadContainer } from '../workload.js'
-import { imageName } from './images/known.js'
+import { imageName, isDataStore } from './images/known.js'
 import { NearestByName } from './nearest.js'
 
 const ANY = '*'
@@ -15,7 +15,11 @@ interface SpringSource {
   readonly certain: boolean
 }
 
+/** Whether the container's variables, probes, arguments or mounted files show that it runs a Spring app. */
 export function showsSpring(container: WorkloadContainer): boolean {
+  // A database often shares an env_file or a ConfigMap with the Spring app that connects to it.
+  const base = container.project?.certain ? container.built?.base : undefined
+  if (isDataStore(base ?? container.image ?? '')) return false
   return (
     [...container.env.keys()].some((name) => /^spring[_.]|^SERVER_SHUTDOWN$/i.test(name)) ||
     [container.readiness, container.liveness].some((probe) => probe?.path?.includes('/actuator/')) ||

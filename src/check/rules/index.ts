@@ -46,7 +46,7 @@ export function judge(workload: Workload): CheckFinding[] {
     const containers = workload.containers.map((each) => (each === container ? judged : each))
     const owner = { ...workload, containers }
     return RULES.flatMap((rule) =>
-      [rule.judge(judged, owner) ?? []].flat().map(({ at, proven, message, fix }): CheckFinding => {
+      [rule.judge(judged, owner) ?? []].flat().map(({ at, proven, message, fix, cause }): CheckFinding => {
         return {
           rule: rule.id,
           severity: proven && production ? 'error' : 'warning',
@@ -55,6 +55,7 @@ export function judge(workload: Workload): CheckFinding[] {
           affects: [workload],
           message,
           fix,
+          cause,
         }
       }),
     )

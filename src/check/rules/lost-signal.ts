@@ -30,6 +30,7 @@ function lostSignals(
     .filter((hop) => hop.kind === kind && hop.passesSignal !== 'yes')
     .map((hop) => {
       const certain = hop.passesSignal === 'no'
+      const cause = hop.why ?? `${hop.program} does not pass the signal on.`
       const outcome = `The app ${certain ? 'gets' : 'may get'} no chance to stop, and dies by SIGKILL with its work in flight.`
       // An image that nothing deploys may be a tool that is never signalled.
       const deployed = workload.platform !== 'image' && (hop.at.file === workload.at.file || project?.certain === true)
@@ -38,7 +39,8 @@ function lostSignals(
       return {
         at: hop.at,
         proven: certain && deployed && hookCannotSignal && !workload.mayBeJob,
-        message: `${hop.why ?? `${hop.program} does not pass the signal on.`} ${outcome}`,
+        message: `${cause} ${outcome}`,
+        cause,
         fix: hop.fix ?? 'Start the app directly, or with exec.',
       }
     })

@@ -10,6 +10,8 @@ export interface Fault {
   readonly proven: boolean
   readonly message: string
   readonly fix: string
+  /** Set if one cause can have several messages, so that its findings are still merged into one. */
+  readonly cause?: string
 }
 
 /** A pure function of one container's facts. */

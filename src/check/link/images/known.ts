@@ -13,6 +13,10 @@ const PUBLISHERS =
   oliver006 opensearchproject openzipkin otel pgvector portainer postgis prom prometheus redis registry.k8s.io timescale
   valkey wurstmeister xray`)
 
+/** The names of the images of databases, caches and brokers, whoever publishes them. */
+const DATA_STORES = setOf(`cassandra elasticsearch kafka mariadb memcached mongo mongodb mysql pgvector postgis postgres
+  postgresql rabbitmq redis timescaledb valkey`)
+
 interface ImageName {
   /** The last part of its path, without the tag. */
   readonly name: string
@@ -66,4 +70,8 @@ export function entrypointOf(base: string): string[] | undefined {
     serverOfImage(base) ||
     /^mcr\.microsoft\.com\/dotnet\/(core\/)?(aspnet|runtime|sdk)\b(?!.*chiseled)/.test(base)
   return isPlain ? [] : undefined
+}
+
+export function isDataStore(image: string): boolean {
+  return DATA_STORES.has(imageName(image).name)
 }

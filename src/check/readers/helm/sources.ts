@@ -23,7 +23,7 @@ export function sectionOf(document: Tree, output: readonly string[]): Section {
   return {
     source: comment?.slice('# Source: '.length).trim(),
     lines: output.slice(first, end),
-    hasIgnoreComment: output.slice(start, end).some((line) => line.includes('lameduck-ignore')),
+    hasIgnoreComment: output.slice(start, end).some((line) => /lameduck-ignore/i.test(line)),
   }
 }
 

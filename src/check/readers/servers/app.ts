@@ -64,6 +64,7 @@ function kindOf(words: readonly string[], { built, env }: WorkloadContainer, bas
   const executable = posix.basename(words[0] ?? '')
   if (executable === 'rails' && /^s(erver)?$/.test(words[1] ?? ''))
     return /^\s*gem ["']puma["']/m.test(built?.readFile('./Gemfile')?.text ?? '') ? 'puma' : undefined
+  if (executable === 'fastapi' && !words.includes('run')) return undefined
   const kind = serverNamed(executable)
   if (!kind) return undefined
   const { argument, evidence } = SERVERS[kind]

@@ -1,6 +1,7 @@
 import type { Server, ServerKind } from '../../../programs/servers.js'
 import { signalName } from '../../../programs/signal-name.js'
 import { byDefault, type Fact, stated, unknown } from '../../fact.js'
+import { programOf } from '../../link/programs.js'
 import type { ServerConfig, ServerLaunch, ServerSetting } from './launch.js'
 
 /** What a deployment changes of a server's row in the table. */
@@ -27,7 +28,11 @@ export const SETTINGS_READERS: Readonly<Record<ServerKind, SettingsReader>> = {
     return { timeout: flag(timeout?.flags) ?? launch.entry(config(), timeout?.key) }
   },
 
-  uvicorn: (launch, { timeout }) => ({ timeout: launch.flag(timeout?.flags) ?? launch.variable(timeout?.variables) }),
+  uvicorn(launch, { timeout }) {
+    // Only uvicorn's own command line reads the flag and the variable. `fastapi run` calls uvicorn as a library.
+    if (programOf(launch.command.words) === 'fastapi') return {}
+    return { timeout: launch.flag(timeout?.flags) ?? launch.variable(timeout?.variables) }
+  },
 
   uwsgi(launch, server) {
     const { words, at } = launch.command
