@@ -1,14 +1,14 @@
 import { groupBy } from './collections.js'
 import type { CheckFinding } from './result.js'
 
-/** A message without the places that it cites, which differ between overlays and copies of one manifest. */
+/** Removes the places that a message cites, which differ between overlays and between copies of one manifest. */
 export function withoutPlaces(message: string): string {
   return message.replace(/\([^()]*:\d+\)/g, '()')
 }
 
 /**
- * Merges the findings that one change would clear: those of overlays that share a base, or of workloads that share a
- * Dockerfile. If one overlay makes the cause an error, the merged finding is that error.
+ * Merges the findings that one change would clear, as when overlays share a base or workloads share a Dockerfile. If
+ * the cause is an error for any workload, the merged finding is that error.
  */
 export function oneForEachCause(findings: readonly CheckFinding[]): CheckFinding[] {
   const causeOf = ({ rule, file, line, message, fix, cause }: CheckFinding) =>

@@ -1,3 +1,7 @@
+// `lameduck check` works in stages. files/ lists and parses the repository, and readers/ turns each platform's files
+// into workloads. link/ joins each container to its image, its signal path and its app. rules/ judges those facts, and
+// reports/ prints the findings. Nothing from the repository is ever run.
+
 import { oneForEachCause } from './causes.js'
 import { type Input, openRepository } from './files/open.js'
 import { badIgnoreComments, ignoreCommentMatcher } from './ignore-comments.js'
@@ -5,7 +9,7 @@ import { readWorkloads } from './read.js'
 import type { CheckFinding, CheckResult } from './result.js'
 import { judge } from './rules/index.js'
 
-/** Reads the deployment files and judges them. It runs no program but Helm. `ignore` lists rules to silence. */
+/** Reads the deployment files and judges their workloads. `ignore` lists the rules to silence. */
 export async function runCheck({
   ignore = [],
   ...input

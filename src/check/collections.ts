@@ -9,12 +9,12 @@ export function groupBy<Value, Key>(values: readonly Value[], keyOf: (value: Val
   return groups
 }
 
-/** The same for two values that are equal in every part. */
+/** Returns a key that is the same for two deeply equal values. */
 export function identityOf(value: unknown): string {
   return JSON.stringify(value, (_, part) => (part instanceof Map ? [...part] : part))
 }
 
-/** Without those that equal another in every part. */
+/** Removes the values that are deeply equal to another in the list. */
 export function distinct<Value>(values: readonly Value[]): Value[] {
   return [...new Map(values.map((value) => [identityOf(value), value])).values()]
 }

@@ -4,10 +4,10 @@ import { mayBeProduction } from './rules/purpose.js'
 import { timelineOf } from './timeline.js'
 import type { Workload, WorkloadContainer } from './workload.js'
 
-/** Something that the rules need, and the files do not show. */
+/** A fact that the rules need and the files do not show. */
 export interface Unknown {
   readonly what: string
-  /** How to supply it. */
+  /** Tells the user how to supply the fact. */
   readonly fix: string
 }
 
@@ -32,7 +32,10 @@ const PUBLIC_IMAGE: Unknown = {
   fix: 'Measure the stop with lameduck drill --image, or leave the file out with --exclude.',
 }
 
-/** Empty for a workload that was fully judged. A job is not expected to drain, so its app need not be known. */
+/**
+ * Lists what is unknown of a workload, which is nothing if it was fully judged. A job is not expected to drain, so its
+ * app need not be known.
+ */
 export function unknownsOf(workload: Workload): Unknown[] {
   const apps = workload.job ? [] : workload.containers.filter(({ role }) => role === 'app')
   const { grace, preStop } = timelineOf(workload)
@@ -49,7 +52,7 @@ export function unknownsOf(workload: Workload): Unknown[] {
   ].filter((each) => each !== false)
 }
 
-/** The Dockerfile and the source of such an image, a database's say, are not the user's to supply. */
+/** The user cannot be asked for the Dockerfile or the source of a public image, such as a database's. */
 function isUnseenPublicImage({ image = '', build, signalPath, app }: WorkloadContainer): boolean {
   return imageName(image).isPublic && !build && !signalPath?.length && !app
 }
@@ -57,8 +60,9 @@ function isUnseenPublicImage({ image = '', build, signalPath, app }: WorkloadCon
 const PRODUCTION_PATH = /(^|[/._-])(prod|production|live|deploy|ec2|swarm|stack)[/._-]/i
 
 /**
- * A Dockerfile or a development stack says nothing of a deployment that was skipped beside it. Beside a chart or
- * another tool's deployment, a Compose file is most often for development, so there its path has to say otherwise.
+ * Whether no deployment was judged. A Dockerfile or a development stack says nothing of a deployment that was skipped
+ * beside it. Beside a chart or another tool's deployment, a Compose file is most often for development, so it counts
+ * only if its path names production.
  */
 export function judgedNothing({ workloads, skipped }: CheckResult): boolean {
   const deploysOtherwise = skipped.some(({ kind }) => kind === 'template' || kind === 'unsupported')

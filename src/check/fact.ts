@@ -1,11 +1,14 @@
 export interface SourcePlace {
-  /** Relative to the root, with forward slashes. `<stdin>` for standard input. */
+  /** The path from the root, with forward slashes, or `<stdin>` for standard input. */
   readonly file: string
-  /** From 1. */
+  /** Lines are counted from 1. */
   readonly line: number
 }
 
-/** A value, and how we know it. Times are milliseconds. `why` is shown to the user, and never quotes a value. */
+/**
+ * A value together with its origin: a file states it, it is a default, or it is unknown. Times are milliseconds. `why`
+ * is shown to the user, and never quotes a value.
+ */
 export type Fact<Value> =
   | { readonly how: 'stated'; readonly value: Value; readonly at: SourcePlace }
   | { readonly how: 'default'; readonly value: Value; readonly at?: undefined; readonly why: string }
@@ -30,7 +33,7 @@ export function unknown(why: string, at?: SourcePlace): Fact<never> {
   return { how: 'unknown', why, at }
 }
 
-/** For a sum that can only grow: what is known of an unknown time. */
+/** Returns the known minimum of an unknown time, if it has one, for use in a sum that can only grow. */
 export function lowerBound(fact: Fact<number>): Fact<number> {
   return fact.how === 'unknown' && fact.atLeast && fact.at ? stated(fact.atLeast, fact.at) : fact
 }

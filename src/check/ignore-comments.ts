@@ -7,7 +7,7 @@ import type { Workload } from './workload.js'
 
 /** The pattern matches in any letter case, so that a comment in the wrong case is reported and not passed over. */
 const IGNORE_COMMENT = /(?:#|\/\/|;)\s*(lameduck-ignore)(.*)/i
-/** What follows the word: nothing or a list of rules, and then perhaps a reason after `--`. */
+/** Matches what follows `lameduck-ignore`: an optional list of rules, and then an optional reason after `--`. */
 const RULE_LIST = /^(?::?[ \t]+([a-z][a-z0-9-]*(?:[ \t,]+[a-z][a-z0-9-]*)*))?(?:[ \t]+--(?:[ \t].*)?)?$/
 const COMMENT_LINE = /^\s*(#|\/\/|;)/
 
@@ -24,7 +24,7 @@ function ignoreCommentIn(line: string): IgnoreComment | undefined {
   return unknownRule === undefined ? { rules } : { problem: `names "${unknownRule}", which is not a rule` }
 }
 
-/** An error for each faulty ignore comment in the files that these workloads and findings come from. */
+/** Returns an error for each faulty ignore comment in the files that the workloads and findings come from. */
 export function badIgnoreComments(
   workloads: readonly Workload[],
   findings: readonly CheckFinding[],
@@ -67,8 +67,9 @@ function placesOf(workload: Workload): SourcePlace[] {
 }
 
 /**
- * Whether a `lameduck-ignore` comment names the rule, or names none, on or right above the line of one of these
- * places, or of a key that encloses it.
+ * Returns a test of whether a rule is silenced at any of several places. An ignore comment silences the rules that it
+ * names, or all if it names none. It must be on or right above the line of the place, or of a key that encloses the
+ * place.
  */
 export function ignoreCommentMatcher(
   repository: Repository,
@@ -88,7 +89,7 @@ export function ignoreCommentMatcher(
   return (rule, places) =>
     places.some(({ file, line }) => {
       const lines = linesOf(file)
-      // Upward through the line itself and each key that encloses it, with the comments right above them.
+      // The search goes upward through the line itself and each enclosing key, and the comments right above them.
       let indent = Number.POSITIVE_INFINITY
       let attached = false
       for (let index = Math.min(line, lines.length) - 1; index >= 0 && (indent > 0 || attached); index--) {

@@ -13,11 +13,14 @@ import type { Workload } from './workload.js'
 
 const TEMPLATE_SUFFIX = 'j2|jinja2?|erb|envsubst|tpl|tmpl|gotmpl|tftpl|mustache|hbs'
 const STRUCTURED = new RegExp(`\\.(ya?ml|json|template)(\\.(${TEMPLATE_SUFFIX}|in|dist|example|sample))?$`, 'i')
-/** Such a file may be a template of anything, so it counts only if it has a line that starts a Kubernetes object. */
+/**
+ * A file such as `api.tmpl` may be a template of anything, so it counts only if a line in it starts a Kubernetes
+ * object.
+ */
 const BARE_TEMPLATE = new RegExp(`(^|/)[^/.]+\\.(${TEMPLATE_SUFFIX})$`, 'i')
 const STARTS_OBJECT = /^apiVersion:/m
 const NEVER_A_MANIFEST = /(^|\/)(package(-lock)?\.json|pnpm-lock\.yaml|npm-shrinkwrap\.json)$/
-/** Only spares the parser, and the user, files that cannot be ours. What a file is, its structure decides. */
+/** This quick test keeps unrelated files from being parsed or reported. A file's structure decides what the file is. */
 const MAY_BE_MANIFEST =
   /\bapiVersion["']?\s*:|^[ \t{]*["']?services["']?\s*:|containerDefinitions|"root_module"|AWS::E(CS|lasticLoad)/im
 

@@ -6,11 +6,14 @@ export interface CheckFinding extends SourcePlace {
   /** An error is what the files prove will go wrong. */
   readonly severity: 'error' | 'warning'
   readonly workload: string
-  /** Every workload that it applies to, such as all that share a Dockerfile. The first is `workload`. */
+  /**
+   * Every workload that the finding applies to, such as all that share a Dockerfile. `workload` is the name of the
+   * first.
+   */
   readonly affects: readonly Workload[]
-  /** What will happen. Plain text. */
+  /** Says in plain text what will happen. */
   readonly message: string
-  /** The change to make. Plain text. */
+  /** Says in plain text what to change. */
   readonly fix: string
   /** Identifies the cause, for a rule whose `message` for one cause varies with how certain the finding is. */
   readonly cause?: string | undefined
@@ -20,17 +23,17 @@ export interface CheckFinding extends SourcePlace {
 export interface Skipped extends SourcePlace {
   /** `unsupported` is a deployment for a tool or platform that no reader understands. */
   readonly kind: 'broken' | 'template' | 'too-large' | 'unsupported'
-  /** For a template, with the command that renders it. It never quotes the file. */
+  /** The reason never quotes the file. For a template, it includes the command that renders the template. */
   readonly reason: string
 }
 
 export interface CheckResult {
   readonly workloads: readonly Workload[]
-  /** Errors first, then by file and line. */
+  /** The findings are sorted with errors first, and then by file and line. */
   readonly findings: readonly CheckFinding[]
-  /** How many more a comment or a flag has silenced. */
+  /** The number of further findings that a comment or a flag has silenced. */
   readonly silenced: number
-  /** How many more a baseline has accepted, if one was given. */
+  /** The number of further findings that a baseline has accepted, if a baseline was given. */
   readonly baselined?: number
   readonly skipped: readonly Skipped[]
 }

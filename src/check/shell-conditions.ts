@@ -3,7 +3,7 @@ import type { CaseItem, CompoundList, Word } from 'unbash'
 /** Gives the value of a variable or of a numbered argument, or undefined if the files do not show it. */
 export type Lookup = (name: string) => string | undefined
 
-/** Whether an `if` takes its branch. Only a lone comparison of two known texts is decided. */
+/** Whether an `if` takes its branch. Anything but a lone comparison of two known texts gives undefined. */
 export function holds({ commands }: CompoundList, lookup: Lookup): boolean | undefined {
   const test = commands.length === 1 ? commands[0]?.command : undefined
   if (test?.type === 'TestCommand' && test.expression.type === 'TestBinary') {
@@ -16,7 +16,7 @@ export function holds({ commands }: CompoundList, lookup: Lookup): boolean | und
   return compare(left, operator.text, right, lookup)
 }
 
-/** Whether a `case` on `word` fits this item. Of the patterns, only plain texts and `*` are decided. */
+/** Whether a `case` on `word` matches this item. A pattern other than plain text or `*` gives undefined. */
 export function fits(word: Word, { pattern }: CaseItem, lookup: Lookup): boolean | undefined {
   const results = pattern.map((each) => each.text === '*' || compare(word, '=', each, lookup))
   return results.includes(true) || (results.includes(undefined) ? undefined : false)

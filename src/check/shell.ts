@@ -5,18 +5,18 @@ import { fits, holds, type Lookup } from './shell-conditions.js'
 export type Words = readonly string[]
 
 export interface Command {
-  /** Without quotes, assignments or redirections. Expansions stay as written. */
+  /** The command's words, without quotes, assignments or redirections. Expansions stay as written. */
   readonly words: readonly string[]
-  /** Those in front of it, as `NAME=value` without quotes. */
+  /** The assignments in front of the command, as `NAME=value` without quotes. */
   readonly assignments: readonly string[]
-  /** From 0. */
+  /** The command's line in the script, counted from 0. */
   readonly line: number
   readonly background: boolean
-  /** What joins it to the next: `&&`, `||` or `|`. */
+  /** The operator that joins the command to the next: `&&`, `||` or `|`. */
   readonly operator: string | undefined
-  /** In a branch, a loop, a function or a group, so it may run any number of times. */
+  /** The command is in a branch, a loop, a function or a group, so it may run any number of times. */
   readonly nested: boolean
-  /** In parentheses, where `exec` replaces only a copy of the shell. */
+  /** The command is in parentheses, where `exec` replaces only a copy of the shell. */
   readonly inSubshell: boolean
   readonly inLoop: boolean
   /** The name of the function whose body holds the command. */
@@ -49,8 +49,8 @@ const TOP_LEVEL: CommandContext = {
 const LOOP = /^(While|For|ArithmeticFor|Select)$/
 
 /**
- * The simple commands of a script, in order, without the branches that `lookup` rules out. It expands nothing, and
- * gives none for a script that nests too deeply.
+ * Lists a script's simple commands in order, without the branches that `lookup` rules out. Nothing is expanded. A
+ * script that nests too deeply gives no commands.
  */
 export function parseShell(text: string, lookup: Lookup = () => undefined): Command[] {
   const commands: Command[] = []
@@ -62,7 +62,10 @@ export function parseShell(text: string, lookup: Lookup = () => undefined): Comm
     commands.push({ words, assignments, line, ...context })
   }
 
-  /** A value from outside holds only until the script may have changed it. A function has arguments of its own. */
+  /**
+   * A variable's value from outside holds only until the script may have changed it. A function has arguments of its
+   * own.
+   */
   function lookupIn({ inFunction, inLoop }: CommandContext): Lookup {
     return (name) => {
       const changes = ({ words, assignments }: Command) =>

@@ -3,10 +3,10 @@ import type { Workload, WorkloadContainer } from './workload.js'
 
 export interface BudgetTimeline {
   readonly grace: Fact<number>
-  /** 0 on Kubernetes with no hook, and undefined on other platforms. */
+  /** The hook's length. With no hook it is 0 on Kubernetes, and undefined on other platforms. */
   readonly preStop: Fact<number> | undefined
   readonly appShutdown: Fact<number> | undefined
-  /** They run one after another, from the request to stop. */
+  /** The steps run one after another, starting at the request to stop. */
   readonly steps: readonly { readonly label: string; readonly time: Fact<number> }[]
 }
 
@@ -15,7 +15,7 @@ export function timelineOf(
   container: WorkloadContainer | undefined = workload.containers[0],
 ): BudgetTimeline {
   const { grace, platform, containers } = workload
-  // With no hook of its own, the pod still waits for the longest of the others'.
+  // If the container has no hook of its own, the pod still waits for the longest hook of its other containers.
   const hooks = containers.flatMap(({ preStop }) => preStop ?? [])
   const longest = hooks.toSorted((a, b) => (b.value ?? Number.MAX_VALUE) - (a.value ?? Number.MAX_VALUE))[0]
   const preStop =

@@ -1,30 +1,38 @@
 import type { ProgramKind } from '../programs/table.js'
 import type { Fact, SourcePlace } from './fact.js'
 
-/** What the readers find, with no judgement in it. Times are milliseconds. */
+/** The facts about one deployed unit, which the readers gather and the rules judge. Times are milliseconds. */
 export interface Workload {
   /** `metadata.name`, the Compose service, the ECS container (or Terraform label, if that is computed), or the unit. */
   readonly name: string
-  /** For people: `Deployment`, `Compose service`, `ECS container`, `systemd unit`, `Dockerfile`. */
+  /** The kind as reports show it: `Deployment`, `Compose service`, `ECS container`, `systemd unit` or `Dockerfile`. */
   readonly kind: string
   /** `image` is a Dockerfile that no workload was found to use. Only its signal path is judged. */
   readonly platform: 'kubernetes' | 'ecs' | 'compose' | 'systemd' | 'image'
   readonly at: SourcePlace
-  /** From the request to stop, any preStop hook included, to SIGKILL. `Infinity` if there is no limit. */
+  /**
+   * The time from the request to stop until SIGKILL, including any preStop hook. It is `Infinity` if there is no limit.
+   */
   readonly grace: Fact<number>
-  /** It runs to completion: a Job, a one-shot service. */
+  /** The workload runs to completion, as a Job or a one-shot service does. */
   readonly job: boolean
-  /** Compose only: it has a command or a profile of its own, and nothing shows that this keeps running. */
+  /** Compose only: the service has a command or a profile of its own, and nothing shows that it keeps running. */
   readonly mayBeJob?: boolean
-  /** It is built for development, runs source that is mounted from the host, or is only in a development overlay. */
+  /**
+   * The workload is built for development, runs source that is mounted from the host, or is only in a development
+   * overlay.
+   */
   readonly development?: boolean
-  /** ECS only: it can run on Fargate, which limits `stopTimeout`. */
+  /** ECS only: the task can run on Fargate, which limits `stopTimeout`. */
   readonly fargate?: boolean
   /** ECS only: the key that sets `grace`, where a Terraform module defines the container. */
   readonly graceKey?: string | undefined
-  /** Kubernetes only: what runs a Knative service, and so decides its grace period. */
+  /** Kubernetes only: the platform that runs a Knative service, and so decides its grace period. */
   readonly host?: 'knative' | 'cloud-run'
-  /** The main one first. Kubernetes lists every ordinary container and native sidecar; the others have one. */
+  /**
+   * The main container is first. Kubernetes lists every ordinary container and native sidecar, and other platforms have
+   * one container.
+   */
   readonly containers: readonly WorkloadContainer[]
   /** Proxies that the app's traffic or database connections pass through, injected ones included. */
   readonly sidecars: readonly Sidecar[]
@@ -48,41 +56,49 @@ export interface WorkloadContainer {
   /** The platform signals every process, as systemd does by default, so no wrapper can lose the signal. */
   readonly signalsAll?: boolean
   stopSignal?: Fact<string> | undefined
-  /** Values may be secrets: never show one. Linking adds the image's ENV, and its STOPSIGNAL above. */
+  /**
+   * Values may be secrets, and must never be shown. Linking adds the image's ENV here, and its STOPSIGNAL to
+   * `stopSignal`.
+   */
   env: ReadonlyMap<string, Fact<string>>
-  /** More variables come from somewhere that could not be read, such as a Secret or a missing env_file. */
+  /** The place that adds variables which could not be read, such as a Secret or a missing env_file. */
   readonly moreEnv?: SourcePlace | undefined
-  /** Files from ConfigMaps that are mounted into it, or that are named after it. */
+  /** The files of ConfigMaps that are mounted into the container, or that are named after it. */
   readonly configFiles?: readonly ConfigFile[]
-  /** Compose only: the repository's files and folders that are mounted into it. */
+  /** Compose only: the repository's files and folders that are mounted into the container. */
   readonly mounts?: readonly Mount[]
-  /** Kubernetes only. Undefined if there is no hook; unknown if its length cannot be told. */
+  /** Kubernetes only: the length of the preStop hook, which may be unknown. It is undefined if there is no hook. */
   preStop?: Fact<number> | undefined
-  /** The shell or the `sleep` that the hook runs. If the image lacks it, linking sets `preStopFails` and a `preStop` of 0. */
+  /**
+   * The shell or the `sleep` that the hook runs. If the image lacks that program, linking sets `preStopFails` and a
+   * `preStop` of 0.
+   */
   readonly preStopProgram?: string | undefined
   preStopFails?: boolean
   readonly readiness?: Probe | undefined
   readonly liveness?: Probe | undefined
-  /** Kubernetes only: the TCP ports that it declares. */
+  /** Kubernetes only: the TCP ports that the container declares. */
   readonly ports?: readonly number[]
-  /** The names of the settings that it has for its user, rights, mounts and limits. */
+  /** The names of the container's settings for its user, rights, mounts and limits. */
   readonly runtimeSettings?: readonly string[]
-  /** Set if a Service or a load balancer sends it requests. */
+  /** The route exists if a Service or a load balancer sends requests to the container. */
   readonly route?: TrafficRoute | undefined
 
-  /** From here on, set by linking. The folder of the source that its image is built from. */
+  /** The folder of the source that the image is built from. Linking sets this field and the fields below it. */
   project?: { readonly folder: string; readonly certain: boolean }
-  /** The last stage of its Dockerfile: the outside image that it starts from, and the files that are copied in. */
+  /**
+   * The Dockerfile's stage that is deployed: the outside image that it starts from, and the files that are copied in.
+   */
   built?: {
     readonly base: string
     readonly at: SourcePlace
     readFile(path: string): Omit<ConfigFile, 'name'> | undefined
   }
-  /** What the manifest alone says, if linking has added to it. */
+  /** The variables and the stop signal of the manifest alone, kept if linking has added the image's. */
   withoutImage?: Pick<WorkloadContainer, 'env' | 'stopSignal'>
-  /** What is run: the manifest's overrides, else the Dockerfile's ENTRYPOINT and CMD. */
+  /** The command that is run: the manifest's overrides, or else the Dockerfile's ENTRYPOINT and CMD. */
   command?: { readonly entrypoint: Invocation | undefined; readonly args: Invocation | undefined }
-  /** From the first process to the app. Undefined if nothing shows what is run. */
+  /** The processes from the first in the container to the app. The path is undefined if nothing shows what is run. */
   signalPath?: readonly Hop[]
   /** The command or the variable that has Node load `lameduck/register`. */
   preloadedAt?: SourcePlace | undefined
@@ -110,21 +126,21 @@ export interface Mount {
 
 export interface Probe {
   readonly at: SourcePlace
-  /** Equal for two probes that make the same check. Never shown. */
+  /** The identity is equal for two probes that make the same check. It may hold secrets, and is never shown. */
   readonly identity: string
-  /** For an HTTP probe. */
+  /** The path of an HTTP probe. */
   readonly path: string | undefined
-  /** For a gRPC probe. The empty name is the whole server. */
+  /** The service that a gRPC probe asks about. The empty name means the whole server. */
   readonly grpcService?: string | undefined
   readonly port?: number | undefined
 }
 
 export interface TrafficRoute {
-  /** The Service, or the ECS service's load balancer. */
+  /** The place of the Service, or of the ECS service's load balancer. */
   readonly at: SourcePlace
-  /** The platform keeps the old replica running for a while after routing has left it: ECS, a blue-green Rollout. */
+  /** The platform stops routing to a replica well before it stops the replica, as ECS and a blue-green Rollout do. */
   readonly removedFirst: boolean
-  /** Of a load balancer that pools connections straight to the container. */
+  /** The idle timeout of a load balancer that pools connections straight to the container. */
   readonly idleTimeout?: Fact<number> | undefined
   readonly deregistrationDelay?: Fact<number> | undefined
 }
@@ -132,9 +148,12 @@ export interface TrafficRoute {
 export interface Sidecar {
   readonly name: string
   readonly at: SourcePlace
-  /** How long it keeps working, from the request to stop. `Infinity` if the platform stops it after the app. */
+  /**
+   * How long the sidecar keeps working after the request to stop. The time is `Infinity` if the platform stops the app
+   * first.
+   */
   readonly lasts: Fact<number>
-  /** What to change so that it outlives the app, in this platform's terms. */
+  /** Says, in this platform's terms, how to make the sidecar outlive the app. */
   readonly fix: string
 }
 
@@ -142,62 +161,69 @@ export interface Sidecar {
 export interface Misplaced {
   readonly key: string
   readonly at: SourcePlace
-  /** As in "spec.template.spec.terminationGracePeriodSeconds". */
+  /** The setting's correct place, as in "spec.template.spec.terminationGracePeriodSeconds". */
   readonly belongs: string
 }
 
 /** One process on the way from the platform's signal to the app. */
 export interface Hop {
-  /** Its program's name alone, since arguments can hold secrets. */
+  /** The program's name without its arguments, which can hold secrets. */
   readonly program: string
   readonly at: SourcePlace
   /** `shell` is a shell form or `sh -c`; `script` an entrypoint script; `runner` npm, yarn, mvn and their like. */
   readonly kind: 'init' | 'shell' | 'script' | 'runner' | 'app'
-  /** Whether the signal gets past it. `maybe` depends on something unseen, such as which shell `/bin/sh` is. */
+  /**
+   * Whether the signal gets past this process. `maybe` depends on something unseen, such as which shell `/bin/sh` is.
+   */
   readonly passesSignal: 'yes' | 'no' | 'maybe'
-  /** Its command. This may hold secrets: never show it. */
+  /** The process's command. It may hold secrets, and must never be shown. */
   readonly words?: readonly string[]
-  /** Its arguments or its NODE_OPTIONS load `lameduck/register`. */
+  /** The process's arguments or its NODE_OPTIONS load `lameduck/register`. */
   readonly preloaded?: boolean
-  /** It is the app and PID 1, and its source shows no handler for SIGTERM. */
+  /** The process is the app and PID 1, and its source shows no handler for SIGTERM. */
   readonly ignoresSignal?: boolean
-  /** Set unless it passes: one sentence on why not, and one on the change to make. */
+  /** If the signal may be lost here, `why` says why in one sentence, and `fix` says what to change. */
   readonly why?: string
   readonly fix?: string
 }
 
 export interface App {
   readonly kind: ProgramKind
-  /** False if only a name links its source to the container. */
+  /** This is false if the app's source is linked by a guess, or if something unread could override its settings. */
   readonly certain: boolean
-  /** How long it waits for its work; for Spring, in one phase. `Infinity` if there is no limit. Undefined if it does not wait. */
+  /**
+   * How long the app waits for its work, which for Spring is the time for one phase. The time is `Infinity` if there is
+   * no limit, and undefined if the app does not wait.
+   */
   readonly shutdown: Fact<number> | undefined
-  /** The name under which `shutdown` is set, for a server that has several. */
+  /** The name under which `shutdown` is set, for a server that has several names for its timeout. */
   readonly timeoutSetting?: string | undefined
-  /** Waits that run one after another, and add up to the longest that it may take to stop. */
+  /** The waits run one after another, and add up to the longest time that the app may take to stop. */
   readonly waits: readonly { readonly label: string; readonly time: Fact<number> }[]
-  /** Whether it finishes requests in flight. */
+  /** Whether the app finishes requests in flight. */
   readonly graceful?: Fact<boolean> | undefined
-  /** How long it keeps accepting after the signal, at least. */
+  /** The minimum time for which the app keeps accepting after the signal. */
   readonly drainDelay?: Fact<number> | undefined
   readonly keepAlive?: Fact<number> | undefined
   /** The signal that the base image asks for, if that is known. */
   readonly imageSignal?: Fact<string> | undefined
-  /** The signals that begin its graceful stop, named as in SIGTERM. Undefined if they cannot be judged. */
+  /**
+   * The signals that begin the app's graceful stop, named as in SIGTERM. They are undefined if they cannot be judged.
+   */
   readonly signals?: Fact<readonly string[]>
-  /** lameduck only: where it answers for readiness. */
+  /** lameduck only: the path of the readiness probe. */
   readonly readyPath?: Fact<string>
   /** lameduck only: a variable gives the probes a port of their own. */
   readonly hasProbePort?: boolean
-  /** `node` only: it depends on lameduck, but nothing loads that. */
+  /** `node` only: lameduck is among the dependencies, but nothing loads it. */
   readonly hasUnusedLameduck?: boolean
-  /** `node` only: what `shutdown` would be if it were given the preload and no setting. */
+  /** `node` only: the value that `shutdown` would have with the preload and no further setting. */
   readonly shutdownOncePreloaded?: Fact<number> | undefined
   readonly misplaced: readonly Misplaced[]
-  /** The wait that would be added to `waits` if its graceful stop, which is off, were turned on. */
+  /** The wait that would be added to `waits` if the app's graceful stop, which is off, were turned on. */
   readonly shutdownOnceGraceful?: Fact<number> | undefined
-  /** The release that it must be upgraded to before it can stop gracefully, as in "Spring Boot 2.3". */
+  /** The release that the app needs before it can stop gracefully, as in "Spring Boot 2.3". */
   readonly needsUpgradeTo?: string | undefined
-  /** A setting that will keep it from starting or is surely a mistake, such as a duration with no unit. */
+  /** A setting that keeps the app from starting or is surely a mistake, such as a duration with no unit. */
   readonly invalid?: { readonly at: SourcePlace; readonly problem: string } | undefined
 }

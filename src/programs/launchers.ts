@@ -6,7 +6,7 @@ export const SHELL = new RegExp(`^(${SHELLS})$`)
 export const SHELL_PROCESS = new RegExp(`^(${SHELLS}|busybox)$`)
 export const INIT = /^(tini(-static)?(-\w+)?|dumb-init|(docker|podman)-init|catatonit)$/
 export const PACKAGE_RUNNER = new RegExp(`^(${PACKAGE_RUNNERS})$`)
-/** It matches a whole command line, where the runner may be a script that Node runs. */
+/** Matches a whole command line, in which the runner may be a script that Node runs. */
 export const PACKAGE_RUNNER_PROCESS = new RegExp(
   String.raw`^(\S*node\s+)?(\S*/)?(${PACKAGE_RUNNERS})(-cli)?(\.c?js)?(\s|$)`,
 )

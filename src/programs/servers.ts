@@ -3,7 +3,7 @@ import type { Program } from './program.js'
 const NO_LIMIT_MS = Number.POSITIVE_INFINITY
 
 export interface Server extends Program {
-  /** It matches the name of the executable. */
+  /** Matches the name of the server's executable. */
   readonly command: RegExp
   /** The executable runs the server only if one of its arguments matches. */
   readonly argument?: RegExp

@@ -1,3 +1,6 @@
+// This folder holds what `check` and the drill both know of other programs, as tables: apps and servers, shells and
+// inits, and the names of signals and settings. A program's behaviour is a row here, and not a case in a rule.
+
 import type { Program } from './program.js'
 import { SERVERS, type ServerKind } from './servers.js'
 

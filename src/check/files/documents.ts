@@ -19,7 +19,7 @@ import { maskMarks, restoreMarks } from './template-marks.js'
 import type { SourcePosition, Tree } from './tree.js'
 import { treeOf } from './yaml-tree.js'
 
-/** How many values aliases may add to a document. */
+/** The limit on the number of values that aliases may add to a document. */
 const MAX_EXPANDED_VALUES = 100_000
 const MAX_DEPTH = 200
 const TEMPLATE_ACTION = /\{\{|\{%|<%/
@@ -31,9 +31,9 @@ interface Documents {
 }
 
 /**
- * Parses YAML, or JSON, which is YAML too. One bad document does not cost the others. With `allowMarks`, a template is
- * read if its marks touch nothing that is needed. Values have columns only with `isWholeFile`, since text that was
- * taken out of another value has lost its indentation.
+ * Parses YAML, or JSON, which is YAML too. A broken document does not stop the others from being read. With
+ * `allowMarks`, a template is read if its marks, such as `{{ name }}`, touch no setting that is needed. Values have
+ * columns only with `isWholeFile`, since text that was taken out of another value has lost its indentation.
  */
 export function parseDocuments(
   saved: string,
@@ -83,7 +83,9 @@ export function parseDocuments(
   return result
 }
 
-/** Gives up where the text nests too deeply, before anything recurses into it. */
+/**
+ * Yields the parser's tokens, and stops where the text nests too deeply, before any recursion can overflow the stack.
+ */
 function* tokensOf(text: string, lines: LineCounter, onTooDeep: (offset: number) => void): Generator<CST.Token> {
   const parser = new Parser(lines.addNewLine)
   lines.addNewLine(0)
@@ -94,7 +96,7 @@ function* tokensOf(text: string, lines: LineCounter, onTooDeep: (offset: number)
   yield* parser.end()
 }
 
-/** One walk, which resolves aliases and weighs them without expanding any. */
+/** Resolves aliases, and counts the values that they would add, in one walk that expands no alias. */
 function inspectNodes(document: Document) {
   const anchors = new Map<string, Node>()
   const sizes = new Map<Node, number>()
@@ -115,7 +117,7 @@ function inspectNodes(document: Document) {
       const target = anchors.get(node.source)
       if (target) found.aliases.set(node, target)
       else found.dangling ??= node.range?.[0] ?? 0
-      // An anchor that is still open contains itself.
+      // An anchor whose size is not yet known encloses this alias, and so would expand without end.
       const size = target ? (sizes.get(target) ?? Number.POSITIVE_INFINITY) : 0
       found.expanded += size
       return size

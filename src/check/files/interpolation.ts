@@ -16,8 +16,8 @@ export function joinParts(parts: Parts, at: SourcePosition): Tree {
 }
 
 /**
- * Parses a string of JSON or YAML. Each interpolation is a placeholder while it is parsed, so one that is unknown
- * costs only itself, and one that is known keeps the line on which its value was written.
+ * Parses a string of JSON or YAML. A placeholder stands in for each interpolation during the parse. An unknown
+ * interpolation thus leaves the rest readable, and a known one keeps the line on which its value was written.
  */
 export function decode(source: Tree): Tree {
   const { parts = source.text === undefined ? undefined : [source.text] } = source.content

@@ -1,13 +1,17 @@
 import { type Document, visit } from 'yaml'
 
-/** It looks like a space, or like nothing, and to YAML it is a letter. Text copied from a web page brings them. */
+/**
+ * Matches a character that looks like a space, or like nothing, and that YAML takes for a letter. Text copied from a
+ * web page often has such characters.
+ */
 export const INVISIBLE_SPACE = /[^\S\t\n\r ]|[\u200b\u2060]/
-/** Between a key and a value that is lined up with others. */
+/** The longest run of spaces that is expected between a key and an aligned value. */
 const MAX_GAP_LENGTH = 80
 
 /**
- * The offset of the first one that stands where a space was meant. YAML seldom objects: `key:` and its value become
- * one string, and the setting is lost. One in prose, in quotes or in a comment is the writer's own.
+ * Returns the offset of the first invisible space that stands where a real space was meant. YAML seldom objects: `key:`
+ * and its value become one string, and the setting is lost. An invisible space in prose, in quotes or in a comment is
+ * taken to be intended.
  */
 export function invisibleSpaceIn(document: Document, text: string): number | undefined {
   if (!INVISIBLE_SPACE.test(text.slice(document.range?.[0], document.range?.[2]))) return undefined

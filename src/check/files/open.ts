@@ -6,17 +6,23 @@ import { Repository, STDIN } from './repository.js'
 import { walk } from './walk.js'
 
 export interface Input {
-  /** Files and folders. With none, and no `stdin`, the working folder. */
+  /** The files and folders to check. With no path and no `stdin`, the working folder is checked. */
   readonly paths?: readonly string[]
   readonly stdin?: Uint8Array | undefined
   readonly cwd?: string
-  /** Values files for every Helm chart. */
+  /** These values files are applied to every Helm chart. */
   readonly values?: readonly string[] | undefined
-  /** Patterns as in a .gitignore at the root. No workload is looked for in these files, but they may be linked to. */
+  /**
+   * The patterns are written as in a .gitignore at the root. No workload is looked for in a matching file, but a
+   * workload may be linked to it.
+   */
   readonly exclude?: readonly string[] | undefined
 }
 
-/** The full paths that were asked for, and the root: the working folder, or else the nearest that holds them all. */
+/**
+ * Resolves the given paths and finds the root, which is the working folder or else the nearest folder that holds every
+ * path.
+ */
 export function locate({ paths = [], stdin, cwd = process.cwd() }: Input) {
   const given = (paths.length === 0 && !stdin ? ['.'] : paths).map((path) => {
     const full = resolve(cwd, path)

@@ -7,12 +7,12 @@ import type { Tree } from './tree.js'
 
 export const STDIN = '<stdin>'
 export const MAX_FILE_BYTES = 2 * 1024 * 1024
-/** A whole cluster's rendered manifests come this way. */
+/** Standard input has a higher limit, because it may carry a whole cluster's rendered manifests. */
 export const MAX_STDIN_BYTES = 16 * 1024 * 1024
 
-/** The files that may be read. Nothing outside them is, and nothing is run. */
+/** The files that the check may read. No other file is read, and no file is run. */
 export class Repository {
-  /** Every file, as a path from the root. They may all be linked to. */
+  /** Every file, as a path from the root. A workload may be linked to any of these files. */
   readonly paths: readonly string[]
   /** The files in which to look for workloads. */
   readonly targets: readonly string[]
@@ -44,7 +44,7 @@ export class Repository {
     }
   }
 
-  /** The root folder's own name, which often is its image's too. */
+  /** The root folder's own name, which is often also the name of the image that is built from it. */
   get name(): string {
     return basename(this.#root)
   }
@@ -58,7 +58,9 @@ export class Repository {
     return this.#paths.has(path)
   }
 
-  /** The files in a folder, at any depth. Filtering `paths` for each workload instead would take quadratic time. */
+  /**
+   * Lists the files in a folder, at any depth. Filtering `paths` for each workload instead would take quadratic time.
+   */
   pathsUnder(folder: string): readonly string[] {
     return this.#pathsByFolder.get(folder) ?? []
   }
@@ -68,8 +70,9 @@ export class Repository {
   }
 
   /**
-   * The text, with `\n` for line ends. Undefined if there is no such file, or if it had to be skipped. With `mark`, a
-   * file that does not show it is passed over in silence, even one that is too large.
+   * Returns a file's text, with `\n` for line ends, or undefined if the file is missing or had to be skipped. With
+   * `mark`, a file that does not match that pattern also gives undefined, and is not listed as skipped even if it is
+   * too large.
    */
   read(path: string, mark?: RegExp): string | undefined {
     const bytes = path === STDIN ? this.#stdin : this.has(path) ? this.#bytesOf(path, mark) : undefined
@@ -77,7 +80,7 @@ export class Repository {
     return text && mark?.test(text) === false ? undefined : text
   }
 
-  /** Whether a file holds this word, or cannot be searched. It is never noted in `skipped`. */
+  /** Whether a file holds the word or cannot be searched. The file is never listed in `skipped`. */
   mayMention(path: string, word: string): boolean {
     try {
       const file = join(this.#root, path)
@@ -96,7 +99,7 @@ export class Repository {
     return answer
   }
 
-  /** The documents of a YAML or JSON file. What cannot be read is noted in `skipped`, once. */
+  /** Parses a YAML or JSON file. A document that cannot be read is listed in `skipped`, once. */
   documents(path: string, text?: string): Tree[] {
     const known = this.#documents.get(path)
     if (known) return known
@@ -148,12 +151,15 @@ function startOf(file: string): Uint8Array {
   }
 }
 
-/** A file's text, with `\n` for line ends. It is UTF-8, unless a byte order mark says UTF-16, as PowerShell's does. */
+/**
+ * Decodes a file, with `\n` for line ends. The encoding is UTF-8, unless a byte order mark says UTF-16, as PowerShell's
+ * does.
+ */
 export function decodeText(bytes: Uint8Array): string {
   return legacyHookDecode(bytes, 'utf-8').replace(/\r\n?/g, '\n')
 }
 
-/** From the folder itself to the root. */
+/** Lists a folder and each of its parents, ending with the root. */
 export function foldersUpFrom(folder: string): string[] {
   const parent = posix.dirname(folder)
   return parent === folder ? [folder] : [folder, ...foldersUpFrom(parent)]

@@ -1,20 +1,20 @@
 import { type Document, isPair, isScalar, type Pair, visit } from 'yaml'
 
-/** The marks of Go templates, Jinja, ERB and envsubst, each on one line. */
+/** Matches a mark, which is a placeholder or statement of a Go template, Jinja, ERB or envsubst, on one line. */
 const MARK = /\{\{[^\n{}]{1,200}\}\}|\{%[^\n{}]{1,200}%\}|<%[^\n%]{1,200}%>|\$\{[\w:.?=/-]{1,200}\}/g
 /** A mark's ASCII is moved to this range of private-use characters, which YAML takes for letters. */
 const MASK_OFFSET = 0xf700
 const MASKED = /[\uf720-\uf77e]/g
-/** A mark that chooses, repeats or includes lines, where the others only print a value. */
+/** Matches a mark that chooses, repeats or includes lines. Other marks only print a value. */
 const STATEMENT = /\{%|<%(?!=)|\{\{-?\s*(if|else|end|range|with|include|template|[#/^])(?!\w)|\b(n?indent|toYaml)\b/
-/** What a mark prints for one of these keys is a single value, which is not needed or is read as unknown. */
+/** Under one of these keys a mark prints a single value, which the rules do not need or can treat as unknown. */
 const HARMLESS_KEY =
   /^(image(PullPolicy)?|name(space)?|container_name|family|(min|max)?replicas|value|host|schedule|cpu|memory|\w*(port|arn)|(secret|service|serviceAccount|claim|\w+Class)Name)$/i
 const HARMLESS_SECTION = /^(labels|matchLabels|selector|nodeSelector|resources|data|stringData|hosts|annotations)$/
 /** These annotations and labels decide on sidecars and on a load balancer's timeouts. */
 const NEEDED_ANNOTATION = /istio|linkerd|inject|attributes|target-type|load-balancer-(type|connection)/
 
-/** Text of the same length, in which no mark can upset the parser. */
+/** Returns text of the same length, in which no mark can cause a YAML error. */
 export function maskMarks(text: string): string {
   return text.replace(MARK, (mark) =>
     mark.replace(/[ -~]/g, (letter) => String.fromCharCode(letter.charCodeAt(0) + MASK_OFFSET)),
@@ -41,7 +41,7 @@ export function restoreMarks(document: Document, maskedText: string): number | u
       const keys = ancestors.filter(isPair).map(({ key }: Pair) => (isScalar(key) ? String(key.value) : ''))
       const startsLine = maskedText.slice(maskedText.lastIndexOf('\n', start) + 1, start).trim() === ''
       const isOneValue = role !== 'key' && !maskedText.slice(start, end).includes('\n') && !STATEMENT.test(value)
-      // After other text, a mark can only lengthen a string.
+      // A mark that follows other text can only lengthen a string.
       const isSafe = isOneValue && (!/^(\{\{|<%)/.test(value) || (!startsLine && isHarmless(keys)))
       if (!isSafe) unsafeOffset ??= start
     },

@@ -1,13 +1,16 @@
 import { type Fact, type SourcePlace, stated, unknown } from '../fact.js'
 
 export interface SourcePosition extends SourcePlace {
-  /** From 1, in UTF-16 code units. A value has none if it was rendered, or parsed out of another value's text. */
+  /**
+   * Columns are counted from 1, in UTF-16 code units. A value that was rendered, or parsed out of another value's text,
+   * has no column.
+   */
   readonly column?: number | undefined
 }
 
 /** Content with no text, list or map is null, unless it is open. */
 export interface TreeContent {
-  /** Any scalar, as text, so that a quoted number reads as a bare one does. */
+  /** Every scalar is held as text, so that a quoted number reads as a bare number does. */
   readonly text?: string | undefined
   readonly list?: readonly Tree[] | undefined
   readonly map?: ReadonlyMap<string, Tree> | undefined
@@ -15,19 +18,22 @@ export interface TreeContent {
   readonly tag?: string | undefined
   /** Where a YAML scalar starts, if its text is not on its key's line. A block's text starts one line further down. */
   readonly scalar?: { readonly at: SourcePlace; readonly isBlock: boolean } | undefined
-  /** Some or all of it cannot be resolved, so what it seems to lack may be there. */
+  /** Part or all of the value cannot be resolved, so a key or item that seems absent may be there. */
   readonly open?: boolean
-  /** It was asked for and is not there, which to Terraform is an error, while null is a value. */
+  /** The value was looked up and is not there. Terraform treats that as an error, whereas null is a value. */
   readonly missing?: boolean
-  /** The resources that it is computed from. */
+  /** The addresses of the resources that the value is computed from. */
   readonly references?: readonly string[]
-  /** A string as it was written: literal text, and what is put into it, with the line breaks that each spans. */
+  /**
+   * The parts of a string as it was written: literal text, and interpolated values with the line breaks that each
+   * spans.
+   */
   readonly parts?: readonly (string | { readonly value: Tree; readonly breaks: number })[]
 }
 
 const NULL: TreeContent = {}
 
-/** A function is called once, when its result is first needed. */
+/** A value, or a function that is called once, when the value is first needed. */
 type Lazy<Result> = Result | (() => Result)
 
 /**
@@ -44,12 +50,15 @@ export class Tree {
     this.#content = content
   }
 
-  /** Something is there, but nothing can be read from it. It refers to whatever the values in `from` refer to. */
+  /** Makes a value that exists but cannot be read. The value keeps the references of the values in `from`. */
   static unknown(position: SourcePosition, from: readonly Tree[] = []): Tree {
     return new Tree(position, { open: true, references: [...new Set(from.flatMap((each) => each.references))] })
   }
 
-  /** That of its key in YAML and JSON, of its expression in HCL, and of its parent if it is not there. */
+  /**
+   * The position of the value's key in YAML and JSON, or of its expression in HCL. An absent value has its parent's
+   * position.
+   */
   get position(): SourcePosition {
     if (typeof this.#position === 'function') this.#position = this.#position()
     return this.#position
@@ -60,19 +69,19 @@ export class Tree {
     return this.#content
   }
 
-  /** Its file and line, which is all that a fact or a report cites. */
+  /** The file and line without the column, which facts and reports do not cite. */
   get at(): SourcePlace {
     const { file, line } = this.position
     return { file, line }
   }
 
-  /** Where the first line of its text is. */
+  /** The place of the first line of the value's text. */
   get textAt(): SourcePlace {
     const { at, isBlock } = this.content.scalar ?? { at: this.at, isBlock: false }
     return { file: at.file, line: at.line + (isBlock ? 1 : 0) }
   }
 
-  /** True if it is there, or may be. False for null. */
+  /** Whether the value is there, or may be. Null does not exist. */
   get exists(): boolean {
     const { text, list, map } = this.content
     return this.open || (text ?? list ?? map) !== undefined
@@ -109,27 +118,32 @@ export class Tree {
     return tree
   }
 
-  /** Falls back on each key in any case, because CloudFormation, the ECS API and Terraform's JSON differ only in that. */
+  /**
+   * Like `get`, but falls back on any letter case, because the keys of CloudFormation, the ECS API and Terraform's JSON
+   * differ only in case.
+   */
   getAnyCase(...path: string[]): Tree {
     return path.reduce<Tree>((tree, key) => tree.get(tree.#spellingOf(key)), this)
   }
 
-  /** Empty unless it is a list. */
+  /** Returns the items of a list, and nothing for any other value. */
   items(): readonly Tree[] {
     return this.content.list ?? []
   }
 
-  /** Empty unless it is a map. */
+  /** Returns the entries of a map, and nothing for any other value. */
   entries(): [string, Tree][] {
     return [...(this.content.map ?? [])]
   }
 
-  /** Itself if it exists, and otherwise the fallback. */
+  /** Returns this value if it exists, and otherwise the fallback. */
   or(fallback: Tree): Tree {
     return this.exists ? this : fallback
   }
 
-  /** Undefined if it is not there, and unknown if it is anything but a number. */
+  /**
+   * Reads a number and multiplies it by `scale`. An absent value gives undefined, and any other value an unknown fact.
+   */
   number(scale: number): Fact<number> | undefined {
     if (!this.exists) return undefined
     if (this.open) return unknown('computed when it is deployed', this.at)
@@ -137,13 +151,13 @@ export class Tree {
     return isPlain ? stated(Number(this.text) * scale, this.at) : unknown('not a plain number', this.at)
   }
 
-  /** Undefined if it is not there, and unknown if it is anything but a scalar. */
+  /** Reads a scalar. An absent value gives undefined, and a list or a map gives an unknown fact. */
   string(): Fact<string> | undefined {
     if (!this.exists) return undefined
     return this.text === undefined ? unknown('not plain text', this.at) : stated(this.text, this.at)
   }
 
-  /** Undefined for an empty list too, which overrides nothing. */
+  /** Reads a command's list of words. An empty list overrides nothing, so like an absent value it gives undefined. */
   words(): Fact<string[]> | undefined {
     const words = this.items().map(({ text }) => text)
     if (!this.exists || (this.isList && words.length === 0)) return undefined
@@ -151,13 +165,16 @@ export class Tree {
     return isReadable ? stated(words, this.at) : unknown('not a list of words', this.at)
   }
 
-  /** A copy in which `replacementOf` may put another tree in place of any part. A replacement is not searched. */
+  /**
+   * Returns a copy in which `replacementOf` may put another tree in place of any part. A replacement is not searched
+   * further.
+   */
   replace(replacementOf: (part: Tree) => Tree | undefined): Tree {
     const content = () => withChildren(this.content, (child) => child.replace(replacementOf))
     return replacementOf(this) ?? new Tree(this.#position, content)
   }
 
-  /** A copy with each position moved to where that line of generated text was written. */
+  /** Returns a copy in which each position is moved to the source of that line of generated text. */
   relocate(placeOfLine: (line: number) => SourcePlace): Tree {
     const content = () => {
       const { scalar, ...rest } = withChildren(this.content, (child) => child.relocate(placeOfLine))

@@ -8,7 +8,10 @@ const UNREADABLE_CODES = new Set(['EACCES', 'EPERM', 'ENOENT'])
 
 type GitignoreRules = { folder: string; patterns: Ignore }[]
 
-/** Lists the files under `folder`, as paths from `root`, in order. It obeys .gitignore as Git does, and follows no link. */
+/**
+ * Lists the files under `folder` in order, as paths from `root`. The walk obeys .gitignore as Git does, and follows no
+ * link.
+ */
 export function walk(root: string, folder: string): string[] {
   const files: string[] = []
   function visit(current: string, inherited: GitignoreRules): void {
@@ -24,7 +27,8 @@ export function walk(root: string, folder: string): string[] {
         try {
           visit(path, rules)
         } catch (error) {
-          // A database's volume, say, which belongs to another user, or a folder that a build has just removed.
+          // A folder is passed over if it belongs to another user, as a database's volume may, or if a build has just
+          // removed it.
           if (!UNREADABLE_CODES.has((error as NodeJS.ErrnoException).code ?? '')) throw error
         }
       }
@@ -34,9 +38,12 @@ export function walk(root: string, folder: string): string[] {
   return [...new Set([...files, ...trackedButIgnored(root, folder)])]
 }
 
-/** A file that is committed is deployed, whatever .gitignore says of it. Outside a Git checkout there are none. */
+/**
+ * Lists the committed files that .gitignore matches, since they are deployed all the same. Outside a Git checkout the
+ * list is empty.
+ */
 function trackedButIgnored(root: string, folder: string): string[] {
-  // A checkout's configuration could name a program as its file system monitor.
+  // The file system monitor is turned off, because a checkout's configuration could name any program as the monitor.
   const args = ['-c', 'core.fsmonitor=false', 'ls-files', '-z', '--cached', '--ignored', '--exclude-standard']
   const { stdout } = spawnSync('git', args, { cwd: join(root, folder), encoding: 'utf8', maxBuffer: Infinity })
   const realFolder = realpathSync(join(root, folder))
@@ -63,7 +70,7 @@ function rulesIn(root: string, folder: string): GitignoreRules[number] {
   return { folder: folder === '.' ? '' : `${folder}/`, patterns }
 }
 
-/** The deepest .gitignore with an opinion decides. */
+/** The deepest .gitignore that has a matching pattern decides. */
 function isIgnored(path: string, rules: GitignoreRules): boolean {
   for (const { folder, patterns } of rules.toReversed()) {
     const { ignored, unignored } = patterns.test(path.slice(folder.length))

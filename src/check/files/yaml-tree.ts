@@ -12,8 +12,9 @@ import {
 import { type SourcePosition, Tree, type TreeContent } from './tree.js'
 
 /**
- * The tree of a parsed YAML or JSON document, with its aliases and merges followed. `aliases` has each alias's target.
- * It is built at once, so that the parser's much larger nodes are freed early. Aliases share their target's content.
+ * Builds the tree of a parsed YAML or JSON document, following its aliases and merges. `aliases` maps each alias to its
+ * target, whose content the alias shares. The tree is built eagerly, so that the parser's much larger nodes are freed
+ * early.
  */
 export function treeOf(
   root: Node,

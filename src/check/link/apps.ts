@@ -30,11 +30,12 @@ export function linkApps(workloads: readonly Workload[], documents: readonly Tre
 
   function appOf(workload: Workload, container: WorkloadContainer): App | undefined {
     const node = nodeApp(workload, container, repository)
-    // A Node app that has a timeout of its own uses lameduck, whatever starts it.
+    // A Node app has a timeout only if it uses lameduck, and then lameduck's timeout counts, whichever server starts
+    // the app.
     const server = node?.shutdown ? undefined : serverApp(workload, container, repository)
     if (server) return { ...node, ...server }
     if (!node) return runsNode(container) ? undefined : springAppOf(workload, container)
-    // A unit's EnvironmentFile beats its other variables.
+    // A unit's EnvironmentFile is not read, and overrides the unit's other variables.
     return workload.platform === 'systemd' && container.moreEnv ? { ...node, certain: false } : node
   }
 
@@ -48,7 +49,10 @@ export function linkApps(workloads: readonly Workload[], documents: readonly Tre
   }
 }
 
-/** Those of template engines and CI systems. Spring resolves `${…}` itself, but to lameduck only a renderer can. */
+/**
+ * Marks a variable unknown if its value holds a placeholder of a template engine or a CI system. Spring resolves `${…}`
+ * itself and lameduck does not, so in lameduck's variables a `$` is a placeholder too.
+ */
 function withoutPlaceholders(env: WorkloadContainer['env']): WorkloadContainer['env'] {
   const isPlaceholder = (name: string, value = '') =>
     /\{\{|<%|#\{|__\w+__|@\w+@/.test(value) || (name.startsWith('LAMEDUCK_') && value.includes('$'))
@@ -60,7 +64,7 @@ function withoutPlaceholders(env: WorkloadContainer['env']): WorkloadContainer['
   )
 }
 
-/** Whether something that was not read can beat the settings that were. */
+/** Whether an unread variable or an entrypoint script could override the Spring settings that were read. */
 function springMayBeOverridden({ moreEnv, signalPath = [] }: WorkloadContainer, repository: Repository): boolean {
   const setsFlags = ({ kind, at }: Hop) =>
     kind === 'script' && /spring[._]|server[._]shutdown/i.test(repository.read(at.file) ?? '')

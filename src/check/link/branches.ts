@@ -1,7 +1,7 @@
 import type { Command } from '../shell.js'
 import { isExec, mainCommand, startsApp } from './programs.js'
 
-/** One way through a script: the commands that may run on it, and the one that starts the app. */
+/** One way through a script's branches: the commands that may run, and the command that starts the app. */
 export interface ScriptRun {
   readonly commands: readonly Command[]
   readonly main: Command
@@ -12,7 +12,10 @@ const MAX_RUNS = 8
 const NOT_A_SERVICE =
   /migrat|seed|collectstatic|install|nodemon|runserver|\b(dev|debug|watch|reload|tests?|build|shell|console|help|version)\b| -[cev]\b/i
 
-/** The run that ends in the script's last command comes first. Each other branch that starts an app follows it. */
+/**
+ * Lists the ways through a script. The run that ends in the script's last command is first, followed by each other
+ * branch that starts an app.
+ */
 export function runsThrough(script: readonly Command[]): ScriptRun[] {
   const end = script.findIndex((command) => command.always && (isExec(command) || command.words[0] === 'exit'))
   const commands = end === -1 ? script : script.slice(0, end + 1)

@@ -1,7 +1,7 @@
 import type { Repository } from '../files/repository.js'
 import { NODE, programOf } from './programs.js'
 
-/** `handles` matches a handler of the signal, or a library that may set one. */
+/** In each language, `handles` matches a handler of the signal, or a library that may set a handler. */
 const LANGUAGES = [
   {
     program: NODE,

@@ -18,7 +18,7 @@ interface Link extends ImageSource {
   readonly build?: WorkloadContainer['build']
 }
 
-/** An app's container whose image no name links to a source. */
+/** An app's container whose image could not be linked to a source by any name. */
 interface UnmatchedImage {
   readonly container: WorkloadContainer
   readonly workload: Workload
@@ -28,7 +28,10 @@ interface UnmatchedImage {
 /** A name with one of these endings, as in billing-service, often stands for the folder without it. */
 const ROLE_SUFFIX = /[-_](service|svc|container|task|app)$/
 
-/** Links each container to what it is built from. Returns a workload for each Dockerfile that none uses. */
+/**
+ * Links each container to the source that its image is built from. Returns a workload for each Dockerfile that no
+ * container uses.
+ */
 export function linkImages(workloads: readonly Workload[], repository: Repository): Workload[] {
   const imageSources = new ImageSources(repository)
   const links = findLinks(workloads, imageSources, repository)
@@ -73,6 +76,7 @@ export function linkImages(workloads: readonly Workload[], repository: Repositor
   })
 }
 
+/** Finds each container's source: by Compose's `build`, then by a comment, then by a name, and last by elimination. */
 function findLinks(
   workloads: readonly Workload[],
   imageSources: ImageSources,
@@ -123,7 +127,7 @@ function findLinks(
   const { dockerfiles } = imageSources
   const main = dockerfiles.length === 1 ? dockerfiles[0] : imageSources.top
   const users = [...links].filter(([, { dockerfile }]) => dockerfile === main?.dockerfile)
-  // A Compose file that builds the Dockerfile does not keep another platform from running it too.
+  // A Dockerfile that Compose builds may also be run by another platform.
   const open = unmatched.filter(({ workload }) =>
     users.every(([{ build }]) => build && workload.platform !== 'compose'),
   )
@@ -132,7 +136,7 @@ function findLinks(
     for (const { container } of usersOfOwnImage(open, isOnly)) links.set(container, { ...main, certain: false })
   }
 
-  // ECS mostly runs a team's own images, so one Dockerfile and one image that are left over belong together.
+  // ECS mostly runs a team's own images, so the only unlinked Dockerfile is taken to build the only unlinked image.
   const onEcs = workloads.filter(({ platform }) => platform === 'ecs').flatMap(({ containers }) => containers)
   const taken = new Set(onEcs.map((container) => links.get(container)?.dockerfile))
   const [spare, another] = dockerfiles.filter(({ dockerfile }) => !taken.has(dockerfile))
@@ -143,8 +147,8 @@ function findLinks(
 }
 
 /**
- * Those that likely run the repository's own image. It is the image that the most workloads share, as a server and
- * its worker do, or the only image where there is a single Dockerfile that nothing else uses.
+ * Picks the containers that likely run the repository's own image. That is the image which the most workloads share, as
+ * a server and its worker do, or else the only image if there is a single, unused Dockerfile.
  */
 function usersOfOwnImage(unmatched: readonly UnmatchedImage[], isOnlyDockerfile: boolean): readonly UnmatchedImage[] {
   const byImage = [...groupBy(unmatched, ({ image }) => image).values()]
@@ -171,7 +175,9 @@ function linkByName(
   return guess && { ...guess, certain: false }
 }
 
-/** Compose files mostly build their own images, so one that is pulled from an unrelated account is someone else's. */
+/**
+ * Compose files mostly build their own images, so an image from an unrelated account is taken to be a third party's.
+ */
 function isThirdPartyImage({ image = '' }: WorkloadContainer, { platform }: Workload, repository: Repository): boolean {
   const path = image.toLowerCase().replace(/[:@][^/]*$/, '')
   return (
@@ -179,6 +185,9 @@ function isThirdPartyImage({ image = '' }: WorkloadContainer, { platform }: Work
   )
 }
 
+/**
+ * Gives a container what its source shows: the project folder, the image's variables and command, and the signal path.
+ */
 function attach(
   container: WorkloadContainer,
   link: Link | undefined,

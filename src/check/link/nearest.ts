@@ -1,6 +1,8 @@
 import { foldersUpFrom } from '../files/repository.js'
 
-/** Things by name, in a repository that may hold several of one name: one for each chapter, or each environment. */
+/**
+ * An index by name, for a repository that may repeat a name in each example or environment. The nearest folder wins.
+ */
 export class NearestByName<Thing> {
   readonly #under = new Map<string, Set<Thing>>()
 
@@ -11,13 +13,13 @@ export class NearestByName<Thing> {
     }
   }
 
-  /** Those that share the longest path with `folder`. */
+  /** Returns the entries of this name whose folders share the longest path with `folder`. */
   allNearest(name: string, folder: string): ReadonlySet<Thing> {
     const parent = foldersUpFrom(folder).find((each) => this.count(name, each) > 0)
     return this.#under.get(`${parent}\0${name}`) ?? new Set()
   }
 
-  /** Undefined if there is a tie. */
+  /** Returns the nearest entry of this name, or undefined if there is a tie. */
   nearest(name: string, folder: string): Thing | undefined {
     return only(this.allNearest(name, folder))
   }

@@ -9,7 +9,7 @@ const LOADS_MODULE = /^(--import|--require|-r)$/
 /** These are Node's options whose value may be the next word, which is then not the script. */
 const TAKES_VALUE =
   /^(-C|--(conditions|(experimental-)?loader|env-file(-if-exists)?|title|watch-path|inspect-port|disable-warning|dns-result-order|unhandled-rejections|max-http-header-size|icu-data-dir|openssl-config|(diagnostic|report)-dir))$/
-/** npm and PM2 take Node's options as the value of one of their own. */
+/** npm and PM2 take Node's options as the value of an option of their own. */
 const PASSES_OPTIONS = /^--node-(options|args)=(.*)/s
 const NODE_OPTIONS = /^NODE_OPTIONS(\+?)=(.*)/s
 
@@ -43,7 +43,10 @@ export function afterAssignments(before: boolean, words: Words): boolean {
   }, before)
 }
 
-/** Whether NODE_OPTIONS loads the preload for `main`. An assignment in front of another command is for that one only. */
+/**
+ * Whether NODE_OPTIONS loads the preload for `main`. An assignment in front of another command applies only to that
+ * command.
+ */
 export function afterScript(before: boolean, commands: readonly Command[], main: Command): boolean {
   const lasting = commands
     .slice(0, commands.indexOf(main))
@@ -51,7 +54,10 @@ export function afterScript(before: boolean, commands: readonly Command[], main:
   return afterAssignments(before, [...lasting, ...main.assignments])
 }
 
-/** Whether a program loads the preload. Any but Node is taken to pass its options on, as tsx and cross-env do. */
+/**
+ * Whether a program loads the preload. A program other than Node is assumed to pass its options on, as tsx and
+ * cross-env do.
+ */
 export function isPreloaded(words: Words, byNodeOptions: boolean): boolean {
   const args = words.slice(1)
   if (NODE.test(programOf(words))) return byNodeOptions || loadsPreload(args, true)
@@ -59,12 +65,12 @@ export function isPreloaded(words: Words, byNodeOptions: boolean): boolean {
   return afterAssignments(byNodeOptions, args) || passesOn || loadsPreload(args, false)
 }
 
-/** Where the app is given the preload, if it is. */
+/** Returns the place that gives the app the preload, if there is one. */
 export function preloadPlace({ signalPath, env }: WorkloadContainer): SourcePlace | undefined {
   const variable = preloadIsInEnv(env) ? env.get('NODE_OPTIONS')?.at : undefined
   const last = signalPath?.at(-1)
   if (last?.kind !== 'app' && last?.kind !== 'runner') return variable
-  // Containers often share their variables, and another runtime ignores this one.
+  // Containers often share their variables, and a runtime other than Node ignores NODE_OPTIONS.
   const isOtherRuntime = RUNTIME.test(last.program) && !NODE.test(last.program) && !PACKAGE_RUNNER.test(last.program)
   return last.preloaded && !isOtherRuntime ? (variable ?? last.at) : undefined
 }

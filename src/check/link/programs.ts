@@ -11,7 +11,7 @@ export const RUNTIME =
 const ASSIGNMENT = /^[A-Za-z_]\w*=/
 const UTILITY_COMMAND =
   /^(echo|printf|exit|return|wait|trap|set|export|unset|cd|true|false|:|\[|test|kill|rm|shift|sleep|mkdir|chown|chmod|cp|cat|tee)$/
-/** Programs that replace themselves with a command, and how many operands come before it. */
+/** These programs replace themselves with a command. Each number counts the operands that come before the command. */
 const EXEC_WRAPPERS = new Map(
   Object.entries({
     exec: 0,
@@ -28,13 +28,16 @@ const EXEC_WRAPPERS = new Map(
   }),
 )
 
-/** Empty unless it is a plain name, so that neither a variable nor a stray argument is ever shown. */
+/**
+ * Returns the program's name if it is a plain name, and otherwise '', so that no variable or stray argument is ever
+ * shown.
+ */
 export function programOf(words: readonly string[]): string {
   const name = posix.basename(words[0] ?? '')
   return /^[\w.+-]{1,64}$/.test(name) ? name : ''
 }
 
-/** Whether the command is a language's runtime or a known server, and so is no mere step of a script. */
+/** Whether the command is a language's runtime or a known server, and so is more than a set-up step of a script. */
 export function startsApp(words: readonly string[]): boolean {
   return RUNTIME.test(programOf(words)) || serverNamed(programOf(words)) !== undefined
 }
@@ -50,14 +53,14 @@ function withoutAssignments(words: readonly string[]): readonly string[] {
   return start === -1 ? [] : words.slice(start)
 }
 
-/** The command behind a helper such as `gosu`. Undefined if the program is no such helper. */
+/** Returns the command that a wrapper such as `gosu` execs, or undefined if the program is no such wrapper. */
 export function behindExecWrapper(words: readonly string[]): readonly string[] | undefined {
   const operands = EXEC_WRAPPERS.get(programOf(words))
   if (operands === undefined) return undefined
   return withoutAssignments(withoutOptions(words.slice(1), /^(-[aunC]|--re[ug]id)$/).slice(operands))
 }
 
-/** The command that `su` or `runuser` starts. Undefined for any other program. */
+/** Returns the command that `su` or `runuser` starts, or undefined for any other program. */
 export function behindSu(words: readonly string[]): readonly string[] | undefined {
   if (!/^(su|runuser)$/.test(programOf(words))) return undefined
   const flag = words.findIndex((word) => /^(-[lmp]*c|--command)$/.test(word))
@@ -75,7 +78,9 @@ export function nodeRunScript(words: readonly string[]): string | undefined {
 
 export const isExec = ({ words }: Command) => words[0] === 'exec' && words.length > 1
 
-/** The command that a script exists to run: its last, unless an earlier one is plainly the app. */
+/**
+ * Finds the command that a script exists to run. That is the last command, unless an earlier one is plainly the app.
+ */
 export function mainCommand(commands: readonly Command[]): Command | undefined {
   const working = commands.filter(({ words: [first] }) => first && !UTILITY_COMMAND.test(first))
   const last = working.findLast((command) => command.words[0] !== 'exec' || isExec(command))

@@ -19,7 +19,9 @@ const INSTANT = /^(|echo|printf|kill|pkill|killall|exit|return|trap|rm|touch|tru
 
 const nameOf = ({ words }: Command) => words[0] ?? ''
 
-/** Whether the signal gets past the shell of a script file. With `signalsGroup`, an init signals the app as well. */
+/**
+ * Judges whether the signal gets past the shell of a script file. With `signalsGroup`, an init signals the app as well.
+ */
 export function scriptVerdict(run: ScriptRun, signalsGroup: boolean): SignalVerdict {
   const { commands, main } = run
   if (isExec(main) && !main.background && !main.inSubshell && main.operator !== '|') return execVerdict(run)
@@ -38,7 +40,10 @@ export function scriptVerdict(run: ScriptRun, signalsGroup: boolean): SignalVerd
   return { passesSignal: isUncertain ? 'maybe' : 'no', why, fix: main.background ? `Remove the &. ${fix}` : fix }
 }
 
-/** After an exec the signal reaches one program, and the container ends with it, whatever else the script has started. */
+/**
+ * After an exec the signal reaches one program, and the container ends with that program, whatever else the script has
+ * started.
+ */
 function execVerdict({ commands, main }: ScriptRun): SignalVerdict {
   const earlier = commands.slice(0, commands.indexOf(main))
   const index = earlier.findLastIndex((each) => (each.background || isDaemon(each)) && hasOwnWork(each))

@@ -24,6 +24,7 @@ import {
 } from './programs.js'
 import { GROUP_EXITS, inlineVerdict, PASSES, type SignalVerdict, scriptVerdict } from './shell-verdict.js'
 
+/** What is known of the image and of the processes in front, at one point on the signal's path. */
 interface SignalContext {
   readonly shell: Shell
   readonly readFile: (path: string) => SourceText | undefined
@@ -34,7 +35,7 @@ interface SignalContext {
   readonly signalsGroup: boolean
   readonly isPid1: boolean
   readonly env: WorkloadContainer['env']
-  /** The variables that nothing unread can override, which alone may decide a script's branch. */
+  /** Only these variables may decide a script's branch, because nothing unread can override them. */
   readonly certainEnv: WorkloadContainer['env']
   /** NODE_OPTIONS, as it stands at this point, loads lameduck's preload. */
   readonly preloads: boolean
@@ -42,7 +43,7 @@ interface SignalContext {
 }
 
 const RUN_DIRECTLY = 'Start the app directly, as in ["node", "server.js"].'
-/** Scripts that call one another multiply their branches, so only the outer ones have all of theirs followed. */
+/** Scripts that call one another multiply their branches, so below this depth only one branch of each is followed. */
 const MAX_BRANCHING_DEPTH = 3
 
 /** Follows the stop signal from the container's first process to the app, as far as the files show. */
@@ -58,7 +59,7 @@ export function signalPathOf(
   const words = [...(inherited ?? []), ...(args?.words ?? [])]
   const start = entrypoint?.words.length ? entrypoint : args
   if (!start) return entrypoint || args ? undefined : imageServer(base, stage?.at ?? container.at)
-  // With the ENTRYPOINT unseen, these may be mere arguments.
+  // If the image's ENTRYPOINT is unknown, the words may be its arguments and not a command.
   const program = programOf(words)
   const isSeen = inherited || stage || source.readFile(words[0] ?? '')
   if (!isSeen && !startsApp(words) && !SHELL.test(program) && !INIT.test(program)) return undefined
@@ -89,7 +90,10 @@ function imageServer(base: string, at: SourcePlace): Hop[] | undefined {
 
 const asUncertain = (hop: Hop): Hop => (hop.passesSignal === 'no' ? { ...hop, passesSignal: 'maybe' } : hop)
 
-/** `cmd` is the CMD, so that a program which comes from it is placed on its line. */
+/**
+ * Returns the processes from this command to the app. `cmd` is the image's CMD, so that a program which comes from the
+ * CMD is placed on that line.
+ */
 function follow(words: Words, from: SourcePlace, outer: SignalContext, cmd?: Invocation): Hop[] {
   const program = programOf(words)
   if (!program || program.startsWith('-') || outer.depth > 12) return []
@@ -175,7 +179,10 @@ function follow(words: Words, from: SourcePlace, outer: SignalContext, cmd?: Inv
   })
 }
 
-/** Gives the path of a branch that loses the signal, if any does. The loss is certain only if every branch has one. */
+/**
+ * Returns the path of a branch that loses the signal, if there is one. The loss is certain only if every branch loses
+ * the signal.
+ */
 function throughScript(text: string, args: Words, context: SignalContext, pathOf: (run: ScriptRun) => Hop[]): Hop[] {
   const lookup: Lookup = (name) => {
     if (!/^[1-9]$/.test(name)) return context.certainEnv.get(name)?.value
@@ -189,6 +196,7 @@ function throughScript(text: string, args: Words, context: SignalContext, pathOf
   return allLose ? worst : worst.map(asUncertain)
 }
 
+/** Returns the context in which a script starts its main command, after the script's assignments. */
 function inScript(
   context: SignalContext,
   { commands, main }: ScriptRun,
@@ -221,6 +229,7 @@ function withArguments(words: Words, args: Words): Words {
   return words.slice(0, 64).flatMap((word) => (/^\$\{?[@*]\}?$/.test(word) ? args.slice(0, 64) : word))
 }
 
+/** Judges a package manager or `node --run`, and follows the package script that it starts. */
 function throughRunner(
   runner: string,
   words: Words,

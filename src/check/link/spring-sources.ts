@@ -7,7 +7,7 @@ import { NearestByName } from './nearest.js'
 
 const ANY = '*'
 const JAVA_PROGRAM = /^(java|mvnw?|gradlew?)$|\.[jw]ar$/
-/** Too common to tell one service from another as part of a longer name. */
+/** These words are too common, as part of a longer name, to tell one service from another. */
 const GENERIC = /^(app|application|api|backend|server|service|web|worker)$/
 
 interface SpringSource {
@@ -71,7 +71,8 @@ export class SpringSources {
       return { project, certain: imageAgrees && this.#byName.count(name, within) === 1 }
     }
     if (!evident) return undefined
-    // As in registry/shop/server, where the repository's one application is called shop.
+    // The image's folder may name the project, as in registry/shop/server where the repository's only application is
+    // shop.
     const owner =
       this.#byName.count(ANY) === 1
         ? normalName(container.image ?? '')
@@ -86,7 +87,7 @@ export class SpringSources {
 
 const normalName = (name: string) => name.toLowerCase().replaceAll('_', '-')
 
-/** The name without one or more of its first words, longest first. */
+/** Lists the name and each shorter form that drops leading words, longest first. */
 function shortened(name: string): string[] {
   const words = name.split('-').slice(-8)
   return words.map((_, start) => words.slice(start).join('-')).filter((each) => !GENERIC.test(each))

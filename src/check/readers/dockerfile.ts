@@ -7,14 +7,14 @@ import { interpolate, interpolated } from './variables.js'
 
 export interface SourceText {
   readonly text: string
-  /** Of its first line. */
+  /** The place of the text's first line. */
   readonly at: SourcePlace
 }
 
 interface CopyInstruction {
   readonly sources: readonly string[]
   readonly destination: string
-  /** Null for an image that is not built here. */
+  /** The stage that `--from` names. It is null for an outside image, and undefined for the build context. */
   readonly from: BuildStage | null | undefined
   readonly heredoc: SourceText | undefined
 }
@@ -22,12 +22,12 @@ interface CopyInstruction {
 export interface BuildStage {
   name: string | undefined
   at: SourcePlace
-  /** The outside image at the root of its ancestry. */
+  /** The outside image that the chain of FROM instructions starts with. */
   base: string
   workdir: string
   shell: readonly string[]
   env: Map<string, Fact<string>>
-  /** The folders that its ENV adds to PATH. The base image's own are not seen. */
+  /** The folders that ENV instructions add to PATH. The base image's own PATH is not known. */
   path: readonly string[]
   copies: CopyInstruction[]
   entrypoint?: Invocation | undefined
@@ -37,7 +37,7 @@ export interface BuildStage {
 
 const MAX_PATH_FOLDERS = 32
 
-/** Each stage, with all that it inherits. */
+/** Returns each stage, with everything that it inherits from earlier stages. */
 export function parseDockerfile(file: string, text: string): BuildStage[] {
   const stages: BuildStage[] = []
   const globals = new Map<string, Fact<string>>()

@@ -18,7 +18,7 @@ export const READY_PATH = 'LAMEDUCK_READY_PATH'
 export const PROBE_PORT = 'LAMEDUCK_PROBE_PORT'
 const LIVE_PATH = 'LAMEDUCK_LIVE_PATH'
 const VARIABLES = [...DURATIONS, SIGNALS, READY_PATH, LIVE_PATH, PROBE_PORT, 'LAMEDUCK_APP_PORT']
-/** The first pattern that fits the rest of a name tells which variable was meant. */
+/** For a misspelt variable, the first pattern that fits the name after the prefix tells which variable was meant. */
 const LIKELY_VARIABLES: readonly [RegExp, string][] = [
   [/^(?=.*(DRAIN|DELAY))(?=.*(LIM|MAX|TIMEOUT))/i, DRAIN_LIMIT],
   [/DRAIN|DELAY/i, DRAIN_DELAY],
@@ -45,7 +45,7 @@ export function nodeApp(workload: Workload, container: WorkloadContainer, reposi
   }
   const { project, signalPath } = container
   if (container.preloadedAt) {
-    // What the workload's own file says needs no link to a source.
+    // A preload that is stated in the workload's own file does not depend on a link to a source.
     const certain = container.preloadedAt.file === container.at.file || (project?.certain ?? true)
     return { ...lameduckBudget(workload, container), certain, misplaced }
   }
@@ -69,8 +69,8 @@ export function nodeApp(workload: Workload, container: WorkloadContainer, reposi
 }
 
 /**
- * A team may install lameduck for the preload and then leave out the flag. That shows only if the command, the
- * variables and the source can all be read, and none of them names lameduck.
+ * Whether an installed lameduck may be loaded. A team may install lameduck for the preload and then leave out the flag.
+ * That is certain only if the command, the variables and the source can all be read, and none of them names lameduck.
  */
 function mayBeLoaded({ signalPath, env, moreEnv }: WorkloadContainer, folder: string, repository: Repository): boolean {
   if (signalPath?.at(-1)?.kind !== 'app' || moreEnv || env.get('NODE_OPTIONS')?.how === 'unknown') return true
@@ -122,13 +122,14 @@ function budgetOf(workload: Workload, container: WorkloadContainer): { budget?: 
   const env: Record<string, string | undefined> = { ...markersOf(workload) }
   for (const [name, { value }] of container.env) env[name] = value
   const placeOf = (name: string) => container.env.get(name)?.at ?? container.at
-  // The library's own message for this would quote the value.
+  // A malformed duration is caught here, because the library's own message would quote the value.
   const malformed = DURATIONS.find((name) => env[name] && !isDuration(env[name]))
   if (malformed) {
     const problem = `${malformed} is not a duration with a unit, so lameduck will not start. Write it as in 30s.`
     return { invalid: { at: placeOf(malformed), problem } }
   }
-  // The drain must not be held against a default that an unseen value replaces.
+  // If an unread value may replace the default grace period, the drain settings must not be validated against that
+  // default.
   const grace = container.env.get(GRACE_PERIOD)
   const unseen = grace ? grace.how === 'unknown' : container.moreEnv !== undefined
   try {
@@ -139,7 +140,7 @@ function budgetOf(workload: Workload, container: WorkloadContainer): { budget?: 
   }
 }
 
-/** The variables that the platform itself would set. */
+/** Returns the variables that the platform itself would set, by which lameduck detects the platform. */
 function markersOf({ platform, host }: Workload): Record<string, string> {
   // Knative sets the variables that Cloud Run does, beside those of Kubernetes.
   const own = platform === 'image' || host === 'cloud-run' ? {} : PLATFORMS[platform].markers
@@ -155,7 +156,9 @@ function isDuration(text: string): boolean {
   }
 }
 
-/** Other names with the prefix, such as LAMEDUCK_VERSION, are the user's own. */
+/**
+ * Finds near misses of lameduck's variables. Other names with the prefix, such as LAMEDUCK_VERSION, are the user's own.
+ */
 function misspelt(container: WorkloadContainer): Misplaced[] {
   return [...container.env].flatMap(([key, { at = container.at }]) => {
     const rest = /^LAME_?DUCK_(.*)/i.exec(key)?.[1]

@@ -90,7 +90,7 @@ function workloadOf(name: string, file: string, all: UnitSetting[]): Workload {
 function commandOf(value: string): string[] {
   const prefix = /^[-@:+!]*/.exec(value)?.[0] ?? ''
   const words = splitWords(value.slice(prefix.length))
-  // After @, the second word is only the name that the process goes by.
+  // With the prefix @, the second word is only the name that the process is shown under.
   return prefix.includes('@') ? words.toSpliced(1, 1) : words
 }
 
@@ -98,7 +98,7 @@ function graceOf(setting: UnitSetting | undefined): Fact<number> {
   if (!setting) return byDefault(PLATFORMS.systemd.gracePeriod, 'systemd default')
   const time = parseSystemdDuration(setting.value)
   if (time === undefined) return unknown('not a systemd time span', setting.at)
-  // A timeout of 0 is none.
+  // To systemd, a timeout of 0 means no limit.
   return stated(time || Number.POSITIVE_INFINITY, setting.at)
 }
 

@@ -6,7 +6,7 @@ import { groupOf, type KubernetesResource, resourcesIn } from './kubernetes/reso
 
 interface Tool {
   readonly what: string
-  /** The command that prints what it deploys, if there is one. */
+  /** The command that prints what the tool deploys, if there is such a command. */
   readonly render?: string
 }
 
@@ -49,7 +49,7 @@ const FILES: readonly (Tool & { readonly path: RegExp; readonly text: RegExp })[
   {
     what: 'a remote Terraform module for ECS',
     path: /\.tf$|(^|\/)terragrunt\.hcl$/,
-    // The community module is read, and one for a cluster or another part of a service runs no container.
+    // terraform-aws-modules/ecs is read, and a module for a cluster or another part of a service runs no container.
     text: /^[ \t]*source[ \t]*=[ \t]*"(?![.$]|[^"\n]*(terraform-aws-modules|cluster|container-definition|codepipeline|cloudwatch|autoscaling))([^"\n]*[/_-])?(ecs|fargate)[/_.?"-]/m,
     render: 'terraform show -json',
   },
@@ -76,7 +76,7 @@ const FILES: readonly (Tool & { readonly path: RegExp; readonly text: RegExp })[
 ]
 
 const RENDER_RELEASE = 'helm template <chart> --values <its values>'
-/** Kubernetes objects whose pods are described elsewhere or in another form, by group and kind. */
+/** The pods of these Kubernetes objects are described elsewhere or in another form. The keys are group and kind. */
 const OBJECTS = new Map<string, Tool>([
   ['helm.toolkit.fluxcd.io/HelmRelease', { what: 'a Flux release', render: RENDER_RELEASE }],
   ['helm.fluxcd.io/HelmRelease', { what: 'a Flux release', render: RENDER_RELEASE }],
@@ -89,7 +89,7 @@ const CUSTOM_RESOURCE: Tool = { what: 'a custom resource that runs pods' }
 const MAX_TEMPLATE_DEPTH = 4
 const YTT: Tool = { what: 'a ytt template', render: 'ytt -f <its folder>' }
 const YTT_CODE = /(^|\s)#@( +\S|(overlay|data|yaml)\/)/
-/** Other people's code, which a package manager has copied in. */
+/** These folders hold third-party code that a package manager has copied in. */
 const VENDORED = /(^|\/)(vendor|cue\.mod)\//
 
 /** Notes in `skipped` each deployment that is written for a tool or platform that no reader understands. */
@@ -110,7 +110,10 @@ export function skipUnsupported(documents: readonly Tree[], repository: Reposito
   }
 }
 
-/** Notes a ytt template in `skipped`. Its code is in comments, so it would parse, but without the values that ytt gives. */
+/**
+ * Lists a ytt template in `skipped`. ytt's code is in comments, so the file would parse, but without the values that
+ * ytt fills in.
+ */
 export function skipYtt(file: string, text: string, repository: Repository): boolean {
   const isYtt = YTT_CODE.test(text)
   if (isYtt) repository.skip({ kind: 'template', file, line: 1, reason: reasonFor(YTT) })

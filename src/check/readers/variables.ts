@@ -27,7 +27,7 @@ export function interpolate(source: string, variables: Variables): { text: strin
   return { text, complete }
 }
 
-/** Unknown unless every reference has a value. */
+/** Substitutes variables, and returns an unknown fact unless every reference has a value. */
 export function interpolated(source: string, at: SourcePlace, variables: Variables): Fact<string> {
   const { text, complete } = interpolate(source, variables)
   return complete && text.length <= MAX_VALUE_LENGTH && !text.includes('{{')
@@ -57,7 +57,7 @@ export function parseEnvFile(file: string, text: string): Variables {
   return variables
 }
 
-/** At the first `=`. Without one, there is no key. */
+/** Splits the text at its first `=`. Text with no `=` has no key. */
 export function splitPair(text: string): [key: string | undefined, value: string] {
   const equals = text.indexOf('=')
   return [equals === -1 ? undefined : text.slice(0, equals), text.slice(equals + 1)]

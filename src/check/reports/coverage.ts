@@ -8,7 +8,7 @@ import { totalsOf } from './totals.js'
 
 const MAX_NAMES = 3
 
-/** In sentences: how many workloads were fully judged, and then each thing that is unknown of the rest. */
+/** Returns sentences that say how many workloads were fully judged, and what is unknown of the rest. */
 export function coverageOf(result: CheckResult): string[] {
   if (judgedNothing(result)) return ['No deployment could be judged, so this is not a pass.']
   const { workloads, fullyJudged } = totalsOf(result)

@@ -21,7 +21,10 @@ export function describeFinding(finding: CheckFinding, screen: Screen): string[]
   ]
 }
 
-/** A section for each thing that the findings say: the first in full, and the places of the others by workload. */
+/**
+ * Groups findings by their wording. Each section shows its first finding in full, and then the places of the others by
+ * workload.
+ */
 export function describeAlike(findings: readonly CheckFinding[], screen: Screen): string[][] {
   return [...groupBy(findings, wordingOf).values()].map((alike) => {
     const [first, ...rest] = alike as [CheckFinding, ...CheckFinding[]]
@@ -36,7 +39,7 @@ export function describeAlike(findings: readonly CheckFinding[], screen: Screen)
   })
 }
 
-/** Equal for findings that differ only in their places and in the names of their containers. */
+/** Returns a key that is equal for findings which differ only in their places and in the names of their containers. */
 function wordingOf({ rule, message, fix, affects }: CheckFinding): string {
   const names = new Set(affects.flatMap(({ containers }) => containers.map(({ name }) => name)))
   const words = withoutPlaces(message).split(/[ ,]+/)

@@ -6,7 +6,9 @@ import type { CheckResult } from '../result.js'
 import { manualSectionOf, RULES } from '../rules/index.js'
 import { coverageOf } from './coverage.js'
 
-/** SARIF 2.1.0. `root` is the folder that the result's paths start from. The log's start from the working folder. */
+/**
+ * Writes SARIF 2.1.0. Paths in the result start from `root`, and paths in the SARIF log start from the working folder.
+ */
 export function sarifReport(result: CheckResult, version: string, root: string): string {
   const { findings, skipped } = result
   const locationsOf = ({ file, line }: SourcePlace) => [

@@ -11,7 +11,7 @@ import { describeAlike, describeFinding } from './findings.js'
 import { describeUse, drawTimeline } from './timeline.js'
 import { totalsOf } from './totals.js'
 
-/** If more workloads than this have findings, only those with an error are drawn. */
+/** If more workloads than this have findings, only the workloads with an error are drawn. */
 const MAX_WORKLOADS_IN_FULL = 8
 const HOP_NOTES = { yes: '', maybe: ' may lose it', no: ' loses it' }
 const NOTHING_READ = 'Found no workload to check, outside what was skipped.'
@@ -76,7 +76,7 @@ function describeHop({ program, at, passesSignal }: Hop): string {
   return oneLine(`${program}${HOP_NOTES[passesSignal]} (${describePlace(at)})`)
 }
 
-/** Overlays and copies that give a workload the same timeline share its line. */
+/** Lists the workloads that have no finding. Overlays and copies that have the same timeline share one line. */
 function describeClean(title: string, workloads: readonly Workload[], screen: Screen): string[] {
   const labelOf = (workload: Workload) =>
     `${workload.name}: ${workload.platform === 'image' ? workload.kind : describeUse(timelineOf(workload))}`
@@ -87,7 +87,10 @@ function describeClean(title: string, workloads: readonly Workload[], screen: Sc
   return lines.length > 0 ? [screen.paint('bold', title), ...lines] : []
 }
 
-/** A chart's templates share one reason, which is given once. It is not wrapped, so that its command can be copied. */
+/**
+ * Files that share a reason, as a chart's templates do, are listed together. The reason is not wrapped, so that its
+ * command can be copied.
+ */
 function describeSkipped(skipped: readonly Skipped[], screen: Screen): string[] {
   return [...groupBy(skipped, ({ reason }) => reason)].flatMap(([reason, places]) => [
     ...places.map((place) => screen.paint('yellow', `Skipped ${oneLine(describePlace(place))}`)),

@@ -6,11 +6,11 @@ import { type BudgetTimeline, timelineOf } from '../timeline.js'
 import type { Workload } from '../workload.js'
 
 const MAX_BAR_COLUMNS = 40
-/** Neighbouring steps differ without colour too. */
+/** Each step has a texture, so that neighbouring steps can be told apart without colour. */
 const TEXTURES = '█▒▓'
 const textureOf = (step: number) => TEXTURES.charAt(step % TEXTURES.length)
 
-/** The bar, and under it each number with where it comes from. */
+/** Draws the bar of a workload's stop, and under the bar each time with its origin. */
 export function drawTimeline(workload: Workload, screen: Screen): string[] {
   const timeline = timelineOf(workload)
   const rows = [
@@ -19,7 +19,7 @@ export function drawTimeline(workload: Workload, screen: Screen): string[] {
   ]
   const labels = Math.max(...rows.map(({ label }) => label.length))
   const times = Math.max(...rows.map(({ time }) => describeTime(time).length))
-  // Not wrapped: a path that is cut in two can be neither clicked nor copied.
+  // The legend is not wrapped, because a path that is cut in two can be neither clicked nor copied.
   const legend = rows.map(({ mark, label, time }) => {
     const origin = screen.paint('dim', oneLine(describeOrigin(time)))
     return `  ${mark} ${label.padEnd(labels)}  ${describeTime(time).padStart(times)}  ${origin}`
@@ -55,7 +55,7 @@ function describeTime({ value }: Fact<number>): string {
   return Number.isFinite(value) ? formatDuration(value) : 'no limit'
 }
 
-/** `│` is SIGKILL, and what lies past it is red. Without a limit there is nothing to draw against. */
+/** `│` marks SIGKILL, and time past that mark is red. An unknown or unlimited grace period gives no bar. */
 function drawBar(timeline: BudgetTimeline, columns: number, screen: Screen): string | undefined {
   const grace = timeline.grace.value
   if (grace === undefined || !Number.isFinite(grace) || grace < 0) return undefined

@@ -7,7 +7,7 @@ export function totalsOf({ workloads, findings, silenced, baselined = 0, skipped
   return {
     workloads: workloads.length - dockerfiles,
     fullyJudged: workloads.filter((each) => each.platform !== 'image' && unknownsOf(each).length === 0).length,
-    /** Those that no workload was found to use. */
+    /** Counts the Dockerfiles that no workload was found to use. */
     dockerfiles,
     errors,
     warnings: findings.length - errors,

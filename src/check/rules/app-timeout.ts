@@ -6,7 +6,10 @@ const MIN_USEFUL_TIMEOUT_MS = 5000
 /** A program that keeps no margin of its own still has to clean up after its timeout. */
 const TIMEOUT_SHARE = 0.8
 
-/** As in `LAMEDUCK_GRACE_PERIOD to 25s`, so that all the app's waits fit in `allowed`. Undefined if no value would do. */
+/**
+ * Recommends a setting, as in `LAMEDUCK_GRACE_PERIOD to 25s`, with which all the app's waits fit in `allowed`. Returns
+ * undefined if no value would fit.
+ */
 export function timeoutThatFits({ kind, waits, shutdown, timeoutSetting }: App, allowed: number): string | undefined {
   const room = waits.reduce(
     (left, { time }) => left - (time === shutdown ? 0 : (time.value ?? Number.POSITIVE_INFINITY)),

@@ -15,7 +15,7 @@ export const budgetExceedsGrace: Rule = {
     const preStop = container.preStop && lowerBound(container.preStop)
     const { grace } = workload
     if (!app || !isKnown(grace) || (isKnown(preStop) && preStop.value >= grace.value)) return undefined
-    // Whatever is unknown can only add to the sum.
+    // An unknown time can only add to the sum, so the known times are enough to show an excess.
     const steps = timelineOf(workload, container).steps.flatMap((step) => {
       const time = lowerBound(step.time)
       return isKnown(time) ? [{ label: step.label, time }] : []
@@ -33,7 +33,8 @@ export const budgetExceedsGrace: Rule = {
     const sum = steps.map(({ label, time }) => `${label} ${cite(time)}`).join(' + ')
     return {
       at: grace.at ?? preStop?.at ?? container.at,
-      // lameduck's options in code, which beat its defaults, cannot be seen.
+      // A default proves nothing for a program such as lameduck, whose options in code cannot be seen and override its
+      // defaults.
       proven:
         app.certain &&
         app.graceful?.value !== false &&

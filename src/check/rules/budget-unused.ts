@@ -2,7 +2,7 @@ import { formatDuration } from '../../common/duration.js'
 import { timeoutThatFits } from './app-timeout.js'
 import { cite, isKnown, type Rule, timeAfterSignal } from './rule.js'
 
-/** Leaving some of the grace period as a margin is right. */
+/** Less unused time than this is a sensible margin, and is not reported. */
 const MIN_UNUSED_MS = 20_000
 
 export const budgetUnused: Rule = {

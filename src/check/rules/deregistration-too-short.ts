@@ -1,6 +1,6 @@
 import { cite, isKnown, type Rule, TYPICAL_STOP_MS } from './rule.js'
 
-/** With nothing to show how long requests take, only a delay that hardly any could outlast safely is worth a word. */
+/** If nothing shows how long requests take, only a delay shorter than this is reported. */
 const MIN_PLAUSIBLE_DELAY_MS = 5000
 
 export const deregistrationTooShort: Rule = {

@@ -31,7 +31,10 @@ export const gracefulOff: Rule = {
   },
 }
 
-/** `turnOn`, with what must come before it and after it so that the graceful stop works and fits the grace period. */
+/**
+ * Extends the fix `turnOn` with any upgrade that the graceful stop needs, and any timeout that makes it fit the grace
+ * period.
+ */
 function gracefulFix(turnOn: string, app: App, container: WorkloadContainer, workload: Workload): string {
   const upgrade = app.needsUpgradeTo && `Upgrade to ${app.needsUpgradeTo} or later.`
   const timing = timingOnceGraceful(app, container, workload)

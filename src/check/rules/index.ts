@@ -1,3 +1,6 @@
+// Each rule is a pure function of one container's facts, and returns faults. `judge` runs every rule, and makes a fault
+// an error only if it is proven and its workload may be for production.
+
 import type { CheckFinding } from '../result.js'
 import type { Workload } from '../workload.js'
 import { budgetExceedsGrace } from './budget-exceeds-grace.js'
@@ -62,7 +65,10 @@ export function judge(workload: Workload): CheckFinding[] {
   })
 }
 
-/** Where an installed copy of the package explains a rule. The manual ships with the package, so it matches the release. */
+/**
+ * Returns the place in the installed manual that explains a rule. The manual ships with the package, so it matches the
+ * release.
+ */
 export function manualSectionOf(rule: string): string {
   const page = 'node_modules/lameduck/docs/rules.md'
   return RULES.some(({ id }) => id === rule) ? `${page}#${rule}` : page

@@ -19,7 +19,10 @@ export const entrypointWithoutExec: Rule = {
   judge: (container, workload) => lostSignals('script', container, workload),
 }
 
-/** Every process of this kind that stands between the platform and the app, and may keep the signal. */
+/**
+ * Returns a fault for each process of this kind that stands between the platform and the app, and may not pass the
+ * signal on.
+ */
 function lostSignals(
   kind: Hop['kind'],
   { signalPath = [], signalsAll, project, preStop }: WorkloadContainer,

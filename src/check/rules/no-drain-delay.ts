@@ -5,7 +5,7 @@ import { preloadFix } from './preload-fix.js'
 import { graceSetting, isKnown, knownWaits, type Rule } from './rule.js'
 
 const SLEEP_MS = 5000
-/** The least that an app with no known timeout should have left after the sleep. */
+/** An app with no known timeout should have at least this long left after the sleep. */
 const MIN_STOP_MS = 10_000
 
 export const noDrainDelay: Rule = {
@@ -16,7 +16,7 @@ export const noDrainDelay: Rule = {
     const { platform, job } = workload
     if (platform !== 'kubernetes' || job || !route || route.removedFirst) return undefined
     if ((preStop && preStop.value !== 0) || (app?.drainDelay && app.drainDelay.value !== 0)) return undefined
-    // With a floor of 0, lameduck's drain still follows the traffic.
+    // Even with a drain delay of 0, lameduck keeps accepting while requests arrive.
     if (app && PROGRAMS[app.kind].followsTraffic) return undefined
     const sleep = `lifecycle.preStop.sleep.seconds: 5 (10 or more behind a cloud load balancer)${roomForSleep(app, workload)}`
     if (preStopFails) {

@@ -3,7 +3,7 @@ import { PROBE_PORT, READY_PATH } from '../readers/node-app.js'
 import type { App } from '../workload.js'
 import type { Rule } from './rule.js'
 
-/** Any other value of the variable is not shown, because it could be a secret. */
+/** A readiness path is shown only if it matches, because any other value of the variable could be a secret. */
 const PLAIN_PATH = /^\/[\w./-]{0,64}$/
 
 export const noReadinessProbe: Rule = {

@@ -8,7 +8,10 @@ import { sidecarStopsFirst } from './sidecar-stops-first.js'
 /** These rules ask more of a workload once it is known how long its app takes to stop. */
 const TIMEOUT_RULES = [sidecarStopsFirst, deregistrationTooShort]
 
-/** The first fix for a Node service without lameduck, with whatever must change to suit lameduck's grace period. */
+/**
+ * Returns the first fix for a Node service without lameduck, with whatever else must change to suit lameduck's grace
+ * period.
+ */
 export function preloadFix(app: App, container: WorkloadContainer, workload: Workload): string {
   const start = app.hasUnusedLameduck
     ? 'Start the app with node --import lameduck/register: lameduck is installed, but nothing loads it.'

@@ -20,7 +20,7 @@ const LOAD_TEST_NAME = /^load-?(test|gen|generator)$/i
 const TEST_COMMAND = /(^|\s)(npm|pnpm|yarn|go|cargo|dotnet|playwright|\S*(mvnw?|gradlew?)) (run )?test(:\S+)?(\s|$)/
 const IDLE_PROGRAM = /^(sleep|date|echo|printf|true|:|test|\[|tail|wait|trap|set|touch|hostname)$/
 
-/** False if the files show that the workload is for development or for tests. */
+/** Returns false if the files show that the workload is for development or for tests. */
 export function mayBeProduction(workload: Workload): boolean {
   const { development, at, containers } = workload
   if (development || isDevelopmentPath(at.file) || isDevelopmentStack(workload)) return false

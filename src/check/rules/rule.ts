@@ -6,7 +6,10 @@ import type { App, Workload, WorkloadContainer } from '../workload.js'
 
 export interface Fault {
   readonly at: SourcePlace
-  /** The files prove it. What rests on unseen code, on defaults alone or on a guessed link is only a warning. */
+  /**
+   * The files prove the fault. A fault that rests on unseen code, on defaults alone or on a guessed link is only a
+   * warning.
+   */
   readonly proven: boolean
   readonly message: string
   readonly fix: string
@@ -14,7 +17,7 @@ export interface Fault {
   readonly cause?: string
 }
 
-/** A pure function of one container's facts. */
+/** A rule is a pure function of one container's facts. */
 export interface Rule {
   readonly id: string
   readonly summary: string
@@ -30,12 +33,12 @@ export function isKnown(fact: Fact<number> | undefined): fact is Fact<number> & 
   return Number.isFinite(fact?.value)
 }
 
-/** As in `30s (Kubernetes default)`. */
+/** Formats a time with its origin, as in `30s (Kubernetes default)`. */
 export function cite(fact: Fact<number> & { value: number }): string {
   return `${formatDuration(fact.value)} (${describeOrigin(fact)})`
 }
 
-/** The platform's own spelling of a grace period of at least `ms`. */
+/** Spells a grace period of at least `ms` as the workload's platform writes it. */
 export function graceSetting({ platform, host, graceKey }: Workload, ms: number): string {
   const seconds = Math.ceil(ms / 1000)
   if (host === 'knative') return `timeoutSeconds: ${seconds}`
@@ -43,18 +46,18 @@ export function graceSetting({ platform, host, graceKey }: Workload, ms: number)
   return `${graceKey ?? GRACE_SETTING[platform]}: ${seconds}${platform === 'compose' ? 's' : ''}`
 }
 
-/** From the signal to SIGKILL, if that can be told. */
+/** Returns the time from the stop signal to SIGKILL, if that is known. */
 export function timeAfterSignal({ preStop }: WorkloadContainer, { grace }: Workload): number | undefined {
   if (!isKnown(grace) || (preStop && !isKnown(preStop))) return undefined
   return preStop?.value ? timeAfterPreStop(grace.value, preStop.value) : grace.value
 }
 
-/** The sum of the app's waits that are known. */
+/** Adds up the app's waits, leaving out any that are unknown or unlimited. */
 export function knownWaits(app: App | undefined): number {
   return (app?.waits ?? []).reduce((sum, { time }) => sum + (isKnown(time) ? time.value : 0), 0)
 }
 
-/** Rules about the whole workload speak once. */
+/** A rule about the whole workload reports only for the main container, so that it reports once. */
 export function isMain(container: WorkloadContainer, { containers }: Workload): boolean {
   return container === containers[0]
 }

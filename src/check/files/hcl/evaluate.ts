@@ -7,12 +7,12 @@ import type { Body, Expression } from './syntax.js'
 
 export interface EvaluationScope {
   readonly repository: Repository
-  /** How many expressions are being evaluated, one for the sake of another, across all the modules of a root. */
+  /** The depth to which evaluations are nested, counted across all the modules of one root module. */
   readonly nesting: { depth: number }
   readonly isTemplate?: boolean
-  /** Where Terraform runs, which relative paths start from. */
+  /** The folder in which Terraform runs. Relative paths start there. */
   readonly root: string
-  /** The value of a dotted name, such as `var.timeouts.stop`. */
+  /** Returns the value of a dotted name, such as `var.timeouts.stop`. */
   lookup(path: readonly string[], at: SourcePosition): Tree
 }
 
@@ -64,7 +64,7 @@ export function descend(from: Tree, path: readonly string[]): Tree {
   return path.reduce(memberOf, from)
 }
 
-/** The item or the attribute of exactly this key, as Terraform looks it up. */
+/** Returns the item or the attribute with exactly this key, as Terraform looks it up. */
 export function memberOf(value: Tree, key: string): Tree {
   const member = value.content.map?.get(key) ?? value.items()[Number(key)]
   return member ?? (value.open ? Tree.unknown(value.position, [value]) : new Tree(value.position, { missing: true }))
@@ -98,7 +98,8 @@ function call(name: string, operands: Tree[], at: SourcePosition, scope: Evaluat
   const failed = name === 'try' || name === '?' ? undefined : operands.find(isMissing)
   if (failed) return failed
   switch (name) {
-    // The structure is kept, since the only use of the JSON is to be read again.
+    // jsonencode keeps the structure, because its JSON would only be parsed again. The conversions change nothing that
+    // is read.
     case 'jsonencode':
     case 'tonumber':
     case 'tostring':
@@ -144,7 +145,7 @@ const isMissing = (value: Tree) => value.content.missing === true
 function merge(operands: Tree[], at: SourcePosition): Tree {
   const map = new Map<string, Tree>()
   for (const operand of operands) {
-    // What is unknown may replace anything before it.
+    // An unknown operand may replace any key of the operands before it.
     if (operand.open) for (const key of map.keys()) map.set(key, Tree.unknown(operand.position))
     for (const [key, value] of operand.entries()) map.set(key, value)
   }
@@ -158,7 +159,7 @@ function readFile(path: Tree, { repository, root }: EvaluationScope): Tree | und
 }
 
 export function render(template: Tree, variables: Tree, scope: EvaluationScope): Tree {
-  // A template cannot read another, so none can include itself.
+  // Terraform does not let a template render another, so no template can include itself.
   const parsed = template.text === undefined || scope.isTemplate ? undefined : parseTemplate(template.text, template.at)
   if (!parsed) return Tree.unknown(template.position)
   const lookup = (path: readonly string[], at: SourcePosition) => {

@@ -8,11 +8,14 @@ import type { Block, Body, Expression } from './syntax.js'
 import { withDefaults } from './type-defaults.js'
 
 export interface TerraformResource {
-  /** For a module that is not in the repository, its source. */
+  /** The resource's type or, for the call of a module that is not in the repository, the module's source. */
   readonly type: string
-  /** In a called module, a label such as `this` gives way to the name of the call, or of the caller's folder. */
+  /**
+   * The resource's label. In a called module, a generic label such as `this` is replaced by the name of the call, or of
+   * the caller's folder.
+   */
   readonly label: string
-  /** What a value's `references` call it. */
+  /** The name by which a value's `references` refer to this resource. */
   readonly address: string
   body(): Tree
 }
@@ -26,11 +29,11 @@ type Inputs = (name: string) => Tree | undefined
 /** Modules that each call the next several times would otherwise multiply without limit. */
 const MAX_MODULES = 2000
 
-/** These names say what a thing is or where it runs, and not which service it is. */
+/** Matches names that say what a resource is or where it runs, and not which service it belongs to. */
 const GENERIC_NAME =
   /^(\.|this|main|default|app|(ecs[-_]|fargate[-_])?(service|task([-_]def(inition)?)?)s?|ecs|fargate|infra(structure)?|terraform|tf|aws|live|deploy|modules|env(ironment)?s?|dev|stag(e|ing)|prod(uction)?)$/
 
-/** The resources of each root module, with those of the local modules that it calls. */
+/** Returns the resources of each root module, including the resources of the local modules that it calls. */
 export function terraformRoots(files: readonly string[], repository: Repository): TerraformResource[][] {
   const parse = (file: string): Body | undefined => {
     const parsed = parseFile(repository.read(file) ?? '', file)
@@ -55,7 +58,7 @@ export function terraformRoots(files: readonly string[], repository: Repository)
       const body = parse(file)
       return body ? evaluateBody(body, scope).entries() : []
     }
-    // Any of these may be passed as -var-file, so what they set is not known.
+    // Any other .tfvars file may be passed as -var-file, so a variable that it sets is unknown.
     const chosenLater = varFiles
       .filter((file) => project.root === '.' || file.startsWith(`${project.root}/`))
       .flatMap(valuesIn)
@@ -74,7 +77,7 @@ export function terraformRoots(files: readonly string[], repository: Repository)
     })
 }
 
-/** One use of a folder, with the inputs of that use. */
+/** One instance of a module: its folder, evaluated with the inputs of one call. */
 class TerraformModule {
   readonly #scope: EvaluationScope
   readonly #folder: string
@@ -106,7 +109,7 @@ class TerraformModule {
     }
   }
 
-  /** `names` are the root's folders, and then the calls that lead here. */
+  /** `names` lists the folders of the root module's path, and then the calls that lead to this module. */
   resources(names: readonly string[]): TerraformResource[] {
     const isCalled = this.#id > 0
     const labelOf = (own: string) => (isCalled && [...names, own].findLast((name) => !GENERIC_NAME.test(name))) || own
@@ -127,7 +130,7 @@ class TerraformModule {
     const once = (length: number, compute: () => Tree | undefined) => {
       const key = path.slice(0, length).join('.')
       if (!this.#known.has(key)) {
-        // Set first, so that a cycle ends as unknown.
+        // The name is marked unknown while it is computed, so that a cycle of references ends.
         this.#known.set(key, Tree.unknown(at))
         this.#known.set(key, compute() ?? Tree.unknown(at))
       }

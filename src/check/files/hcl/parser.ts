@@ -15,17 +15,17 @@ const HEREDOC = /<<-?[\p{ID_Start}_][\p{ID_Continue}-]*\n/uy
 const END_OF_TEXT = /$/y
 const QUOTED_TEXT =
   /[^"\\$%\n]+|\\(?:[nrt"\\]|u[\da-fA-F]{4}|U00(?:0[\da-fA-F]|10)[\da-fA-F]{4})|\$\$\{|%%\{|[$%](?!\{)/y
-/** At most one line, since a heredoc can end after any. */
+/** Matches at most one line, since a heredoc can end after any line. */
 const UNQUOTED_TEXT = /[^$%\n]+\n?|\n|\$\$\{|%%\{|[$%](?!\{)/y
 const ESCAPES: Record<string, string> = { n: '\n', r: '\r', t: '\t' }
 
-/** The body, or where and why the text cannot be read. */
+/** Returns the file's body, or where and why the text cannot be parsed. */
 export function parseFile(text: string, file: string): Body | Skipped {
   const start = { file, line: 1, column: 1 }
   return attempt(() => body(new Scanner(text, start), start, END_OF_TEXT))
 }
 
-/** The whole of a template file. */
+/** Parses a whole template file. Returns undefined if the template is not valid. */
 export function parseTemplate(text: string, at: SourcePosition): Expression | undefined {
   const parsed = attempt(() => template(new Scanner(text, at), UNQUOTED_TEXT, END_OF_TEXT))
   return 'reason' in parsed ? undefined : parsed
@@ -64,7 +64,7 @@ function block(source: Scanner, at: SourcePosition, type: string): Block {
   return { ...source.nested(() => body(source, at, '}')), type, labels }
 }
 
-/** No operator is evaluated, so their precedence does not matter. */
+/** No operator is evaluated, so precedence does not matter. */
 function expression(source: Scanner): Expression {
   const at = source.next()
   let value = operand(source)
@@ -80,7 +80,7 @@ function expression(source: Scanner): Expression {
   })
 }
 
-/** A term, with the signs before it and the attributes and indexes after it. */
+/** Parses a term, with the signs before it and the attributes and indexes after it. */
 function operand(source: Scanner): Expression {
   let isSigned = false
   while (source.take(/[-!]/y)) isSigned = true
@@ -123,7 +123,7 @@ function term(source: Scanner, at: SourcePosition): Expression {
   })
 }
 
-/** What stands between a bracket that has been taken and the one that closes it. */
+/** Parses the contents of a bracket that has just been opened, and then the closing bracket. */
 function enclosed<Result>(source: Scanner, close: string, parse: () => Result): Result {
   return source.nested(() => {
     const result = parse()
@@ -146,7 +146,7 @@ function object(source: Scanner, at: SourcePosition): Expression {
   const pair = () => {
     const isComputed = source.sees('(')
     const key = expression(source)
-    // A bare name is the key itself, and no variable.
+    // A bare name is the key itself, and not a variable.
     const name = key.kind === 'path' && !key.from && key.steps.length === 1 && !isComputed ? key.steps[0] : undefined
     source.expect(/[=:]/y)
     pairs.push([name ?? key, expression(source)])
@@ -178,7 +178,7 @@ function loopHeader(source: Scanner): void {
 function template(source: Scanner, text: RegExp, end: RegExp | string): Expression {
   const { at } = source
   const parts: TemplatePart[] = []
-  // All from an outermost `if` or `for` to its end is one unknown part.
+  // Everything from an outermost `if` or `for` to its end becomes one unknown part.
   const open: { readonly end: string; readonly at: SourcePosition }[] = []
   let pending = ''
   while (source.takeRaw(end) === undefined) {

@@ -6,7 +6,7 @@ const MAX_DEPTH = 200
 const SPACE = /[ \t\r]+|(?:#|\/\/)[^\n]*|\/\*[\s\S]*?\*\//y
 const LINE_BREAK = /\n/y
 
-/** Its reason never quotes the text, which may hold a secret. */
+/** A parse error. Its reason never quotes the text, which may hold a secret. */
 export class HclError extends Error {
   readonly skipped: Skipped
 
@@ -16,7 +16,7 @@ export class HclError extends Error {
   }
 }
 
-/** A position in HCL text. It only moves forward, so parsing takes linear time. Every pattern must be sticky. */
+/** A cursor in HCL text. The cursor only moves forward, so parsing takes linear time. Every pattern must be sticky. */
 export class Scanner {
   readonly #text: string
   readonly #start: SourcePosition
@@ -39,7 +39,7 @@ export class Scanner {
     return { file, line: firstLine - 1 + line, column: column && (line === 1 ? column - 1 + col : col) }
   }
 
-  /** Takes what matches right here, as inside a string, where space and comments are text. */
+  /** Consumes a match at the cursor without skipping space or comments, which inside a string are text. */
   takeRaw(pattern: RegExp | string): string | undefined {
     const text = this.#match(pattern)
     this.#offset += text?.length ?? 0
@@ -84,7 +84,8 @@ export class Scanner {
 
   #skipSpace(skipsLines: boolean): void {
     while (this.takeRaw(SPACE) ?? (skipsLines && this.takeRaw(LINE_BREAK)));
-    // Read as two operators, each comment that never ends would be searched to the end of the text.
+    // An unclosed comment fails at once. If it were read as two operators, each such comment would be searched to the
+    // end of the text.
     if (this.#match('/*')) this.fail()
   }
 

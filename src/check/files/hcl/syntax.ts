@@ -1,6 +1,6 @@
 import type { SourcePosition } from '../tree.js'
 
-/** The few forms that can be evaluated without running Terraform. Operators, splats and `for` are `other`. */
+/** The forms of expression that can be evaluated without running Terraform. Operators, splats and `for` are `other`. */
 export type Expression = { readonly at: SourcePosition } & (
   | { readonly kind: 'literal'; readonly text: string | undefined }
   | { readonly kind: 'list'; readonly items: Expression[] }
@@ -24,5 +24,5 @@ export interface Block extends Body {
   readonly labels: string[]
 }
 
-/** Literal text, or what is put into it, with the line breaks that it spans. */
+/** Literal text, or an interpolated expression with the number of line breaks that it spans. */
 export type TemplatePart = string | { readonly value: Expression; readonly breaks: number }

@@ -5,14 +5,17 @@ import type { WorkloadContainer } from '../../workload.js'
 
 const ON_PATH = ['/usr/local/bin', '/usr/bin', '/bin', '/usr/local/sbin', '/usr/sbin']
 
-/** Traces a file in the image back, through COPY, to the repository. `contexts` are the folders to try as the build's. */
+/**
+ * Traces a file in the image back to the repository, through COPY. `contexts` are the folders to try as the build
+ * context.
+ */
 export function fileInImage(
   path: string,
   stage: BuildStage,
   contexts: readonly string[],
   repository: Repository,
 ): SourceText | undefined {
-  // Stages that copy from one another multiply the ways back.
+  // The search is bounded, because stages that copy from one another multiply the paths to try.
   let steps = 2000
 
   function trace(wanted: string, { copies }: BuildStage): SourceText | undefined {
@@ -79,7 +82,7 @@ function originOf(source: string, inside: string): string {
   return posix.join(isNamed ? posix.dirname(source) : source, inside)
 }
 
-/** The contents of a package.json, or nothing if it is broken. */
+/** Parses a package.json. A broken file gives an empty object. */
 export function packageIn(text: string | undefined): {
   name?: unknown
   packageManager?: unknown

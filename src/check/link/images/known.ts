@@ -18,7 +18,7 @@ const DATA_STORES = setOf(`cassandra elasticsearch kafka mariadb memcached mongo
   postgresql rabbitmq redis timescaledb valkey`)
 
 interface ImageName {
-  /** The last part of its path, without the tag. */
+  /** The last part of the image's path, without the tag. */
   readonly name: string
   readonly isOfficial: boolean
   readonly isPublic: boolean
@@ -34,10 +34,13 @@ export function imageName(image: string): ImageName {
   return { name, isOfficial, isPublic: isOfficial || path.some((part) => PUBLISHERS.has(part)) }
 }
 
-/** `dash` stays in front of a lone command. BusyBox's `ash` execs it, and so does `bash` unless it has a redirection. */
+/**
+ * The kind of shell decides what `sh -c` does with a lone command. `dash` stays as the command's parent. BusyBox's
+ * `ash` execs the command, and so does `bash` unless there is a redirection.
+ */
 export type Shell = 'dash' | 'bash' | 'ash' | undefined
 
-/** What `/bin/sh` is, if the image's name shows it. */
+/** Tells which shell `/bin/sh` is, if the image's name shows that. */
 export function shellOf(image: string): Shell {
   if (/alpine|busybox|wolfi|chainguard/.test(image)) return 'ash'
   if (/\bubi\d*\b|centos|fedora|rockylinux|amazonlinux|corretto|oracle/.test(image)) return 'bash'
@@ -61,7 +64,7 @@ export function serverOfImage(image: string): 'nginx' | 'php-fpm' | undefined {
   return isOfficial && name === 'php' && /:.*fpm/.test(image) ? 'php-fpm' : undefined
 }
 
-/** The ENTRYPOINT that a base image brings, as far as it bears on signals. Undefined if it could be anything. */
+/** Returns a base image's ENTRYPOINT, as far as it affects signals, or undefined if the image could have any. */
 export function entrypointOf(base: string): string[] | undefined {
   if (base.includes('distroless/nodejs')) return ['node']
   if (base.includes('distroless/java')) return ['java']

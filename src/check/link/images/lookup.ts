@@ -4,7 +4,7 @@ import { BUILD_FILES } from '../../readers/spring/build.js'
 import { NearestByName } from '../nearest.js'
 import { packageIn } from './files.js'
 
-/** What an image could be built from. */
+/** A folder, and perhaps a Dockerfile, that an image could be built from. */
 export interface ImageSource {
   readonly folder: string
   readonly dockerfile: string | undefined
@@ -22,14 +22,17 @@ const FOR_DEVELOPMENT = /(^|[._-])(dev|devel|development|local|debug|tests?|e2e|
 const VARIANT = /^(prod|production|release|jvm)$/i
 const GENERIC_FOLDER = /(^|\/)(src\/main\/docker|\.?docker|deploy|build|src)$/
 const STAGE_NAME = /^[ \t]*FROM[ \t].*[ \t]AS[ \t]+(\S+)/gim
-/** These name a step of a build, and many images that have nothing to do with it. */
+/** These stage names describe a step of a build, and would match many unrelated images. */
 const GENERIC_STAGE = /^(app|base|build(er)?|deps|dev(elopment)?|final|prod(uction)?|release|runner|runtime|tests?)$/
-/** More of one name are no project's variants, and would take long to compare for every workload. */
+/**
+ * More sources than this with one name are not variants of one project, and would be slow to compare for every
+ * workload.
+ */
 const MAX_WITH_SAME_NAME = 4
 
 /** Finds Dockerfiles and source folders by name. */
 export class ImageSources {
-  /** Those that could be deployed. */
+  /** The Dockerfiles that could be deployed, which leaves out those for tests and development. */
   readonly dockerfiles: ImageSource[] = []
   readonly #byName = new NearestByName<ImageSource>()
   readonly #byDockerfile = new NearestByName<ImageSource>()
@@ -64,7 +67,7 @@ export class ImageSources {
     for (const folder of sources) if (!built.has(folder)) this.#add({ folder, dockerfile: undefined }, namesOf(folder))
   }
 
-  /** The one of this name that is nearest to `file`, unless there is a tie. */
+  /** Finds the source of this name that is nearest to `file`. A tie gives undefined. */
   find(name: string, file: string): { imageSource: ImageSource; unique: boolean } | undefined {
     const found = this.#byName.allNearest(normalName(name), posix.dirname(file))
     if (found.size > MAX_WITH_SAME_NAME) return undefined
@@ -80,7 +83,7 @@ export class ImageSources {
     const best = withDockerfile.length > 0 ? withDockerfile : nearest
     const imageSource = best.find(({ dockerfile }) => /prod[^/]*$/.test(dockerfile ?? '')) ?? best[0]
     if (!imageSource || best.some(({ folder }) => folder !== imageSource.folder)) return undefined
-    // As with docker/api/Dockerfile beside services/api/package.json.
+    // The Dockerfile and the code may lie apart, as docker/api/Dockerfile and services/api/package.json do.
     const source = nearest.length === 2 ? nearest.find(({ dockerfile }) => !dockerfile) : undefined
     return {
       imageSource: { ...imageSource, folder: (source ?? imageSource).folder },
@@ -88,7 +91,10 @@ export class ImageSources {
     }
   }
 
-  /** The nearest Dockerfile with a stage for this image, as `backend-production` is for `shop-backend`, unless there is a tie. */
+  /**
+   * Finds the nearest Dockerfile with a stage for this image, as `backend-production` is for `shop-backend`. A tie
+   * gives undefined.
+   */
   findStage(name: string, file: string): ImageSource | undefined {
     if (!this.#byStage) {
       this.#byStage = new NearestByName()
@@ -113,7 +119,7 @@ export class ImageSources {
     return found?.dockerfile && found.folder === '.' ? found : undefined
   }
 
-  /** The Dockerfile at this path, or the folder there with any Dockerfile of its own. */
+  /** Returns the Dockerfile at this path, or the folder at this path with its own Dockerfile, if it has one. */
   at(path: string): ImageSource | undefined {
     const repository = this.#repository
     if (repository.has(path)) {

@@ -17,7 +17,10 @@ export class SourceComments {
     this.#candidates = imageSources
   }
 
-  /** What a comment on this line, or right above it, names. A path that leads nowhere is noted in `skipped`. */
+  /**
+   * Returns the source that a comment on or right above this line names. A path that leads nowhere is listed in
+   * `skipped`.
+   */
   at({ file, line }: SourcePlace): ImageSource | undefined {
     const lines = this.#lines.get(file) ?? this.#repository.read(file, DIRECTIVE)?.split('\n') ?? []
     this.#lines.set(file, lines)

@@ -1,3 +1,6 @@
+// Turns each Compose service into a workload. services.ts finds the definitions that Compose would merge into a
+// service, and this file reads the settings from them.
+
 import { posix } from 'node:path'
 import { PLATFORMS } from '../../../lifecycle/platforms.js'
 import { byDefault, type Fact, type SourcePlace, stated, unknown } from '../../fact.js'
@@ -22,7 +25,7 @@ const RUNTIME_SETTINGS = [
 ]
 
 const DEVELOPMENT_TARGET = /(^|[-_])(dev|develop|development|debug|local)([-_]|$)/i
-/** Folders of a build's context that hold its source. The first is the context itself. */
+/** These folders of a build context hold source code. The first is the context itself. */
 const SOURCE_FOLDERS = ['.', 'src', 'app', 'lib']
 
 type EnvFiles = (path: string) => Variables | undefined
@@ -44,7 +47,7 @@ export function composeWorkloads(documents: readonly Tree[], repository: Reposit
     return parsed.get(path)
   }
   const workloads = composeServices(documents, repository).map((service) => workloadOf(service, envFiles))
-  // A file's services are started together, so one that is built for development marks the whole stack.
+  // A file's services are started together, so one development build marks the whole stack.
   const stacks = new Set(workloads.filter(isBuiltForDevelopment).map(({ at }) => at.file))
   return workloads.map((each) => ({ ...each, development: stacks.has(each.at.file) || mountsItsSource(each) }))
 }
@@ -127,7 +130,10 @@ function buildOf(
   return { build: { context, dockerfile, target: option('target') } }
 }
 
-/** The bind mounts of the repository's own files. Named volumes and absolute paths lead outside the repository. */
+/**
+ * Lists the bind mounts of the repository's own files, whose sources start with a dot. Named volumes and absolute paths
+ * lead outside the repository.
+ */
 function mountsOf(layers: readonly Tree[], text: (item: Tree) => string | undefined): Mount[] {
   return layers
     .flatMap((layer) => layer.get('volumes').items())

@@ -5,10 +5,10 @@ import type { Tree } from '../../files/tree.js'
 
 export interface ComposeService {
   readonly name: string
-  /** Its definitions, from the one that it extends to the last override. */
+  /** The definitions that are merged, from the service that this one extends to the last override. */
   readonly layers: readonly Tree[]
   readonly at: SourcePlace
-  /** Another service waits for it to exit. */
+  /** Another service waits for this service to exit. */
   readonly awaited: boolean
 }
 

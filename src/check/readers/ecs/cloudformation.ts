@@ -72,7 +72,7 @@ function intrinsicsOf(template: Tree): (item: Tree) => Tree | undefined {
     const parameter = parameters.get(name)
     if (!parameter) return new Tree(position, { open: true, references: [name] })
     const { text, position: written } = parameter.get('Default')
-    // The default of an SSM parameter is its name, and that of a list is not one value.
+    // The default of an SSM parameter is a name and not the value, and the default of a list is not one value.
     const isPlain = ['String', 'Number'].includes(parameter.get('Type').text ?? 'String')
     return isPlain && text !== undefined ? new Tree(written, { text }) : Tree.unknown(position)
   }

@@ -7,7 +7,9 @@ export const ECS_MODULE = /terraform-aws-modules\/(ecs\/aws|terraform-aws-ecs)/
 /** Every release from 5.0, the first that defines containers, to 7.5 has this default. */
 const DEFAULT_GRACE = byDefault(120_000, 'terraform-aws-modules/ecs default')
 
-/** The services of a call of the community module, or of its `service` submodule, with the module's defaults. */
+/**
+ * Reads the services of a call of terraform-aws-modules/ecs, or of its `service` submodule, with the module's defaults.
+ */
 export function moduleServices(label: string, module: Tree): { task: Omit<Task, 'services'>; service: Tree }[] {
   const major = majorVersionOf(module)
   return [[label, module] as const, ...module.get('services').entries()]
@@ -36,7 +38,7 @@ export function moduleServices(label: string, module: Tree): { task: Omit<Task, 
 
 const isCreated = (settings: Tree) => settings.get('create').text !== 'false'
 
-/** Undefined unless the call allows only one major version. */
+/** Returns the module's major version, or undefined if the call allows more than one. */
 function majorVersionOf(module: Tree): number | undefined {
   const pinned =
     /^\s*(?:~>\s*(?=\d+\.)|=\s*)?v?(\d+)[\d.]*\s*$/.exec(module.get('version').text ?? '') ??
@@ -67,7 +69,8 @@ function containerOf(name: string, given: Tree, service: Tree, graceKey: string,
   }
   const dependencies = map.get('dependencies')
   if (dependencies) map.set('dependsOn', dependencies)
-  // Version 5 passes a null on, so that ECS's own default applies. Later versions put theirs in its place.
+  // Version 5 passes a null on, so that ECS's own default applies. Later versions replace a null with the module's
+  // default.
   const timeout = map.get(graceKey)
   if (timeout?.exists === false && (major ?? 5) === 5) map.set(graceKey, Tree.unknown(timeout.position))
 

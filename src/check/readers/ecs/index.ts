@@ -1,3 +1,6 @@
+// Reads ECS tasks from plain JSON, CloudFormation and Terraform. Each format gives a `Task`, and task.ts turns that
+// into workloads. stack.ts links a task to its services and load balancers.
+
 import { distinct } from '../../collections.js'
 import type { Repository } from '../../files/repository.js'
 import type { Tree } from '../../files/tree.js'
@@ -6,7 +9,7 @@ import { cloudFormationTasks } from './cloudformation.js'
 import { type Task, workloadsOf } from './task.js'
 import { terraformTasks } from './terraform.js'
 
-/** One workload for each container, since each has its own `stopTimeout`. */
+/** Returns one workload for each container, since each container has its own `stopTimeout`. */
 export function ecsWorkloads(documents: Tree[], repository: Repository): Workload[] {
   const tasks = [
     ...documents.flatMap(plainTasks),
@@ -17,7 +20,7 @@ export function ecsWorkloads(documents: Tree[], repository: Repository): Workloa
   return distinct(tasks.flatMap(workloadsOf))
 }
 
-/** As `register-task-definition` takes it, or as `describe-task-definition` prints it. */
+/** Reads a task definition as `register-task-definition` takes it, or as `describe-task-definition` prints it. */
 function plainTasks(document: Tree): Task[] {
   const settings = [document, document.get('taskDefinition')].find((each) => each.get('containerDefinitions').isList)
   if (!settings) return []

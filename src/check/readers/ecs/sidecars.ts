@@ -2,7 +2,10 @@ import { byDefault, type Fact, stated, unknown } from '../../fact.js'
 import type { Tree } from '../../files/tree.js'
 import type { Sidecar } from '../../workload.js'
 
-/** The app sends through these. A proxy in front of it, such as nginx, is right to stop first. */
+/**
+ * The app's outgoing traffic or logs pass through these proxies. A proxy in front of the app, such as nginx, is right
+ * to stop first.
+ */
 const OUTBOUND_PROXY =
   /^((aws-)?appmesh-envoy|envoy|pgbouncer|proxysql|cloud-?sql-proxy|gce-proxy|(aws-for-)?fluent-?(bit|d))$/
 const AGENTS = /datadog[/-]agent|xray-daemon|otel-collector|opentelemetry-collector|cloudwatch-agent|newrelic\/nri-ecs/
@@ -14,7 +17,7 @@ export function isSidecar(definition: Tree): boolean {
   )
 }
 
-/** ECS stops containers in the reverse of the order in which they start, and all at once where there is none. */
+/** ECS stops containers in the reverse of their start order, and all at once where no order is given. */
 export function sidecarsOf(definitions: readonly Tree[]): (app: Tree) => Sidecar[] {
   const byName = new Map(definitions.map((definition) => [definition.getAnyCase('name').text, definition]))
   const proxies = definitions.filter(isOutboundProxy)
@@ -54,7 +57,7 @@ function isOutboundProxy(definition: Tree): boolean {
   )
 }
 
-/** The agent orders linked containers, and those that share volumes, as it does those in `dependsOn`. */
+/** The ECS agent orders containers by `links` and `volumesFrom` as well as by `dependsOn`. */
 function dependenciesOf(definition: Tree): Tree[] {
   const namesIn = (list: Tree, ...key: string[]) =>
     list.open ? [list] : list.items().map((each) => each.getAnyCase(...key))

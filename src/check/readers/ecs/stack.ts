@@ -14,7 +14,10 @@ export class Stack {
   }[] = []
   readonly deregistrationDelays = new Map<string, Tree>()
   readonly balancers = new Map<string, { readonly type: Tree; readonly idleTimeout: Tree }>()
-  /** From a target group to the listener or rule that forwards to it, from a rule to its listener, and so to a balancer. */
+  /**
+   * Maps a target group to the listener or rule that forwards to it, a rule to its listener, and a listener to its
+   * balancer.
+   */
   readonly #upstream = new Map<string, readonly string[]>()
 
   /** For a listener, `parent` is its balancer, and for a rule its listener. */

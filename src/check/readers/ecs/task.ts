@@ -8,12 +8,12 @@ const RUNTIME_SETTINGS = ['user', 'readonlyRootFilesystem', 'mountPoints', 'memo
 
 /** A task definition, whichever format it came in. */
 export interface Task {
-  /** Stands in for a container's name that is computed. */
+  /** The label stands in for a container's name if that name is computed. */
   readonly label: string
   readonly settings: Tree
   readonly containers: Tree
   readonly compatibilities: Tree
-  /** Where something other than ECS fills in a container's `stopTimeout`. */
+  /** The default `stopTimeout`, if something other than ECS, such as a Terraform module, supplies one. */
   readonly defaultGrace?: Fact<number>
   /** The key under which a Terraform module takes a container's stop timeout. */
   readonly graceKey?: string | undefined
@@ -22,7 +22,7 @@ export interface Task {
 
 export interface EcsService {
   readonly settings: Tree
-  /** Its launch type and capacity providers. */
+  /** The service's launch type and capacity providers. */
   readonly capacity: readonly Tree[]
   readonly targets: readonly { readonly container: Tree; readonly route: TrafficRoute }[]
 }
@@ -106,7 +106,7 @@ function processOf(definition: Tree): Omit<WorkloadContainer, 'name' | 'role'> {
   }
 }
 
-/** The containers that another waits for to end. */
+/** Returns the names of the containers whose exit another container waits for. */
 function namesOfJobs(definitions: readonly Tree[]): Set<string | undefined> {
   const dependencies = definitions.flatMap((definition) => definition.getAnyCase('dependsOn').items())
   const awaited = dependencies.filter((each) =>

@@ -6,8 +6,9 @@ import { configurationOf, type ResourceConfiguration } from './terraform-referen
 const REVISION = /:\d+$/
 
 /**
- * The resources of these types in what `terraform show -json` prints for a plan or a state, or none for any other
- * document. One that exists is referred to by its ARN. One that a plan has yet to create is found in the configuration.
+ * Reads the resources of the given types from a plan or a state that `terraform show -json` printed. Any other document
+ * has none. An existing resource is referred to by its ARN. References to a resource that a plan has yet to create are
+ * found in the plan's configuration.
  */
 export function shownResources(document: Tree, types: RegExp): TerraformResource[] {
   if (!document.get('format_version').exists) return []
@@ -55,7 +56,8 @@ export function shownResources(document: Tree, types: RegExp): TerraformResource
       const { expressions, resolve } = writtenAt(address)
       const task = expressions.get('task_definition')
       const isLocal = task.get('references').items()[0]?.text?.startsWith('local.')
-      // A plan holds no locals. One that a service runs, as in the community module, is taken for its module's only task.
+      // A plan holds no locals. If a service names its task through a local, as in the community module, that is taken
+      // to mean the module's only task.
       const [only, another] = (isLocal && tasksByModule.get(moduleOf(instance))) || []
       const resolveOwn = (each: Tree) => (each === task && only && !another ? [addressOf(only)] : resolve(each))
       return read(instance.get('values'), unknowns.get(address) ?? instance.get(''), expressions, resolveOwn)
@@ -64,7 +66,10 @@ export function shownResources(document: Tree, types: RegExp): TerraformResource
   })
 }
 
-/** Why a plan may lack some of the ECS resources in its configuration. Undefined for any other document. */
+/**
+ * Tells why a plan may lack some of the ECS resources in its configuration. Returns undefined for a complete plan or
+ * another document.
+ */
 export function whyIncomplete(document: Tree): string | undefined {
   if (!document.get('format_version').exists || !hasEcs(document.get('configuration', 'root_module'))) return undefined
   if (document.get('errored').text === 'true') return 'the plan failed, so it may leave services out. Plan again'

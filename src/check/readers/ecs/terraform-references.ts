@@ -9,7 +9,7 @@ const VARIABLE = /^var\.([\w-]+)$/
 
 /** One instance of a module. */
 interface ModuleInstance {
-  /** What the addresses in it start with, as in `module.app["api"].`. */
+  /** The prefix of every address in the instance, as in `module.app["api"].`. */
   readonly prefix: string
   readonly module: Tree
   readonly call?: { readonly inputs: Tree; readonly index: string; readonly caller: ModuleInstance }
@@ -18,13 +18,13 @@ interface ModuleInstance {
 /** A resource's settings as they were written. */
 export interface ResourceConfiguration {
   readonly expressions: Tree
-  /** The addresses of the resources that one of these expressions is computed from. */
+  /** Returns the addresses of the resources that one of the `expressions` is computed from. */
   resolve(expression: Tree): string[]
 }
 
 /**
- * Follows the references in a plan's configuration to these resources, through variables and outputs. A plan holds
- * neither locals nor dynamic blocks, so a reference ends at one of those.
+ * Follows the references in a plan's configuration to the given resources, through variables and outputs. A plan holds
+ * neither locals nor dynamic blocks, so a reference through either cannot be followed.
  */
 export function configurationOf(
   rootModule: Tree,
@@ -51,10 +51,10 @@ export function configurationOf(
     return another ? undefined : only
   }
 
-  /** `index` is that of the resource or module call in which the expression is written. */
+  /** `index` is the instance key of the resource or module call in which the expression is written. */
   function follow(expression: Tree, scope: ModuleInstance, index: string, seen: Set<string>): string[] {
     const references = expression.get('references').items()
-    // This is all that a plan keeps of `block[each.key].arn`.
+    // Of `block[each.key].arn`, a plan keeps only two references: the block and `each.key`.
     const isByKey = references.length === 2 && references[1]?.text === 'each.key'
     return references.flatMap(({ text = '' }) => {
       const address = scope.prefix + text

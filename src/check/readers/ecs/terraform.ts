@@ -10,7 +10,7 @@ import { shownResources, whyIncomplete } from './terraform-json.js'
 
 const RESOURCE = /^aws_(ecs_task_definition|ecs_service|a?lb(_target_group|_listener|_listener_rule)?)$/
 
-/** From Terraform's source, and from the documents that are its plans or states. */
+/** Reads tasks from Terraform's source files, and from any of the documents that is a plan or a state. */
 export function terraformTasks(documents: readonly Tree[], repository: Repository): Task[] {
   for (const document of documents) {
     const reason = whyIncomplete(document)
@@ -37,7 +37,7 @@ function add(stack: Stack, { type, label, address, body }: TerraformResource): v
   switch (type.replace('aws_alb', 'aws_lb')) {
     case 'aws_ecs_task_definition': {
       const listed = decode(settings.get('container_definitions'))
-      // In "[${a}, ${b}]", each may be a string of JSON itself.
+      // In "[${a}, ${b}]", each item may itself be a string of JSON.
       const containers = listed.isList ? new Tree(listed.position, { list: listed.items().map(decode) }) : listed
       stack.tasks.set(address, {
         label,

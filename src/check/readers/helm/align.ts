@@ -1,10 +1,11 @@
-/** The table that aligns two texts has a cell for each pair of lines. */
+/** The table that aligns two texts has a cell for each pair of lines, so long texts are not aligned. */
 const MAX_CELLS = 4_000_000
 const MAX_LINE_LENGTH = 1000
 
 /**
- * For each line of Helm's output, the index of the template's line that wrote it. It is undefined for a line that an
- * action wrote whole, as `toYaml` and `include` do. Helm keeps no such record, so this is the best match in order.
+ * Returns, for each line of Helm's output, the index of the template line that wrote it. The index is undefined for a
+ * line that an action such as `toYaml` or `include` wrote whole. Helm keeps no such record, so the result is the best
+ * match that keeps the lines in order.
  */
 export function alignLines(output: readonly string[], template: readonly string[]): (number | undefined)[] {
   const origins = new Array<number | undefined>(output.length).fill(undefined)
@@ -29,7 +30,7 @@ export function alignLines(output: readonly string[], template: readonly string[
   return origins
 }
 
-/** The text around a line's actions. It is empty for a line with no text of its own. */
+/** Returns the pieces of text around a line's actions, or nothing for a line that has only actions. */
 function literalsOf(line: string): string[] {
   const literals = line
     .slice(0, MAX_LINE_LENGTH)
@@ -38,7 +39,7 @@ function literalsOf(line: string): string[] {
   return literals.join('').trim() === '' ? [] : literals
 }
 
-/** 0 if the line cannot come from these literals. One that equals the template's line is the stronger match. */
+/** Scores how well an output line fits a template line's literals: 0 for no match, and highest for an equal line. */
 function weigh(line: string, literals: readonly string[]): number {
   const [first] = literals
   if (first === undefined || !line.startsWith(first)) return 0

@@ -10,13 +10,16 @@ import type { Tree } from '../../files/tree.js'
 export interface Chart {
   readonly name: string
   readonly folder: string
-  /** The path of its Chart.yaml. */
+  /** The path of the chart's Chart.yaml. */
   readonly file: string
   readonly isLibrary: boolean
-  /** It lies in the `charts` or `templates` folder of another chart, and is rendered only as a part of that. */
+  /**
+   * The chart lies in the `charts` or `templates` folder of another chart, and is rendered only as a part of that
+   * chart.
+   */
   readonly isNested: boolean
   readonly dependencies: readonly Dependency[]
-  /** The file in its folder that lists the dependencies. Charts made for Helm 2 have a requirements.yaml. */
+  /** The file in the chart's folder that lists the dependencies. Charts made for Helm 2 have a requirements.yaml. */
   readonly dependencyList: 'Chart.yaml' | 'requirements.yaml'
 }
 
@@ -25,7 +28,7 @@ interface Dependency {
   readonly alias: string | undefined
   /** The folder that a `file://` repository names. */
   readonly folder: string | undefined
-  /** Some of its values become the parent's own. */
+  /** The parent chart imports some of this dependency's values. */
   readonly exportsValues: boolean
 }
 
@@ -42,7 +45,7 @@ const ENVIRONMENT = /^(prod|production|live|pre-?prod|stag(e|ing)|uat|qa|test|de
 export class Charts {
   readonly #byFolder = new Map<string, Chart>()
   readonly #repository: Repository
-  /** The values files in the folder above a chart, each with its chart if the names show which that is. */
+  /** Maps each values file in the folder above a chart to its chart, if the names show which chart that is. */
   readonly #above = new Map<string, Chart | undefined>()
 
   constructor(repository: Repository) {
@@ -71,7 +74,9 @@ export class Charts {
     return [...this.#byFolder.values()]
   }
 
-  /** The outermost chart of which a file is a template, a values file or another part that only Helm reads. */
+  /**
+   * Returns the outermost chart that has this file as a template, a values file or another part that only Helm reads.
+   */
   ownerOf(path: string): Chart | undefined {
     if (this.#byFolder.size === 0) return undefined
     const enclosing = foldersUpFrom(posix.dirname(path)).flatMap((folder) => this.#byFolder.get(folder) ?? [])
@@ -84,7 +89,7 @@ export class Charts {
     return [...this.#above].filter(([, chart]) => !chart).map(([path]) => path)
   }
 
-  /** A dependency, by its name or alias, if its source is in the repository. */
+  /** Finds a dependency by its name or alias, if its source is in the repository. */
   subchart(parent: Chart, nameOrAlias: string): Chart | undefined {
     const dependency = parent.dependencies.find(({ name, alias }) => (alias ?? name) === nameOrAlias)
     const name = dependency?.name ?? nameOrAlias
@@ -97,7 +102,7 @@ export class Charts {
     return this.#read(posix.join(chart.folder, 'values.yaml'))
   }
 
-  /** The values files beside a chart's own or in the folder above, such as values-production.yaml. */
+  /** Lists a chart's further values files, such as values-production.yaml, in its own folder or the folder above. */
   otherValues(chart: Chart): ValuesFile[] {
     const above = [...this.#above].filter(([, owner]) => owner === chart).map(([path]) => path)
     return this.#repository.paths
@@ -124,7 +129,7 @@ export class Charts {
   }
 }
 
-/** The files of `--values`, which may lie outside the repository. */
+/** Reads the files that `--values` names, which may lie outside the repository. */
 export function readValues({ values = [], cwd = '.' }: Input, { root }: Repository): ValuesFile[] {
   return values.map((path) => {
     const full = resolve(cwd, path)

@@ -6,19 +6,25 @@ import type { Chart, Charts } from './charts.js'
 
 const MAX_CHART_BYTES = 64 * 1024 * 1024
 const MAX_CHART_FILES = 20_000
-/** Helm follows the URLs in a schema. The rest are never a part of a chart, and can be huge. */
+/**
+ * A schema is left out because Helm follows the URLs in it. The other names are never a part of a chart, and can be
+ * huge.
+ */
 const LEFT_OUT = /^(values\.schema\.json|\.git|node_modules|\.terraform)$/i
 /** A chart would render without these files, but not as it is deployed. */
 const AFFECTS_OUTPUT = /(^|\/)(templates(\/|$)|values\.yaml$)/
 const SHUTDOWN_SETTING = /grace|lifecycle|preStop|sleep|shutdown|drain/i
 
-/** Its message says why a chart is skipped, and quotes no file. */
+/** The error's message says why a chart is skipped, and quotes no file. */
 export class ChartError extends Error {}
 
 export interface ChartCopy {
-  /** The names of the dependencies that are not in the repository. The copy does not ask for them. */
+  /**
+   * The names of the dependencies that are not in the repository. They are removed from the copy's list of
+   * dependencies.
+   */
   readonly missing: string[]
-  /** It holds a packed chart, and so perhaps a schema that could not be left out. */
+  /** The copy holds a packed chart, and so perhaps a schema that could not be left out. */
   hasArchives: boolean
 }
 

@@ -1,3 +1,6 @@
+// Renders each Helm chart from a temporary copy (copy.ts, render.ts), and points every rendered value back at the
+// template or values file that it came from (sources.ts, trace.ts).
+
 import { availableParallelism } from 'node:os'
 import { join } from 'node:path'
 import { LameduckError } from '../../../common/errors.js'
@@ -15,15 +18,18 @@ import { traceDocument } from './trace.js'
 const MAX_PARALLEL_CHARTS = 8
 
 export interface HelmOptions {
-  /** Paths from `cwd`. They are applied together, as Helm does, in place of each values file beside a chart. */
+  /**
+   * The paths of values files, from `cwd`. They are applied together, as Helm does, in place of the values files beside
+   * a chart.
+   */
   readonly values?: readonly string[] | undefined
   readonly cwd?: string
   readonly timeoutMs?: number
 }
 
-/** What one chart deploys with one set of values. Its objects refer to no other release's. */
+/** The objects that one chart deploys with one set of values. They refer to no object of another release. */
 export interface Release {
-  /** The target that stands for it: its values file, another file of its chart, or standard input. */
+  /** The file that stands for the release: its values file, another file of its chart, or standard input. */
   readonly file: string
   readonly documents: readonly Tree[]
 }
@@ -34,7 +40,7 @@ export interface HelmReading {
   readonly otherTargets: readonly string[]
 }
 
-/** Renders each chart that has a file among the targets. One that cannot be rendered is noted in `skipped`. */
+/** Renders each chart that has a file among the targets. A chart that cannot be rendered is listed in `skipped`. */
 export async function readCharts(repository: Repository, options: HelmOptions = {}): Promise<HelmReading> {
   const charts = new Charts(repository)
   const given = readValues(options, repository)
@@ -101,7 +107,7 @@ async function renderChart(chart: Chart, targets: readonly string[], context: Re
     return outcome
   }
   const others = given.length > 0 ? [] : charts.otherValues(chart).filter(({ file }) => targets.includes(file))
-  // A values file that is named by itself asks for no render with the defaults.
+  // If the user named only a values file, the chart is not also rendered with its defaults.
   const own = targets.find((path) => !others.some(({ file }) => file === path))
   const variants = [
     ...others.map((each) => ({ file: each.file, values: [each] })),

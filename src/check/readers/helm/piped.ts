@@ -6,8 +6,8 @@ import { sectionOf, templateFinder } from './sources.js'
 import { traceDocument } from './trace.js'
 
 /**
- * Takes the output of `helm template` from among the manifests, and points it at the chart's files. A document stays
- * as it is unless exactly one chart in the repository has the template that its `# Source:` line names.
+ * Separates piped output of `helm template` from the other manifests, and points it at the chart's files. A document is
+ * left unchanged unless exactly one chart in the repository has the template that its `# Source:` line names.
  */
 export function tracePiped(
   manifests: readonly Tree[],
@@ -31,7 +31,8 @@ export function tracePiped(
     const [template, runnerUp] = finders.flatMap(
       ({ name, find }) => (source.startsWith(`${name}/`) && find(source)) || [],
     )
-    // An ignore comment applies to the lines below it in the output, wherever those were written.
+    // An ignore comment applies to the lines below it in the output, so a document that has one keeps its place in the
+    // output.
     return template && !runnerUp && !hasIgnoreComment ? traceDocument(document, lines, template) : undefined
   }
 

@@ -6,7 +6,7 @@ import type { TempFolder } from './temp-folder.js'
 
 export const MAX_RENDER_MS = 30_000
 const MAX_OUTPUT_BYTES = 16 * 1024 * 1024
-/** Some builds of Helm assume 1.20, for which charts leave out native sidecars and the `sleep` hook. */
+/** Some builds of Helm assume Kubernetes 1.20, for which charts leave out native sidecars and the `sleep` hook. */
 const KUBERNETES_VERSION = '1.33.0'
 
 const MISSING_IMAGE =
@@ -30,7 +30,7 @@ const CAUSES: readonly (readonly [RegExp, string])[] = [
 
 export interface RenderRequest {
   readonly helm: string
-  /** It holds the chart's copy as `chart`. */
+  /** The folder holds the chart's copy, under the name `chart`. */
   readonly temp: TempFolder
   readonly chartName: string
   readonly hasArchives: boolean
@@ -77,7 +77,7 @@ export async function render(request: RenderRequest): Promise<RenderResult> {
 function runHelm(request: RenderRequest): Promise<RenderResult> {
   const { helm, temp, chartName, hasArchives, values, timeoutMs } = request
   const home = mkdtempSync(join(temp.folder, 'home-'))
-  // Helm takes a path with a comma for two, and one with a scheme for a URL, so it is given plain names.
+  // Helm splits a path at a comma, and takes a path with a scheme for a URL, so the values files get plain names.
   for (const [index, { text }] of values.entries()) writeFileSync(join(home, `${index}.yaml`), text)
   const args = [
     ...['template', releaseNameOf(chartName), join(temp.folder, 'chart')],
@@ -102,7 +102,7 @@ function runHelm(request: RenderRequest): Promise<RenderResult> {
   })
 }
 
-/** Under its own name, a chart names its workloads after itself, which links them to their source. */
+/** A release that has the chart's name gives its workloads that name too, which links them to their source. */
 function releaseNameOf(chartName: string): string {
   return /^[a-z\d]([a-z\d-]{0,51}[a-z\d])?$/.test(chartName) ? chartName : 'release'
 }

@@ -6,9 +6,9 @@ import type { Template } from './trace.js'
 
 /** A document of Helm's output. */
 export interface Section {
-  /** From its `# Source:` line, as in `shop/charts/worker/templates/deployment.yaml`. */
+  /** The path in the document's `# Source:` line, as in `shop/charts/worker/templates/deployment.yaml`. */
   readonly source: string | undefined
-  /** From its first key to its end. */
+  /** The document's lines, from its first key to its end. */
   readonly lines: readonly string[]
   readonly hasIgnoreComment: boolean
 }
@@ -27,7 +27,9 @@ export function sectionOf(document: Tree, output: readonly string[]): Section {
   }
 }
 
-/** Finds the templates that `# Source:` lines name, for a chart whose `values` are listed with the winner first. */
+/**
+ * Returns a function that finds the template which a `# Source:` line names. `values` lists the overriding file first.
+ */
 export function templateFinder(top: Chart, values: readonly ValuesFile[], charts: Charts, repository: Repository) {
   const parse = (files: readonly ValuesFile[]) => files.flatMap((file) => firstDocumentOf(file) ?? [])
 

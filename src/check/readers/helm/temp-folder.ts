@@ -7,7 +7,7 @@ const INTERRUPTS = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const
 /** A private folder for a chart's copy and its values, which may hold secrets. */
 export interface TempFolder {
   readonly folder: string
-  /** Aborts when the folder is removed, so that no Helm outlives it. */
+  /** The signal aborts when the folder is removed, so that no Helm process outlives the folder. */
   readonly signal: AbortSignal
   remove(): void
 }

@@ -5,7 +5,7 @@ import { alignLines } from './align.js'
 export interface Template {
   readonly file: string
   readonly lines: readonly string[]
-  /** What `.Values` may have come from. The file that wins is first. */
+  /** The values files that `.Values` may have come from, with the overriding file first. */
   readonly values: readonly Tree[]
 }
 
@@ -25,7 +25,10 @@ export function traceDocument(document: Tree, lines: readonly string[], { file, 
   const rowOf = (item: Tree) => item.at.line - firstLine
   const fromValues = new Map<number, SourcePlace>()
 
-  /** The template's lines from the origin of a row, or of the last row that has one, up to the next row's origin. */
+  /**
+   * A row is a line of the output, and its origin is the template line that wrote it. Returns the template's lines from
+   * the nearest origin at or before this row up to the next origin.
+   */
   function spanOf(row: number): number[] {
     let before = row
     let after = row + 1
@@ -81,7 +84,7 @@ export function traceDocument(document: Tree, lines: readonly string[], { file, 
   })
 }
 
-/** The paths under `.Values` that a line names, itself or through the nearest `with` above it. */
+/** Lists the paths under `.Values` that a line names, directly or through the nearest `with` above it. */
 function pathsAt(lines: readonly string[], index: number): string[][] {
   const line = lines[index] ?? ''
   if (!line.includes('{{')) return []

@@ -61,7 +61,7 @@ function valueOfVariable(variable: Tree, env: Env, pod: Pod, resourceIndex: Reso
   return (field ? pod.metadata.get(field, key).string() : undefined) ?? unknown(why, from.at)
 }
 
-/** Expands `$(NAME)` as the kubelet does, and leaves one of unknown value as it is. */
+/** Expands `$(NAME)` as the kubelet does. A reference whose value is unknown stays as written. */
 export function expand(text: string, env: Env): string {
   return text.replace(/\$\$|\$\(([\w.-]+)\)/g, (reference, name?: string) => {
     const value = name === undefined ? '$' : env.get(name)?.value
@@ -73,7 +73,10 @@ function configMaps(name: string | undefined, pod: Pod, resourceIndex: ResourceI
   return name === undefined ? [] : resourceIndex.nearest([`ConfigMap/${name}`], pod.source)
 }
 
-/** A folder may hold one ConfigMap for each environment, and nothing says which is applied. */
+/**
+ * Returns a key's value only if all the ConfigMaps agree on it. A folder may hold one ConfigMap for each environment,
+ * and nothing says which is applied.
+ */
 function agreedValue(maps: readonly KubernetesResource[], key: string, at: SourcePlace): Fact<string> {
   const facts = maps.map(({ body }) => body.get('data', key).string())
   const [first] = facts
@@ -89,7 +92,10 @@ export function filesIn({ body }: KubernetesResource): ConfigFile[] {
     .flatMap(([name, { text, textAt }]) => (text === undefined ? [] : { name, text, at: textAt }))
 }
 
-/** What is mounted into a container, and the settings files of a ConfigMap that has one of `names`. */
+/**
+ * Lists the ConfigMap files that are mounted into a container, and the settings files of any ConfigMap whose name is in
+ * `names`.
+ */
 export function configFilesOf(
   container: Tree,
   names: readonly string[],

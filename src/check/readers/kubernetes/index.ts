@@ -1,3 +1,6 @@
+// Turns Kubernetes objects into workloads. kustomize.ts gives the objects as they would reach a cluster, pod.ts finds
+// their pod templates, services.ts finds what routes to each pod, and workload.ts reads the settings.
+
 import { groupBy, identityOf } from '../../collections.js'
 import type { Repository } from '../../files/repository.js'
 import type { Tree } from '../../files/tree.js'
@@ -34,14 +37,15 @@ export function kubernetesWorkloads(
       pod,
       workload: { ...workloadOf(pod, services, resourceIndex, ingresses), ...knativeFacts(pod, repository) },
     }))
-  // Overlays that change nothing about how a base stops count once, and for development only if all of them are.
+  // Overlays that change nothing about how a base stops give one workload, which is for development only if every such
+  // overlay is.
   return [...groupBy(workloads, ({ workload }) => identityOf(workload)).values()].flatMap((copies) => {
     const development = copies.every(({ pod }) => isDevelopmentPath(pod.owner.overlay ?? ''))
     return copies.slice(-1).map(({ workload }) => (development ? { ...workload, development } : workload))
   })
 }
 
-/** Every entry of every ConfigMap that is written out as a manifest. */
+/** Lists every entry of every ConfigMap that is written out as a manifest. */
 export function configMapFiles(documents: readonly Tree[]): (ConfigFile & { configMap: string })[] {
   return documents
     .flatMap((document) => resourcesIn(document))

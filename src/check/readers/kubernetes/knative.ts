@@ -11,14 +11,20 @@ const CLOUD_RUN_KEY = /^(run|cloud)\.googleapis\.com\//
 const MAY_DEPLOY = /\.(sh|ya?ml|md)$|(^|\/)(Makefile|justfile|package\.json)$/
 const DEPLOYS_TO_CLOUD_RUN = /\brun\W+services\W+replace\b|^[ \t]+cloudrun:|google-github-actions\/deploy-cloudrun/m
 
-/** They are searched for once, and only in a repository that has a Knative manifest. */
+/**
+ * Caches the files that deploy to Cloud Run. The search runs once, and only in a repository that has a Knative
+ * manifest.
+ */
 const deployScripts = new WeakMap<Repository, string[]>()
 
 export function isKnativeService(resource: KubernetesResource): boolean {
   return resource.kind === 'Service' && groupOf(resource) === 'serving.knative.dev'
 }
 
-/** Knative makes the request timeout the pod's grace period. Cloud Run takes the same manifest, and has a fixed one. */
+/**
+ * Knative makes the request timeout the pod's grace period. Cloud Run takes the same manifest, but has a fixed grace
+ * period.
+ */
 export function knativeFacts(pod: Pod, repository: Repository): Pick<Workload, 'kind' | 'host' | 'grace'> | undefined {
   const { owner, spec } = pod
   if (!isKnativeService(owner)) return undefined
@@ -30,7 +36,10 @@ export function knativeFacts(pod: Pod, repository: Repository): Pick<Workload, '
   return { kind: 'Knative service', host: 'knative', grace }
 }
 
-/** Cloud Run's namespace is a project's number, and its service account is an address, which Kubernetes would refuse. */
+/**
+ * On Cloud Run the namespace is a project's number, and the service account is an email address, which Kubernetes would
+ * refuse.
+ */
 function showsCloudRun({ owner, metadata, spec }: Pod): boolean {
   const entries = [owner.body.get('metadata'), metadata].flatMap((each) => [
     ...each.get('annotations').entries(),

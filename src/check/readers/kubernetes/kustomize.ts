@@ -12,11 +12,14 @@ const MAX_RESOURCES = 20_000
 const MAX_COMPONENTS = 10_000
 const SHUTDOWN_FIELD = /terminationGracePeriodSeconds|lifecycle|Probe|LAMEDUCK|SHUTDOWN/
 
-/** The objects as they reach a cluster: each outermost overlay's, patched, and those that no kustomization lists. */
+/**
+ * Returns the objects as they reach a cluster: the patched objects of each outermost overlay, and the objects that no
+ * kustomization lists.
+ */
 export function deployedResources(documents: readonly Tree[], repository: Repository): KubernetesResource[] {
   const onlyStdin = repository.targets.every((path) => path === STDIN)
   const files = onlyStdin ? [] : repository.paths.filter((path) => FILE_NAMES.includes(posix.basename(path)))
-  // One kustomization's schema applies to the whole build, whichever of them names it.
+  // An OpenAPI schema applies to the whole build, whichever kustomization names it.
   const builder = new KustomizeBuilder(
     repository,
     files.some((file) => repository.mayMention(file, 'openapi:')),
@@ -49,7 +52,7 @@ class KustomizeBuilder {
     return resources
   }
 
-  /** A component changes what its parent has gathered so far. */
+  /** Applies one kustomization. For a component, `inherited` holds the objects that its parent has gathered so far. */
   #apply(file: string, inherited: KubernetesResource[]): KubernetesResource[] {
     const [kustomization] = this.#documents(file)
     if (!kustomization || this.#open.has(file)) return inherited
@@ -102,7 +105,7 @@ class KustomizeBuilder {
     return file
   }
 
-  /** An entry is a path, a document written inline, or a map that holds one of the two. */
+  /** Reads the documents of an entry, which is a path, a document written inline, or a map that holds either. */
   #contentOf(entry: Tree, from = entry.at.file): Tree[] {
     const { text, textAt } = entry.isMap ? entry.get('path').or(entry.get('patch')) : entry
     if (text === undefined) return []
@@ -112,7 +115,7 @@ class KustomizeBuilder {
     return this.#documents(path)
   }
 
-  /** What is wrong with a file that the user did not ask about goes unreported. */
+  /** A file that the user did not ask to check is parsed without reporting its faults. */
   #documents(file: string): Tree[] {
     if (this.#repository.isTarget(file)) return this.#repository.documents(file)
     return parseDocuments(this.#repository.read(file) ?? '', { file, line: 1 }).items

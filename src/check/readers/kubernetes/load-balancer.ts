@@ -34,7 +34,10 @@ function backendsOf({ body }: KubernetesResource) {
   })
 }
 
-/** The AWS load balancer whose targets are the pods behind this port. With instance targets, it talks to the nodes. */
+/**
+ * Finds the AWS load balancer whose targets are the pods behind this port. A balancer with instance targets connects to
+ * nodes, and does not count.
+ */
 export function balancerOf(service: KubernetesResource, port: Tree, ingresses: ResourceIndex): Balancer | undefined {
   const own = service.body.get('metadata', 'annotations')
   const names = [port.get('port').text, port.get('name').text]
@@ -55,7 +58,10 @@ export function balancerOf(service: KubernetesResource, port: Tree, ingresses: R
   }
 }
 
-/** An NLB pools no connections, and cuts them at the end of the delay only if it is told to. */
+/**
+ * An NLB pools no connections, and cuts connections at the end of the deregistration delay only if an attribute says
+ * so.
+ */
 function networkBalancerOf(annotations: Tree): Balancer | undefined {
   const toPods =
     annotations.get(`${NLB}nlb-target-type`).text === 'ip' || annotations.get(`${NLB}type`).text === 'nlb-ip'

@@ -7,13 +7,13 @@ import type { Pod } from './pod.js'
 import { nativeSidecar } from './proxies.js'
 import type { KubernetesResource, ResourceIndex } from './resource.js'
 
-/** The key under which every IstioOperator is indexed, since pods do not name theirs. */
+/** Every IstioOperator is indexed under this one key, since a pod does not name its IstioOperator. */
 export const MESH_SETTINGS = 'IstioOperator'
 
 /** From Istio 1.27, the injected proxy is a native sidecar by default. */
 const FIRST_NATIVE_ISTIO_MINOR = 27
 
-/** The proxies that a mesh adds when the pod is created. */
+/** Lists the proxies that a service mesh adds when the pod is created. */
 export function injectedSidecars(pod: Pod, resourceIndex: ResourceIndex): Sidecar[] {
   if (pod.spec.get('hostNetwork').text === 'true') return []
   const [namespace] = resourceIndex.nearest([`Namespace/${pod.owner.namespace}`], pod.owner)

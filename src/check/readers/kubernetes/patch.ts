@@ -10,7 +10,10 @@ const MERGE_KEYS = new Map([
   ['ports', ['containerPort', 'port']],
 ])
 
-/** Of two entries with one key, the later wins. One that does not exist removes the key, as null does in a patch. */
+/**
+ * Builds a map in which the later of two entries with one key wins. A value that does not exist removes its key, as
+ * null does in a patch.
+ */
 export function mapOf(entries: Iterable<readonly [string, Tree]>, position: SourcePosition): Tree {
   const map = new Map(entries)
   for (const [key, value] of map) if (!value.exists) map.delete(key)
@@ -42,7 +45,9 @@ function mergeLists(base: Tree, patch: Tree, keys: readonly string[] | undefined
 
 const MAX_POINTER_STEPS = 32
 
-/** Applies one operation of a JSON patch. Undefined if it cannot be followed. */
+/**
+ * Applies one operation of a JSON patch. Returns undefined if the operation is not supported or its path does not fit.
+ */
 export function applyOperation(base: Tree, operation: Tree): Tree | undefined {
   const op = operation.get('op').text
   const [root, ...steps] = (operation.get('path').text ?? '').split('/')
@@ -53,7 +58,7 @@ export function applyOperation(base: Tree, operation: Tree): Tree | undefined {
   return put(base, path, op === 'remove' ? new Tree(operation.position) : operation.get('value'), op === 'add')
 }
 
-/** A copy of `base` with `value` at `path`. Missing maps are made on the way. */
+/** Returns a copy of `base` with `value` at `path`. Missing maps are created on the way. */
 export function put(base: Tree, path: readonly string[], value: Tree, insert = false): Tree | undefined {
   const [step, ...rest] = path
   if (step === undefined) return value

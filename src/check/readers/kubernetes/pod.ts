@@ -21,7 +21,7 @@ export interface Pod {
   readonly owner: KubernetesResource
   /** The object that holds the template: the owner, or what a Rollout's `workloadRef` names. */
   readonly source: KubernetesResource
-  /** Of the template, within the source. */
+  /** The path of the pod template within `source`. */
   readonly path: readonly string[]
   readonly metadata: Tree
   readonly spec: Tree
@@ -29,7 +29,7 @@ export interface Pod {
   readonly nativeSidecars: readonly Tree[]
 }
 
-/** Undefined unless the object runs pods. */
+/** Returns the path of the object's pod template, or undefined if the object runs no pods. */
 export function templatePathOf(resource: KubernetesResource): readonly string[] | undefined {
   if (isKnativeService(resource)) return TEMPLATE
   const path = TEMPLATE_PATHS.get(resource.kind)
@@ -66,7 +66,7 @@ function hasLabels({ metadata }: Pod): boolean {
   return metadata.get('labels').exists
 }
 
-/** A patch that no kustomization here lists, such as one for `kubectl patch`. */
+/** Whether the object is only a patch that no kustomization here lists, such as a file for `kubectl patch`. */
 function isFragment(pod: Pod, whole: ReadonlySet<string>): boolean {
   const { kind, name, at, overlay } = pod.owner
   // OpenShift fills in the image from a trigger.

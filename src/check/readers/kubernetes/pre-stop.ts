@@ -9,12 +9,13 @@ import type { Env } from './config.js'
 const INSTANT = new Set(['echo', 'printf', 'touch', 'rm', 'date', 'true', ':', 'set'])
 const LAUNCHERS = new Set(['exec', 'env', 'busybox', 'command'])
 
+/** Returns how long the container's preStop hook takes, or undefined if there is no hook. */
 export function preStopOf(container: Tree, env: Env, moreEnv: boolean): Fact<number> | undefined {
   const hook = container.get('lifecycle', 'preStop')
   if (!hook.exists) return undefined
   const sleep = hook.get('sleep', 'seconds').number(1000)
   if (sleep) return sleep
-  // The API accepts it, but the kubelet fails it at once.
+  // The API accepts a tcpSocket hook, but the kubelet fails the hook at once.
   if (hook.get('tcpSocket').exists) return stated(0, hook.at)
   const command = hook.get('exec', 'command').words()
   if (command?.how !== 'stated') {
@@ -23,7 +24,7 @@ export function preStopOf(container: Tree, env: Env, moreEnv: boolean): Fact<num
       hook.at,
     )
   }
-  // No shell reads it, so "sleep 10" as one word names a program that does not exist.
+  // No shell reads the command, so "sleep 10" as one word names a program that does not exist.
   if (/^\S+ /.test(command.value[0] ?? '')) return stated(0, command.at)
   let atLeast = 0
   const time = commandTime(command.value, (script) => {

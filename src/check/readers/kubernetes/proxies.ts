@@ -12,7 +12,7 @@ const HELPER =
   /exporter|reloader|fluent-?(d|bit)|filebeat|promtail|git-sync|(otel|opentelemetry)-collector|(jaeger|datadog|vault|cloudwatch)-agent|xray-daemon|^daprd$/
 const DELAY_FLAGS = ['min-sigterm-delay', 'max-sigterm-delay', 'term_timeout']
 
-/** The last part of the image's name, then the container's own. */
+/** Returns the last part of the image's name, and the container's own name. */
 function namesOf(container: Tree): string[] {
   const image = posix.basename(container.get('image').text ?? '').replace(/[:@].*/s, '')
   return [image, container.get('name').text ?? '']
@@ -25,7 +25,7 @@ export function proxyOf(container: Tree): { name: string; inFront: boolean } | u
   return name === undefined ? undefined : { name, inFront: FRONT_PROXY.test(name) }
 }
 
-/** Serves the app, and is not one. */
+/** Whether the container is a proxy or an agent that supports the app, and is not the app itself. */
 export function isAuxiliary(container: Tree): boolean {
   return proxyOf(container) !== undefined || namesOf(container).some((name) => HELPER.test(name))
 }
@@ -39,7 +39,7 @@ export function nativeSidecar({ name, at }: Pick<WorkloadContainer, 'name' | 'at
   }
 }
 
-/** A proxy that is an ordinary container, so it is signalled when its own hook ends. */
+/** Describes a proxy that is an ordinary container, and so is signalled when its own preStop hook ends. */
 export function ordinarySidecar(container: WorkloadContainer, delay: Fact<number>): Sidecar {
   const { name, at, preStop } = container
   const fix = `Move ${name} to initContainers with restartPolicy: Always, so that Kubernetes stops it after the app.`
@@ -47,7 +47,7 @@ export function ordinarySidecar(container: WorkloadContainer, delay: Fact<number
   return { name, at, fix, lasts: preStop.how === 'stated' ? stated(preStop.value + delay.value, preStop.at) : preStop }
 }
 
-/** How long a proxy keeps working after its signal. */
+/** Returns how long a proxy keeps working after its signal. */
 export function delayOf(proxy: string, { at, image, entrypoint, args, env }: WorkloadContainer): Fact<number> {
   const words = [...(entrypoint?.value ?? []), ...(args?.value ?? [])]
   if (SHELL.test(posix.basename(words[0] ?? '')) || entrypoint?.how === 'unknown' || args?.how === 'unknown') {

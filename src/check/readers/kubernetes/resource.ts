@@ -5,16 +5,16 @@ import type { Tree } from '../../files/tree.js'
 /** One Kubernetes object. */
 export interface KubernetesResource {
   readonly kind: string
-  /** As its manifest has it, which is how other manifests refer to it. */
+  /** The name in the object's own manifest, by which other manifests refer to the object. */
   readonly name: string
   readonly namespace: string | undefined
   readonly at: SourcePlace
   readonly body: Tree
-  /** The outermost kustomization that includes it, or the file that stands for its Helm release. */
+  /** The outermost kustomization that includes the object, or the file that stands for its Helm release. */
   readonly overlay?: string
-  /** Its names after each `namePrefix` and `nameSuffix`. */
+  /** The object's names after each `namePrefix` and `nameSuffix`. */
   readonly laterNames?: readonly string[]
-  /** Kustomize changes it here in a way that could not be followed. */
+  /** The place where Kustomize changes the object in a way that could not be followed. */
   readonly unresolvedAt?: SourcePlace | undefined
 }
 
@@ -32,17 +32,17 @@ export function resourcesIn(body: Tree, depth = 0, impliedKind?: string): Kubern
   return [{ kind, name, namespace: metadata.get('namespace').text, at: body.get('kind').at, body }]
 }
 
-/** Empty for the core group, and for a member of a typed list. */
+/** Returns the object's API group, which is empty for the core group and for a member of a typed list. */
 export function groupOf({ body }: KubernetesResource): string {
   return /^(.*)\//.exec(body.get('apiVersion').text ?? '')?.[1] ?? ''
 }
 
-/** Labels, annotations or a selector, as plain text. */
+/** Reads labels, annotations or a selector as plain text. */
 export function textsOf(map: Tree): Map<string, string> {
   return new Map(map.entries().map(([key, { text }]) => [key, text ?? '']))
 }
 
-/** An object without a namespace can be applied to any. */
+/** An object without a namespace can be applied to any namespace. */
 function shareNamespace(one: KubernetesResource, other: KubernetesResource): boolean {
   return one.namespace === undefined || other.namespace === undefined || one.namespace === other.namespace
 }
@@ -77,7 +77,7 @@ export class ResourceIndex {
   }
 }
 
-/** What an object lies in, from the inside out: its overlay, its file and each folder above. */
+/** Lists the scopes that hold an object, from the inside out: its overlay, its file and each folder above. */
 export function scopesOf({ overlay, at }: KubernetesResource): string[] {
   const paths = foldersUpFrom(at.file)
   return overlay ? [...new Set([overlay, ...paths])] : paths

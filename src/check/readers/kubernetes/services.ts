@@ -4,7 +4,7 @@ import { balancerOf } from './load-balancer.js'
 import type { Pod } from './pod.js'
 import { groupOf, type KubernetesResource, ResourceIndex, scopesOf, textsOf } from './resource.js'
 
-/** The Services that send requests to each pod. */
+/** Finds the Services that send requests to each pod. */
 export function servicesByPod(
   pods: readonly Pod[],
   resources: readonly KubernetesResource[],
@@ -25,7 +25,7 @@ export function servicesByPod(
       selectors.get(service)?.every((pair) => labels.includes(pair)) ?? false
     return { pod, services: index.nearest(labels, pod.owner, selects) }
   })
-  // Of two workloads with one name, a Service belongs to the one that shares its folder.
+  // If two workloads have one name, a Service belongs to the workload that shares its folder.
   const claim = ({ owner }: Pod, { at }: KubernetesResource) => `${owner.name} ${at.file}:${at.line}`
   const beside = ({ owner }: Pod, service: KubernetesResource) =>
     scopesOf(service)
@@ -55,7 +55,10 @@ function pairsOf(labels: Tree): string[] {
   return [...textsOf(labels)].map(([key, value]) => `${key}=${value}`)
 }
 
-/** A port number that no container declares is taken to be `fallback`'s, since declaring one is optional. */
+/**
+ * Finds the route to each container. Declaring a port is optional, so a port number that no container declares is taken
+ * to belong to `fallback`.
+ */
 export function routesOf(
   pod: Pod,
   services: readonly KubernetesResource[],

@@ -3,7 +3,10 @@ import { applyOperation, mapOf, merge, put } from './patch.js'
 import { templatePathOf } from './pod.js'
 import { groupOf, type KubernetesResource, resourcesIn, textsOf } from './resource.js'
 
-/** `documents` is empty if the patch could not be read. With `openapi`, custom resources have a schema too. */
+/**
+ * Applies one patch entry. `documents` is empty if the patch could not be read. With `openapi`, custom resources have a
+ * schema too.
+ */
 export function withPatch(
   resources: KubernetesResource[],
   entry: Tree,
@@ -42,6 +45,10 @@ function isSame(resource: KubernetesResource, patch: KubernetesResource): boolea
   return resource.name === patch.name || (resource.laterNames?.includes(patch.name) ?? false)
 }
 
+/**
+ * Marks the objects that `target` selects as changed in a way that could not be followed, so that their settings are
+ * unknown.
+ */
 export function markUnresolved(resources: KubernetesResource[], target: Tree, cause: Tree): KubernetesResource[] {
   const applies = selector(target)
   return resources.map((each) => (applies(each) ? { ...each, unresolvedAt: cause.at } : each))
@@ -66,7 +73,10 @@ function selector(target: Tree): (resource: KubernetesResource) => boolean {
     annotations(each.body.get('metadata', 'annotations'))
 }
 
-/** Kustomize's are anchored regular expressions. One that could take long to match here is taken literally. */
+/**
+ * Kustomize's patterns are anchored regular expressions. A pattern that could take long to match is compared as plain
+ * text.
+ */
 function pattern(source: string | undefined): (text: string) => boolean {
   if (!source) return () => true
   const literally = (text: string) => text === source
@@ -79,7 +89,7 @@ function pattern(source: string | undefined): (text: string) => boolean {
   }
 }
 
-/** A label selector, as in `tier=web,env in (a,b),!canary`. */
+/** Parses a label selector, such as `tier=web,env in (a,b),!canary`, into a test. */
 function requirements(source: string | undefined): (labels: Tree) => boolean {
   const tests = (source?.match(/(?:[^,(]|\([^()]*\))+/g) ?? []).map((requirement) => {
     const [, not, key = '', operator, values = ''] =

@@ -72,7 +72,7 @@ export function workloadOf(
   }
 }
 
-/** A tool may add the names later, and a report needs one now. */
+/** A manifest may leave its names for a tool to add, but a report needs a name. */
 function nameOf(container: Tree, { owner }: Pod): string {
   return container.get('name').text || owner.name || `unnamed ${owner.kind}`
 }

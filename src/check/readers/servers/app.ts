@@ -1,3 +1,6 @@
+// Reads how a known server, such as gunicorn or nginx, will stop. programs/servers.ts has each server's defaults,
+// settings.ts finds what a deployment changes, and launch.ts gives access to flags, variables and files.
+
 import { posix } from 'node:path'
 import { SERVERS, type Server, type ServerKind, serverNamed } from '../../../programs/servers.js'
 import { byDefault, type Fact, unknown } from '../../fact.js'
@@ -9,7 +12,7 @@ import { serverFiles } from './files.js'
 import { ServerLaunch, type ServerSetting } from './launch.js'
 import { SETTINGS_READERS } from './settings.js'
 
-/** These run the server that is named after them. */
+/** These words come before the server's name in a command, as in `bundle exec puma`. */
 const SERVER_LAUNCHER =
   /^(python[\d.]*|ruby|bundle|exec|poetry|pipenv|pdm|uv|run|thrust|newrelic-admin|run-program|ddtrace-run|opentelemetry-instrument|-.*)$/
 /** These options of `uv run` take a value. */
@@ -17,7 +20,7 @@ const LAUNCHER_OPTION = /^--(with|project|package|directory|group|extra|env-file
 /** These official images set no STOPSIGNAL. */
 const PLAIN_IMAGE = /^(alpine|amazonlinux|centos|debian|fedora|node|python|rockylinux|ruby|ubuntu)$/
 
-/** The app of a container that runs one of the servers in the table. */
+/** Returns the container's app if it runs one of the known servers. */
 export function serverApp(workload: Workload, container: WorkloadContainer, repository: Repository): App | undefined {
   const base = container.built?.base ?? container.image ?? ''
   const command = commandOf(container)
@@ -50,7 +53,7 @@ export function serverApp(workload: Workload, container: WorkloadContainer, repo
   }
 }
 
-/** From the server's own name on. */
+/** Returns the last command on the signal path, from the server's own name on. */
 function commandOf({ signalPath }: WorkloadContainer): Invocation | undefined {
   const { words, at } = signalPath?.at(-1) ?? {}
   if (!words || !at) return undefined

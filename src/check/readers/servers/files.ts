@@ -8,9 +8,9 @@ import type { SourceText } from '../dockerfile.js'
 /** The files that a running server sees, as far as the repository shows them. */
 export interface ServerFiles {
   read(path: string): SourceText | undefined
-  /** A file that is not found does not exist. */
+  /** Every file can be seen, so a file that is not found does not exist. */
   readonly areAllSeen: boolean
-  /** Only their names tie them to the server. */
+  /** The files are tied to the server only by their names. */
   readonly areGuessed: boolean
 }
 

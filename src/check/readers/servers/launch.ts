@@ -5,24 +5,24 @@ import type { Invocation, WorkloadContainer } from '../../workload.js'
 import type { SourceText } from '../dockerfile.js'
 import type { ServerFiles } from './files.js'
 
-/** A value as it is written, and the name that it is written under. */
+/** A setting's value as it is written, and the name of the flag, variable or key that holds the value. */
 export interface ServerSetting {
   readonly name: string
   readonly text: Fact<string>
 }
 
-/** A configuration file. It is `unread` if it exists or may exist, but cannot be seen. */
+/** A configuration file. The value is `unread` if the file exists or may exist, but cannot be seen. */
 export type ServerConfig = SourceText | 'unread' | undefined
 
 const REFERENCE = /^\$(?:(\w+)|\{(\w+)(?::?-([\w./-]*))?\})$/
-/** As in Python's `int(os.getenv("NAME", 5))` and Ruby's `ENV.fetch("NAME") { 5 }`, with nothing more on the line. */
+/** Matches Python's `int(os.getenv("NAME", 5))` and Ruby's `ENV.fetch("NAME") { 5 }`, with nothing more on the line. */
 const VARIABLE_OR_DEFAULT =
   /^(?:int\(|Integer\()?(?:os\.getenv|os\.environ\.get|ENV\.fetch)\(["'](\w+)["'](?:, *|\) *\{ *)["']?(\d+)["']?[ )}]*(?:\.to_i)?\s*(?:#|$)/
 const COMMENT = /^\s*(#|;|\/\/)/
 
 /** How a container starts a server: its arguments, its variables and the files in its image. */
 export class ServerLaunch {
-  /** False once a value was read that a condition, a script or an unread variable could change. */
+  /** This turns false once a value is read that a condition, a script or an unread variable could change. */
   isCertain = true
   readonly container: WorkloadContainer
   readonly command: Invocation
@@ -37,7 +37,7 @@ export class ServerLaunch {
     if (command.words.some((word) => word.startsWith('$'))) this.isCertain = false
   }
 
-  /** The last of these flags wins, as it does for each of the servers. */
+  /** Reads a flag that has any of these names. The last occurrence wins, as it does for every known server. */
   flag(names: readonly string[] = [], { words, at }: Invocation = this.command): ServerSetting | undefined {
     const found = words.flatMap((word, index) => {
       const [name = '', attached] = word.split(/=(.*)/s)
@@ -56,21 +56,24 @@ export class ServerLaunch {
     return text ? { name, text } : undefined
   }
 
-  /** For a variable that holds more arguments. */
+  /** Reads a flag from a variable that holds further arguments, such as GUNICORN_CMD_ARGS. */
   flagIn(variable: string, names: readonly string[] | undefined): ServerSetting | undefined {
     const written = this.variable([variable])
     if (written?.text.how !== 'stated') return written
     return this.flag(names, { words: splitWords(written.text.value), at: written.text.at })
   }
 
-  /** The file that `named` gives, else the first of the `usual` ones that exists. */
+  /** Returns the file that `named` gives, or else the first of the `usual` files that exists. */
   config(named: Fact<string> | undefined, ...usual: string[]): ServerConfig {
     if (this.#files.areGuessed) this.isCertain = false
     if (named) return (named.value && this.#files.read(named.value)) || 'unread'
     return usual.map((path) => this.#files.read(path)).find(Boolean) ?? (this.#files.areAllSeen ? undefined : 'unread')
   }
 
-  /** For a setting that may be in any of many files. It is a guess that the image holds the files that are found. */
+  /**
+   * Searches for a setting that may be in any of many files. It is only a guess that the image holds the files that are
+   * found.
+   */
   search(paths: RegExp, mark: RegExp): ServerConfig[] {
     const { configFiles = [], project } = this.container
     const isOwn = (path: string) => !project || project.folder === '.' || path.startsWith(`${project.folder}/`)
@@ -86,7 +89,7 @@ export class ServerLaunch {
     })
   }
 
-  /** Each line of the file that sets `key`. The file is never run, so anything but a plain value is unknown. */
+  /** Reads each line of the file that sets `key`. The file is never run, so anything but a plain value is unknown. */
   entries(config: ServerConfig, key = ''): ServerSetting[] {
     if (config === 'unread') return [{ name: key, text: unknown('its configuration file was not found') }]
     const setting = new RegExp(`(?<![\\w-])${key}["']?(?:\\s*[=:(]|\\s)\\s*(?:["']?(\\w+)["']?\\s*(?:[,;)}#]|//|$))?`)

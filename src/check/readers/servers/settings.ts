@@ -4,7 +4,7 @@ import { byDefault, type Fact, stated, unknown } from '../../fact.js'
 import { programOf } from '../../link/programs.js'
 import type { ServerConfig, ServerLaunch, ServerSetting } from './launch.js'
 
-/** What a deployment changes of a server's row in the table. */
+/** The settings with which a deployment overrides a server's defaults. */
 export interface ServerSettings {
   readonly timeout?: ServerSetting | undefined
   readonly defaultTimeoutMs?: number
@@ -17,7 +17,7 @@ type SettingsReader = (launch: ServerLaunch, server: Server) => ServerSettings
 const PROGRAM = /^\[program:/m
 const UWSGI_HOOK = /unix_signal:(\d+) gracefully_kill_them_all/g
 const UWSGI_FILE = /\.(ini|ya?ml|xml|json)(:\w+)?$/
-/** These bring in options from somewhere else. */
+/** These uWSGI options load further options from another file. */
 const UWSGI_INCLUDES = /^\s*(--)?(emperor|include|inherit|ini-paste(-logged)?)\b|^\s*(ini|yaml|xml|json)\s*[=:]/m
 
 /** Each reader looks where its server does, and in the same order. */
@@ -69,7 +69,7 @@ export const SETTINGS_READERS: Readonly<Record<ServerKind, SettingsReader>> = {
     const config = withoutAssignments(launch.config(named, 'config/puma/production.rb', 'config/puma.rb'))
     const workers =
       launch.flag(['-w', '--workers']) ?? launch.entry(config, 'workers') ?? launch.variable(['WEB_CONCURRENCY'])
-    // Without workers, there is no master to enforce their timeout.
+    // Without workers, Puma has no master to enforce worker_shutdown_timeout.
     if (!workers || workers.text.value === '0')
       return { timeout: launch.entry(config, 'force_shutdown_after'), defaultTimeoutMs: Number.POSITIVE_INFINITY }
     if (workers.text.how === 'unknown') launch.isCertain = false
@@ -110,14 +110,14 @@ export const SETTINGS_READERS: Readonly<Record<ServerKind, SettingsReader>> = {
     const usual = ['supervisord.conf', '/etc/supervisord.conf', '/etc/supervisor/supervisord.conf']
     const named = launch.flag(['-c', '--configuration'])?.text
     const main = launch.config(named, ...usual)
-    // The file of a distribution's package has no programs, and includes those in a folder.
+    // The main file from a distribution's package defines no program, and includes the files of a folder.
     const isPackaged = !named || usual.includes(named.value ?? '')
     const mayInclude = typeof main === 'object' ? /^\[include\]/m.test(main.text) : isPackaged
     const programsIn = (config: ServerConfig) =>
       typeof config === 'object' ? config.text.split(PROGRAM).length - 1 : 0
     const found = programsIn(main) > 0 ? [main] : mayInclude ? launch.search(/\.(conf|ini)$/, PROGRAM) : []
     const configs: ServerConfig[] = found.length > 0 ? found : ['unread']
-    // Each program has a timeout of its own, and the stop can take at least the longest.
+    // Each program has its own timeout, and the stop can take at least as long as the longest.
     const seconds = ({ text }: ServerSetting) => Number(text.value ?? Number.MAX_VALUE)
     const entries = configs
       .flatMap((each) => launch.entries(each, timeout?.key))

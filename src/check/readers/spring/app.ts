@@ -1,3 +1,6 @@
+// Reads how a Spring Boot app will stop. projects.ts and build.ts find its source and version, layers.ts stacks its
+// property sources in Spring's order, and settings.ts looks a key up in that stack.
+
 import { byDefault, type Fact, stated, unknown } from '../../fact.js'
 import { INVISIBLE_SPACE } from '../../files/invisible-space.js'
 import type { App, Misplaced } from '../../workload.js'
@@ -8,7 +11,10 @@ import type { Settings } from './settings.js'
 const SHUTDOWN_KEY = 'server.shutdown'
 const PHASE_TIMEOUT_KEY = 'spring.lifecycle.timeout-per-shutdown-phase'
 const KEEP_ALIVE_KEY = 'server.tomcat.keep-alive-timeout'
-/** Near misses, matched without separators so that variables are found too. */
+/**
+ * Each pattern is a near miss of the key beside it. Separators are removed before matching, so that variables are found
+ * too.
+ */
 const MISPLACED: [RegExp, string][] = [
   [
     /^(spring|server|management|springserver|serverspring|springapplication)?(lifecycle)?timeoutpershutdown(phase)?$/,
@@ -21,7 +27,10 @@ const MISPLACED: [RegExp, string][] = [
 
 const DEFAULT_TIMEOUT = byDefault(30_000, 'Spring Boot default')
 
-/** The SQS containers stop first, in a call that blocks, so the timeout for a phase does not cut them short. */
+/**
+ * The SQS listener containers stop first, in a call that blocks, so the timeout for a phase does not cut their waits
+ * short.
+ */
 const SQS_WAITS = ['SQS listeners', 'SQS acknowledgements'].map((label) => ({
   label,
   time: byDefault(20_000, 'Spring Cloud AWS default'),
@@ -105,12 +114,12 @@ function gracefulByDefault(project: SpringProject | undefined): Fact<boolean> {
   return byDefault(major > 3 || (major === 3 && minor >= 4), `Spring Boot ${major}.${minor} default`)
 }
 
-/** Call it last: a key that a placeholder has read is in use. */
+/** Call this after every lookup, because a key that a placeholder has read is in use and so is not misplaced. */
 function misplacedIn({ layers, used }: Settings): Misplaced[] {
   const properties = layers.flatMap((layer) => [...layer.properties.values()]).filter((each) => !used.has(each))
   const found = properties.flatMap(({ key, text: { at } }) => {
     const letters = key.toLowerCase().replace(/[-_.]/g, '')
-    // The right key is unused too, where a later source overrides it.
+    // The correct key also counts as unused where a later source overrides it, and must not be reported.
     if (!at || letters === PHASE_TIMEOUT_KEY.replace(/[-.]/g, '')) return []
     const belongs = MISPLACED.find(([pattern]) => pattern.test(letters))?.[1]
     return belongs ? [{ key, at, belongs }] : []

@@ -7,7 +7,7 @@ export const BUILD_FILES = ['pom.xml', 'build.gradle', 'build.gradle.kts']
 const BOOT_ARTIFACT = /^spring-boot-(starter-parent|dependencies|maven-plugin)$/
 const GRADLE_BOOT_VERSION =
   /(?:org\.springframework\.boot["']\)?\s{1,9}version[\s(]{1,9}["']?|spring-boot-(?:gradle-plugin|dependencies):)([\w.${}-]+)/
-/** In Gradle's scripts and its version catalog. */
+/** Matches a variable for Spring Boot's version, in Gradle's scripts or its version catalog. */
 const GRADLE_BOOT_VARIABLE = /\bspring[-_.]?boot(?:[-_.]?version)?["']?\]?\s{0,9}=\s{0,9}["'](\d+\.\d+)/i
 
 export interface Build {
@@ -21,15 +21,15 @@ export interface Build {
 
 interface BuildFile {
   readonly artifact?: string | undefined
-  /** False for a POM whose parent is Boot's own, or that has none. */
+  /** Whether the build inherits from a folder above. A POM does not if it has no parent, or Spring Boot's own. */
   readonly inherits: boolean
-  /** May be the name of one of the `variables`. */
+  /** The version as it is written, which may be the name of one of the `variables`. */
   readonly bootVersion: string | undefined
   readonly variables: ReadonlyMap<string, string>
   readonly dependencies: readonly string[]
 }
 
-/** What Maven and Gradle files say of a project. The version may come from a folder above it. */
+/** Reads a project's Maven or Gradle files. Spring Boot's version may come from a folder above the project. */
 export class Builds {
   readonly #repository: Repository
   readonly #files = new Map<string, BuildFile | undefined>()

@@ -6,19 +6,19 @@ import type { Skipped } from '../../result.js'
 import type { ConfigFile } from '../../workload.js'
 
 export interface Property {
-  /** As it was written. */
+  /** The key as it was written. */
   readonly key: string
   readonly text: Fact<string>
 }
 
 /** One of Spring's property sources. */
 export interface PropertyLayer {
-  /** By `canonical` key. A list of scalars is one property, with commas. */
+  /** The properties, by their `canonical` keys. A list of scalars is one property, joined with commas. */
   readonly properties: ReadonlyMap<string, Property>
   readonly isEnvironment?: boolean
-  /** It could not be parsed, so it may set anything. */
+  /** The source could not be parsed, so it may set anything. */
   readonly unreadable?: Skipped
-  /** Where a source is named that is not in the repository, and so may set anything. */
+  /** The place that names a source which is not in the repository, and so may set anything. */
   readonly unseen?: SourcePlace
 }
 
@@ -27,9 +27,9 @@ export function canonical(key: string): string {
   return key.toLowerCase().replace(/[^a-z\d.[\]]/g, '')
 }
 
-/** The file's documents, of which later ones win. */
+/** Returns a layer for each document in the file. Later layers win. */
 export function layersIn({ name, text, at }: ConfigFile): PropertyLayer[] {
-  // Maven fills in @name@, which is not valid YAML until it has.
+  // Maven fills in @name@ during the build. Until then the placeholder is not valid YAML.
   const file = { name, at, text: text.replace(/(?<![\w@])@([\w.-]+)@/g, (_, key) => `\${maven.${key}}`) }
   if (name.endsWith('.properties')) return propertiesLayers(file)
   const { items, skipped } = parseDocuments(file.text, at)

@@ -22,7 +22,7 @@ export function springSettings(
   const overrides = overridesOf(container)
   const mounted = [...(container.configFiles ?? []), ...mountedByDefault(container, repository)]
   const locations = [...(project?.locations ?? []), mounted.flatMap((file) => springFile(file) ?? [])]
-  // These files name the others, so the stack is built twice.
+  // Settings in the usual files can name further files, so the stack is built twice.
   const first = stack(locations, overrides, container)
   const filesAt = (location: string): ConfigFile[] => {
     const path = location.replace(/^(optional:)?(\w+:)?/, '')
@@ -52,13 +52,13 @@ export function springSettings(
   for (const { unreadable } of settings.layers) if (unreadable?.reason) repository.skip(unreadable)
   const unseen = named.find(({ location, files }) => files.length === 0 && OUTSIDE_THE_JAR.test(location))
   if (!unseen) return settings
-  // Whatever the files that were read leave unset may be set there, so no default can be relied on.
+  // A source that cannot be seen may set any key that the other sources leave unset, so no default can be relied on.
   return new Settings([{ properties: new Map(), unseen: unseen.at }, ...settings.layers], container.moreEnv)
 }
 
 const asPlainFile = (file: ConfigFile): SpringFile => ({ name: file.name, profile: undefined, layers: layersIn(file) })
 
-/** The ConfigMaps that Spring Cloud Kubernetes fetches by itself. */
+/** Returns the names of the ConfigMaps that Spring Cloud Kubernetes fetches by itself. */
 function cloudConfigMaps(settings: Settings, project: SpringProject | undefined): string[] {
   const enabled = settings.get(`${CLOUD_CONFIG}.enabled`)?.value
   const keys = ['name', ...[0, 1, 2, 3].map((index) => `sources[${index}].name`)]
@@ -93,7 +93,7 @@ function stack(
   return new Settings([...layers, ...overrides], moreEnv)
 }
 
-/** Within one location a profile's file beats the plain one, and properties beat YAML. */
+/** Within one location, a profile's file overrides the plain file, and a properties file overrides YAML. */
 function inOrder(files: readonly SpringFile[], profiles: readonly string[] | undefined): SpringFile[] {
   const rank = ({ profile }: SpringFile) => (profile === undefined ? 0 : profiles ? profiles.indexOf(profile) + 1 : 1)
   const format = ({ name }: SpringFile) => Number(name.endsWith('.properties'))

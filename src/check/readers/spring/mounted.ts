@@ -4,7 +4,7 @@ import type { ConfigFile, WorkloadContainer } from '../../workload.js'
 
 const SETTINGS_FILE = /\.(ya?ml|properties)$/
 
-/** The settings files that a bind mount puts at a location, which is a file or a folder in the container. */
+/** Lists the settings files that a bind mount puts at a location, which is a file or a folder in the container. */
 export function mountedAt(location: string, { mounts = [] }: WorkloadContainer, repository: Repository): ConfigFile[] {
   const wanted = posix.resolve('/', location)
   const isFolder = !SETTINGS_FILE.test(wanted)

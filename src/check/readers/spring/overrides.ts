@@ -5,7 +5,9 @@ import { variableKey } from './settings.js'
 
 const JVM_OPTIONS = ['JAVA_TOOL_OPTIONS', 'JDK_JAVA_OPTIONS', 'JAVA_OPTS', 'JAVA_OPTIONS', 'JVM_OPTS', '_JAVA_OPTIONS']
 
-/** What the container sets over every file: variables, then inline JSON, system properties and arguments. */
+/**
+ * Returns the layers that override every file, lowest first: variables, inline JSON, system properties and arguments.
+ */
 export function overridesOf({ env, command }: WorkloadContainer): PropertyLayer[] {
   const variables = new Map([...env].map(([key, text]) => [variableKey(key), { key, text }]))
   const json = env.get('SPRING_APPLICATION_JSON')
@@ -26,7 +28,8 @@ function flagsIn(lines: (Fact<string> | undefined)[], prefix: string): PropertyL
       const equals = word.indexOf('=')
       if (!word.startsWith(prefix) || equals === -1) continue
       const key = word.slice(prefix.length, equals)
-      // A shell would expand $NAME, from the same variables.
+      // A shell would expand $NAME from the same variables that Spring reads, so the reference becomes a Spring
+      // placeholder.
       const value = word
         .slice(equals + 1)
         .replace(/\$(\w+)/g, (_, name) => `\${${name}}`)

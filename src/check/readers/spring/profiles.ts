@@ -3,7 +3,7 @@ import type { Settings } from './settings.js'
 
 const MAX_EXPRESSION_TOKENS = 200
 
-/** In order, so that later ones win. Undefined if they cannot be told. */
+/** Lists the active profiles, of which later ones win. Returns undefined if they are not known. */
 export function activeProfiles(settings: Settings): string[] | undefined {
   if (['active', 'include'].some((key) => settings.get(`spring.profiles.${key}`)?.how === 'unknown')) return undefined
   const named = [...settings.list('spring.profiles.include'), ...settings.list('spring.profiles.active')]
@@ -18,12 +18,12 @@ export function activeProfiles(settings: Settings): string[] | undefined {
   return [...profiles]
 }
 
-/** The expression that gates a document. `spring.profiles` is its name before Boot 2.4. */
+/** Returns the profile expression under which a document applies. Before Boot 2.4, its key is `spring.profiles`. */
 export function profileExpressionOf({ properties }: PropertyLayer): string | undefined {
   return (properties.get('spring.config.activate.onprofile') ?? properties.get('spring.profiles'))?.text.value
 }
 
-/** Evaluates `a, b`, `a | b`, `a & b`, `!a` and brackets. Undefined if it cannot. */
+/** Evaluates `a, b`, `a | b`, `a & b`, `!a` and brackets. Returns undefined for any other expression. */
 export function matchesProfiles(expression: string, profiles: readonly string[]): boolean | undefined {
   const tokens = expression.match(/[!&|,()]|[^\s!&|,()]+/g) ?? []
   if (tokens.length > MAX_EXPRESSION_TOKENS || expression.includes('${')) return undefined

@@ -20,16 +20,19 @@ export interface SpringFile {
 
 export interface SpringProject {
   readonly folder: string
-  /** What a workload or an image may be called after. */
+  /** The names that a workload or an image of this project may have. */
   readonly names: readonly string[]
   readonly build: Build
-  /** It has Spring Cloud AWS's SQS module, and its source does not show that it only sends. */
+  /** The project has Spring Cloud AWS's SQS module, and its source does not show that it only sends messages. */
   readonly listensToSqs: boolean
-  /** Bootstrap files, the jar's files, and `config/`. Later ones win. */
+  /** The files by location: bootstrap files, the jar's files, and `config/`. Later locations win. */
   readonly locations: readonly (readonly SpringFile[])[]
 }
 
-/** Undefined unless Spring would load a file of this name. `application` is a further name that it looks for. */
+/**
+ * Parses a file, or returns undefined if Spring would not load a file of this name. `application` is a further base
+ * name to accept.
+ */
 export function springFile(file: ConfigFile, application = 'application'): SpringFile | undefined {
   const name = file.name.startsWith(application) ? `application${file.name.slice(application.length)}` : file.name
   const match = FILE_NAME.exec(name)
@@ -62,7 +65,8 @@ export function springProjects(repository: Repository): SpringProject[] {
       [...properties.keys()].some((key) => /^(spring\.|server\.shutdown$)/.test(key)),
     )
     if (!build.usesBoot && !hasSpringKey && (paths.length === 0 || build.exists)) return []
-    // The project's name may be in what cannot be read, and then no workload would lead here.
+    // An unreadable file is reported now, because it may hold the project's name, and then no workload would be linked
+    // to the project.
     for (const { unreadable } of layers) {
       if (unreadable?.reason && repository.isTarget(unreadable.file)) repository.skip(unreadable)
     }

@@ -2,19 +2,19 @@ import { type Fact, type SourcePlace, stated, unknown } from '../../fact.js'
 import { INVISIBLE_SPACE } from '../../files/invisible-space.js'
 import { canonical, type Property, type PropertyLayer } from './documents.js'
 
-/** Ends placeholders that refer to themselves, or that multiply. */
+/** This limit ends placeholders that refer to themselves or that multiply. */
 const MAX_PLACEHOLDERS = 50
 
 export interface ActiveLayer extends PropertyLayer {
-  /** Whether it applies depends on profiles that are not known. */
+  /** The layer applies only under certain profiles, and the active profiles are not known. */
   readonly mayNotApply?: boolean
 }
 
-/** What a Spring application would find for a key. */
+/** Looks up keys as a Spring application would. */
 export class Settings {
-  /** Later ones win. */
+  /** Later layers win. */
   readonly layers: readonly ActiveLayer[]
-  /** The properties that have been looked up, by a placeholder too. */
+  /** The properties that have been looked up, directly or by a placeholder. */
   readonly used = new Set<Property>()
   readonly #moreEnv: SourcePlace | undefined
 
@@ -23,13 +23,13 @@ export class Settings {
     this.#moreEnv = moreEnv
   }
 
-  /** Undefined if it is not set, or empty. */
+  /** Returns a key's value, or undefined if the key is not set or is empty. */
   get(key: string): Fact<string> | undefined {
     const fact = this.#resolve(key, { left: MAX_PLACEHOLDERS })
     return fact?.value === '' ? undefined : fact
   }
 
-  /** Empty unless it is known. */
+  /** Returns the items of a list property, leaving out any that are unknown. */
   list(key: string): string[] {
     const parts = [key, ...[0, 1, 2, 3].map((index) => `${key}[${index}]`)].map((each) => this.get(each)?.value ?? '')
     return parts.flatMap((part) => part.split(',').map((each) => each.trim())).filter(Boolean)
