@@ -2,8 +2,8 @@ import { pause } from '../common/wait.js'
 import { backoff } from './backoff.js'
 
 /** About half a minute of tries while running, and about a second once the stop has begun. */
-const TRIES = { running: 10, stopping: 5 }
-const PAUSE = { first: 100, longest: 10_000 }
+const MAX_TRIES = { running: 10, stopping: 5 }
+const PAUSE_MS = { first: 100, max: 10_000 }
 
 interface BatcherOptions<Message> {
   /** Resolves to the messages that the broker rejected. */
@@ -62,10 +62,10 @@ export class Batcher<Message> {
       const failed = new Set(rejected)
       confirmed(messages.filter((message) => !failed.has(message)))
       messages = messages.filter((message) => failed.has(message))
-      if (tries >= TRIES[stopping.aborted ? 'stopping' : 'running']) {
+      if (tries >= MAX_TRIES[stopping.aborted ? 'stopping' : 'running']) {
         return gaveUp(messages, error ?? new Error('the broker rejected them'))
       }
-      await pause(backoff(tries, PAUSE.first, PAUSE.longest), stopping.aborted ? undefined : stopping)
+      await pause(backoff(tries, PAUSE_MS.first, PAUSE_MS.max), stopping.aborted ? undefined : stopping)
     }
   }
 }

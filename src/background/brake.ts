@@ -1,15 +1,15 @@
 import { pause } from '../common/wait.js'
 
-const FREE_FAILURES = 10
-const SHORTEST_PAUSE_MS = 50
-const LONGEST_PAUSE_MS = 1000
+const FAILURES_BEFORE_PAUSE = 10
+const MIN_PAUSE_MS = 50
+const MAX_PAUSE_MS = 1000
 /** The pause grows by this factor each time that every slot has failed once more. */
-const GROWTH = 1.1
+const PAUSE_GROWTH = 1.1
 /** Failures that are further apart than this are no hot loop, so the count starts again. */
-const QUIET_MS = 5000
+const RESET_AFTER_MS = 5000
 /** A message that stayed away this long is paced by its queue's retry policy. */
-const PACED_MS = 400
-const MOST_REMEMBERED_IDS = 10_000
+const MIN_REDELIVERY_DELAY_MS = 400
+const MAX_REMEMBERED_IDS = 10_000
 
 /**
  * Slows a consumer while nothing succeeds, as when its database is down. A run of bad messages looks the same until a
@@ -43,16 +43,16 @@ export class Brake {
   /** Resolves when the slot may take another message. `isRetry` says that the caller has paced this one itself. */
   async failed(id: string | undefined, isRetry = false): Promise<void> {
     const now = performance.now()
-    if (now - this.#lastFailureAt > QUIET_MS) this.#failuresInARow = 0
+    if (now - this.#lastFailureAt > RESET_AFTER_MS) this.#failuresInARow = 0
     this.#lastFailureAt = now
     // A bad message that fails again is no news of an outage, and a crowd of them must not keep the brake on.
-    const isRepeat = isRetry || (id !== undefined && this.#remember(id, now) >= PACED_MS)
-    if (!isRepeat || this.#failuresInARow <= FREE_FAILURES) this.#failuresInARow++
-    if (this.#failuresInARow <= FREE_FAILURES || this.#stopping.aborted) return
-    const rounds = isRepeat ? 0 : (this.#failuresInARow - FREE_FAILURES) / this.#slots
+    const isRepeat = isRetry || (id !== undefined && this.#remember(id, now) >= MIN_REDELIVERY_DELAY_MS)
+    if (!isRepeat || this.#failuresInARow <= FAILURES_BEFORE_PAUSE) this.#failuresInARow++
+    if (this.#failuresInARow <= FAILURES_BEFORE_PAUSE || this.#stopping.aborted) return
+    const rounds = isRepeat ? 0 : (this.#failuresInARow - FAILURES_BEFORE_PAUSE) / this.#slots
     const early = new AbortController()
     this.#pauses.add(early)
-    await pause(Math.min(SHORTEST_PAUSE_MS * GROWTH ** rounds, LONGEST_PAUSE_MS), early.signal)
+    await pause(Math.min(MIN_PAUSE_MS * PAUSE_GROWTH ** rounds, MAX_PAUSE_MS), early.signal)
     this.#pauses.delete(early)
   }
 
@@ -61,7 +61,7 @@ export class Brake {
     const before = this.#failedAt.get(id) ?? now
     this.#failedAt.delete(id)
     this.#failedAt.set(id, now)
-    if (this.#failedAt.size > MOST_REMEMBERED_IDS) this.#failedAt.delete(this.#failedAt.keys().next().value as string)
+    if (this.#failedAt.size > MAX_REMEMBERED_IDS) this.#failedAt.delete(this.#failedAt.keys().next().value as string)
     return now - before
   }
 

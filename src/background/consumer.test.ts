@@ -4,14 +4,14 @@ import fc from 'fast-check'
 import { describe, expect, test, vi } from 'vitest'
 import { deferred } from '../common/wait.js'
 import { createLifecycle } from '../lifecycle/lifecycle.js'
-import { consumer } from './consumer.js'
+import { consumer, pollingConsumer } from './consumer.js'
 
 const never = () => new Promise(() => {})
 const range = (length) => Array.from({ length }, (_, index) => index)
 const until = (check) => vi.waitFor(() => expect(check()).toBe(true), { timeout: 20_000, interval: 5 })
 
 /** A queue in memory, which records every call. */
-async function consume(messages, options, gracePeriod = '8s') {
+async function consume(messages, options, gracePeriod = '8s', create = consumer) {
   const warnings = []
   const note = (_, message) => warnings.push(message)
   const life = createLifecycle({ signals: false, gracePeriod, logger: { info() {}, warn: note, error: note } })
@@ -24,7 +24,7 @@ async function consume(messages, options, gracePeriod = '8s') {
     acknowledge: async (batch) => void queue.acknowledged.push(...batch),
     release: async (batch) => void queue.released.push(...batch),
   }
-  life.add(consumer({ handle() {}, ...calls, ...options }))
+  life.add(create({ handle() {}, ...calls, ...options }))
   await life.start()
   return { life, queue }
 }
@@ -238,6 +238,18 @@ describe.concurrent('consumer', () => {
     const countsOf = async (options) => (await (await consume([], options)).life.shutdown()).components.consumer
     expect(await countsOf({ lag: () => 7 })).toMatchObject({ lag: 7 })
     expect(await countsOf({})).not.toHaveProperty('lag')
+  })
+
+  test('the logs of a queue of jobs speak of jobs', async () => {
+    const down = () => Promise.reject(new Error('down'))
+    const options = { noun: 'job', idOf: String, handle: down, reject: down }
+    const { life, queue } = await consume([7], options, '8s', pollingConsumer)
+    await until(() => queue.warnings.length === 2)
+    await life.shutdown()
+    expect(queue.warnings).toEqual([
+      'consumer failed on job 7: down',
+      'consumer cannot hand back 1 job, which will be delivered again: down',
+    ])
   })
 
   test('mistakes are refused', () => {

@@ -2,11 +2,11 @@ import { setImmediate as nextTurn } from 'node:timers/promises'
 import { refuseUnknownOptions, requireFunctions } from '../common/errors.js'
 import { pause } from '../common/wait.js'
 import type { Component, ComponentContext } from '../lifecycle/component.js'
+import { Outage } from './backoff.js'
 import { brokerTimeoutMs, callBroker } from './broker-call.js'
-import type { Engine, EngineQueue } from './engine.js'
+import type { ConsumerEngine } from './engine.js'
 import { engineComponent } from './engine-component.js'
-import { Outage } from './outage.js'
-import type { Queue } from './queue.js'
+import type { EngineQueue, QueueOptions } from './queue.js'
 
 export interface Poll {
   /** The most messages to return. Each can start at once, or soon. */
@@ -17,7 +17,7 @@ export interface Poll {
   signal: AbortSignal
 }
 
-export interface ConsumerOptions<Message> extends Omit<Queue<Message>, 'name'> {
+export interface ConsumerOptions<Message> extends Omit<QueueOptions<Message>, 'name'> {
   /** Its name in logs and in the report. Default: `consumer`. */
   name?: string | undefined
   /** Fetches messages. If it throws, it is tried again with backoff. */
@@ -27,11 +27,11 @@ export interface ConsumerOptions<Message> extends Omit<Queue<Message>, 'name'> {
 }
 
 const OPTIONS = 'name handle concurrency batchSize receive isFatal acknowledge release lease reject groupOf idOf lag'
-const LONGEST_POLL = 20_000
+const MAX_POLL_WAIT_MS = 20_000
 /** A poll that is given up stays open this much longer, since a slow broker may still fill it. */
-const LATE_ANSWER = 60_000
+const LATE_ANSWER_MS = 60_000
 /** For a queue with no long polling. */
-const SHORTEST_EMPTY_POLL = 200
+const MIN_EMPTY_POLL_MS = 200
 
 /**
  * Consumes any queue that can be polled. At the signal it fetches nothing more, finishes what has started, hands back
@@ -48,7 +48,7 @@ export function consumer<Message>(options: ConsumerOptions<Message>): Component 
 
 /** `consumer`, with the options that are not for users. */
 export function pollingConsumer<Message>(
-  options: ConsumerOptions<Message> & Pick<EngineQueue<Message>, 'neverAhead'>,
+  options: ConsumerOptions<Message> & Pick<EngineQueue<Message>, 'neverAhead' | 'noun'>,
 ): Component {
   const queue = { ...options, name: options.name ?? 'consumer' }
   const { hooks, engine } = engineComponent('consumer', queue)
@@ -65,40 +65,40 @@ export function pollingConsumer<Message>(
 /** Resolves once the last poll has returned. */
 async function pollUntilStop<Message>(
   queue: ConsumerOptions<Message> & { name: string },
-  engine: Engine<Message>,
+  engine: ConsumerEngine<Message>,
   context: ComponentContext,
 ): Promise<void> {
   const { stopping, budget, log } = context
-  const wait = Math.min(budget.gracePeriod / 6, LONGEST_POLL)
+  const wait = Math.min(budget.gracePeriod / 6, MAX_POLL_WAIT_MS)
   const batchSize = queue.batchSize ?? Number.POSITIVE_INFINITY
   const outage = new Outage(queue.name, log)
   const polls = new Set<Promise<void>>()
   let reserved = 0
   /** While the queue is empty or down, one poll at a time is enough. */
-  let flowing = false
+  let hadMessages = false
 
   async function poll(max: number): Promise<void> {
     const began = performance.now()
     try {
       // Delivered from inside, so that even an answer that comes after the timeout is not left hidden.
       await callBroker(wait + brokerTimeoutMs(context), async (overdue) => {
-        const messages = await queue.receive({ max, wait, signal: delayed(overdue, LATE_ANSWER) })
-        flowing = messages.length > 0
+        const messages = await queue.receive({ max, wait, signal: delayed(overdue, LATE_ANSWER_MS) })
+        hadMessages = messages.length > 0
         engine.deliver(messages)
       })
       outage.over()
-      const tooSoon = began + SHORTEST_EMPTY_POLL - performance.now()
-      if (!flowing && tooSoon > 0) await pause(tooSoon, stopping)
+      const tooSoon = began + MIN_EMPTY_POLL_MS - performance.now()
+      if (!hadMessages && tooSoon > 0) await pause(tooSoon, stopping)
     } catch (error) {
-      flowing = false
+      hadMessages = false
       if (queue.isFatal?.(error)) context.fail(error)
       else await outage.failed('receive', error, stopping)
     }
   }
 
   while (!stopping.aborted) {
-    const max = Math.min(engine.room - reserved, batchSize)
-    if (max < Math.max(engine.ahead, 1) || (polls.size > 0 && !(flowing && max === batchSize))) {
+    const max = Math.min(engine.capacity - reserved, batchSize)
+    if (max < Math.max(engine.prefetchCount, 1) || (polls.size > 0 && !(hadMessages && max === batchSize))) {
       await engine.changed()
       // Handlers that end together should free their slots for one full poll, not for several small ones.
       await nextTurn()

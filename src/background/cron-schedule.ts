@@ -1,23 +1,23 @@
 import { formatDuration } from '../common/duration.js'
 import type { Log } from '../lifecycle/log.js'
-import type { Schedule } from './loop.js'
+import type { LoopSchedule } from './loop.js'
 
 /** The wall clock has been set if it has moved this much more, or less, than the monotonic clock. */
 const MIN_JUMP_MS = 1000
 /** A tick that the clock has jumped further past is skipped, so that it can still run on time if the clock comes back. */
 const MAX_LATE_MS = 3_600_000
 /** This is over an hour of the most frequent schedule. */
-const REMEMBERED_TICKS = 4096
+const MAX_REMEMBERED_TICKS = 4096
 
 /** Follows the wall clock wherever it is set, and passes over the ticks that have already run. */
-export class CronSchedule implements Schedule {
+export class CronSchedule implements LoopSchedule {
   readonly #name: string
   readonly #tickAfter: (time: number) => number | undefined
   /** The oldest comes first. */
   readonly #ran = new Set<number>()
   /** The tick that was next before any jump. It is still owed if a clock that was set back returns. */
   #planned: number | undefined
-  #lastLook = look()
+  #lastReading = readClocks()
 
   constructor(name: string, tickAfter: (time: number) => number | undefined) {
     this.#name = name
@@ -31,11 +31,11 @@ export class CronSchedule implements Schedule {
   next(last: number | undefined): number | undefined {
     if (last !== undefined) this.#ran.add(last)
     for (const oldest of this.#ran) {
-      if (this.#ran.size <= REMEMBERED_TICKS) break
+      if (this.#ran.size <= MAX_REMEMBERED_TICKS) break
       this.#ran.delete(oldest)
     }
-    this.#lastLook = look()
-    this.#planned = this.#newTickAfter(this.#lastLook.wall)
+    this.#lastReading = readClocks()
+    this.#planned = this.#newTickAfter(this.#lastReading.wall)
     return this.#planned
   }
 
@@ -53,9 +53,9 @@ export class CronSchedule implements Schedule {
   }
 
   revise(due: number, log: Log): number {
-    const before = this.#lastLook
-    this.#lastLook = look()
-    const { wall, monotonic } = this.#lastLook
+    const before = this.#lastReading
+    this.#lastReading = readClocks()
+    const { wall, monotonic } = this.#lastReading
     const slept = monotonic - before.monotonic
     const jump = Math.round(wall - before.wall - slept)
     if (Math.abs(jump) < MIN_JUMP_MS) return due
@@ -74,6 +74,6 @@ export class CronSchedule implements Schedule {
   }
 }
 
-function look(): { wall: number; monotonic: number } {
+function readClocks(): { wall: number; monotonic: number } {
   return { wall: Date.now(), monotonic: performance.now() }
 }

@@ -1,17 +1,18 @@
 import { requireCount, requireFunctions } from '../common/errors.js'
 import type { Component, ComponentContext } from '../lifecycle/component.js'
-import { Engine, type EngineQueue } from './engine.js'
+import { ConsumerEngine } from './engine.js'
+import type { EngineQueue } from './queue.js'
 
 /** The hooks that every consumer on the engine shares. The caller adds those that feed it. */
 export function engineComponent<Message>(owner: string, queue: EngineQueue<Message>) {
   requireFunctions(owner, { handle: queue.handle, acknowledge: queue.acknowledge, release: queue.release })
   requireCount('concurrency', queue.concurrency ?? 1)
   requireCount('batchSize', queue.batchSize ?? 1)
-  let engine: Engine<Message>
+  let engine: ConsumerEngine<Message>
   const hooks = {
     name: queue.name,
     attach(context: ComponentContext) {
-      engine = new Engine(queue, context)
+      engine = new ConsumerEngine(queue, context)
     },
     announce: () => engine.releaseWaiting(),
     inFlight: () => engine.inFlight(),

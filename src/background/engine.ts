@@ -6,47 +6,37 @@ import { backoff } from './backoff.js'
 import { Batcher } from './batcher.js'
 import { Brake } from './brake.js'
 import { brokerTimeoutMs, callBroker, callWithBatch } from './broker-call.js'
-import { Handlers } from './handlers.js'
-import { HeldRetries, type HeldRetryOptions } from './held-retries.js'
+import { HandlerRunner, labelFor } from './handlers.js'
+import { HeldRetries } from './held-retries.js'
 import { Leases } from './leases.js'
-import type { BatchCall, Queue } from './queue.js'
-import { signalsOf } from './stop-signals.js'
+import type { BatchCall, EngineQueue } from './queue.js'
+import { signalsOf } from './stop-context.js'
 import { FLUSH_MARGIN_MS, Unconfirmed } from './unconfirmed.js'
 
-const FAILURE_PAUSE_MS = { first: 500, longest: 5000 }
+const FAILURE_PAUSE_MS = { first: 500, max: 5000 }
 /** Beyond this many, a failed message keeps its slot while it is held, so that an outage does not pull in the backlog. */
-const MOST_HELD_WITHOUT_SLOT = 100
+const MAX_HELD_WITHOUT_SLOT = 100
 /** A broker that takes no acknowledgements would deliver everything again, so fetching stops this far ahead. */
-const MOST_UNSETTLED_PER_SLOT = 2
-const FEWEST_UNSETTLED = 20
+const MAX_UNSETTLED_PER_SLOT = 2
+const MIN_UNSETTLED_LIMIT = 20
 /** A message is fetched ahead only if a slot is likely to free up for it within this time. */
-const SOON = 500
+const PREFETCH_WINDOW_MS = 500
 /** New messages go first, but a backlog must not keep a failed one waiting until the broker takes it back. */
-const MOST_STARTS_AHEAD_OF_RETRY = 10
+const MAX_STARTS_AHEAD_OF_RETRY = 10
 
 /** Free slots wait for the next poll, and nothing waits for an acknowledgement. So the poll gets the broker first. */
 const afterNextPoll = (send: () => void) => setImmediate(() => setImmediate(send))
 
-export interface EngineQueue<Message> extends Queue<Message> {
-  /** Its calls get no reply to wait for, so they are spared the cost of a timeout. */
-  oneWay?: true
-  /** Fetching a message spends one of its attempts, so none is fetched before a slot is free for it. */
-  neverAhead?: true
-  /** A failed message is released with no pause, since holding it would use up the client's limit on deliveries. */
-  releasesAtOnce?: true
-  /** Failed messages are tried again in this process, where they would otherwise be released. */
-  retries?: HeldRetryOptions<Message> | undefined
-}
-
 /** Runs the messages that it is given, and sees each through to its acknowledgement or its return. */
-export class Engine<Message> {
-  readonly #handlers: Handlers<Message>
+export class ConsumerEngine<Message> {
+  readonly #handlers: HandlerRunner<Message>
   readonly #brake: Brake
   readonly #retries: HeldRetries<Message> | undefined
   readonly #queue: EngineQueue<Message>
   readonly #context: ComponentContext
   readonly #signals: StopSignals
   readonly #concurrency: number
+  readonly #noun: string
   readonly #leases: Leases<Message>
   readonly #acknowledgements: Batcher<Message>
   readonly #releases: Batcher<Message>
@@ -58,10 +48,10 @@ export class Engine<Message> {
   #takenSlots = 0
   /** Failed messages that wait out a pause. */
   #held = 0
-  #usualDuration: number | undefined
+  #averageDurationMs: number | undefined
   /** Messages on their way back to the broker, either way. */
   #unsettled = 0
-  readonly #unconfirmed = new Unconfirmed()
+  readonly #unconfirmed: Unconfirmed
   #change: ReturnType<typeof deferred<void>> | undefined
 
   constructor(queue: EngineQueue<Message>, context: ComponentContext) {
@@ -69,28 +59,32 @@ export class Engine<Message> {
     this.#context = context
     this.#signals = signalsOf(context)
     this.#concurrency = queue.concurrency ?? 1
-    this.#handlers = new Handlers(queue.name, context, (message) => this.#label(message))
+    this.#noun = queue.noun ?? 'message'
+    this.#unconfirmed = new Unconfirmed(this.#noun)
+    this.#handlers = new HandlerRunner(queue.name, context, (message) => this.#label(message))
     this.#brake = new Brake(this.#concurrency, context.stopping)
     this.#retries = queue.retries && new HeldRetries(queue.name, queue.retries, context)
-    this.#leases = new Leases(queue, context)
+    this.#leases = new Leases(queue, this.#noun, context)
     this.#acknowledgements = this.#batcher('acknowledge', 'acknowledged')
     this.#releases = this.#batcher('release', 'released')
   }
 
   /** How many messages may wait for a slot, so that quick handlers get full batches and never wait for a poll. */
-  get ahead(): number {
+  get prefetchCount(): number {
     if (this.#queue.neverAhead) return 0
-    if (this.#usualDuration === undefined || this.#brake.failuresInARow > 0 || this.#concurrency === 1) return 0
+    if (this.#averageDurationMs === undefined || this.#brake.failuresInARow > 0 || this.#concurrency === 1) return 0
     return Math.min(
       this.#queue.batchSize ?? 0,
-      Math.floor((this.#concurrency * SOON) / Math.max(this.#usualDuration, 1)),
+      Math.floor((this.#concurrency * PREFETCH_WINDOW_MS) / Math.max(this.#averageDurationMs, 1)),
     )
   }
 
   /** How many more messages could start soon. */
-  get room(): number {
-    if (this.#unsettled >= Math.max(this.#concurrency * MOST_UNSETTLED_PER_SLOT, FEWEST_UNSETTLED)) return 0
-    return this.#concurrency + this.ahead - this.#takenSlots - this.#waiting.length + this.#waitingBehindGroups()
+  get capacity(): number {
+    if (this.#unsettled >= Math.max(this.#concurrency * MAX_UNSETTLED_PER_SLOT, MIN_UNSETTLED_LIMIT)) return 0
+    return (
+      this.#concurrency + this.prefetchCount - this.#takenSlots - this.#waiting.length + this.#waitingBehindGroups()
+    )
   }
 
   /** Resolves when `room` may have grown. */
@@ -138,12 +132,12 @@ export class Engine<Message> {
   }
 
   stats(): Record<string, number> {
-    return { ...this.#handlers.tally.withLag(this.#queue.lag?.()), ...this.#retries?.stats() }
+    return { ...this.#handlers.counts.withLag(this.#queue.lag?.()), ...this.#retries?.stats() }
   }
 
   #startWaiting(): void {
     if (this.#context.stopping.aborted) this.releaseWaiting()
-    if (this.#startsAheadOfRetry >= MOST_STARTS_AHEAD_OF_RETRY) this.#startRetry()
+    if (this.#startsAheadOfRetry >= MAX_STARTS_AHEAD_OF_RETRY) this.#startRetry()
     for (let index = 0; index < this.#waiting.length && this.#takenSlots < this.#concurrency; ) {
       const group = this.#queue.groupOf?.(this.#waiting[index] as Message)
       if (group !== undefined && this.#busyGroups.has(group)) index++
@@ -185,7 +179,7 @@ export class Engine<Message> {
   async #failed(message: Message, group: string | undefined, error: unknown): Promise<void> {
     const { reject, groupOf, idOf } = this.#queue
     const braking = this.#brake.failed(idOf?.(message), this.#retries?.has(message))
-    const keepsSlot = reject || (!this.#retries && this.#held >= MOST_HELD_WITHOUT_SLOT)
+    const keepsSlot = reject || (!this.#retries && this.#held >= MAX_HELD_WITHOUT_SLOT)
     if (!keepsSlot) braking.then(() => this.#freeSlot()).catch(this.#context.fail)
     await (reject ? this.#reject(message, () => reject(message, error)) : this.#hold(message, error))
     if (keepsSlot) await braking
@@ -203,7 +197,7 @@ export class Engine<Message> {
     this.#leases.drop(message)
     try {
       await callBroker(brokerTimeoutMs(this.#context), async () => reject())
-      this.#handlers.tally.released++
+      this.#handlers.counts.released++
     } catch (error) {
       this.#gaveUp('hand back', 1, error)
     }
@@ -211,10 +205,10 @@ export class Engine<Message> {
 
   async #hold(message: Message, error: unknown): Promise<void> {
     if (this.#queue.releasesAtOnce) return this.#release(message)
-    const { first, longest } = FAILURE_PAUSE_MS
+    const { first, max } = FAILURE_PAUSE_MS
     this.#held++
     const next = await (this.#retries?.failed(message, this.#label(message), error) ??
-      pause(backoff(this.#brake.failuresInARow, first, longest), this.#context.stopping))
+      pause(backoff(this.#brake.failuresInARow, first, max), this.#context.stopping))
     this.#held--
     if (next === 'retry') this.#dueRetries.push(message)
     else if (next === 'acknowledge') this.#acknowledge(message)
@@ -222,7 +216,7 @@ export class Engine<Message> {
   }
 
   #noteDuration(ms: number): void {
-    this.#usualDuration = 0.8 * (this.#usualDuration ?? ms) + 0.2 * ms
+    this.#averageDurationMs = 0.8 * (this.#averageDurationMs ?? ms) + 0.2 * ms
   }
 
   #acknowledge(message: Message): void {
@@ -256,7 +250,7 @@ export class Engine<Message> {
       batchSize: queue.batchSize,
       stopping: context.stopping,
       confirmed: (messages) => {
-        this.#handlers.tally[count] += messages.length
+        this.#handlers.counts[count] += messages.length
         settled(messages)
       },
       gaveUp: (messages, err) => {
@@ -268,7 +262,7 @@ export class Engine<Message> {
 
   #gaveUp(action: string, count: number, err: unknown): void {
     const { name } = this.#queue
-    const problem = `cannot ${action} ${plural(count, 'message')}, which will be delivered again`
+    const problem = `cannot ${action} ${plural(count, this.#noun)}, which will be delivered again`
     this.#context.log.error(`${name} ${problem}: ${messageOf(err)}`, { component: name, err })
     if (this.#context.stopping.aborted) this.#unconfirmed.add(count, err)
   }
@@ -282,7 +276,6 @@ export class Engine<Message> {
   }
 
   #label(message: Message): string {
-    const id = this.#queue.idOf?.(message)
-    return id === undefined ? 'a message' : `message ${id}`
+    return labelFor(this.#queue.idOf?.(message), this.#noun)
   }
 }

@@ -1,12 +1,30 @@
 import { causedBy, messageOf } from '../common/errors.js'
 import type { ComponentContext } from '../lifecycle/component.js'
-import { Tally } from './tally.js'
+
+/** What every consumer puts in the report. */
+export class ConsumerCounts {
+  /** Handlers that returned in time. */
+  finished = 0
+  /** Handlers that threw. */
+  failed = 0
+  /** Acknowledgements that the broker has confirmed. */
+  acknowledged = 0
+  /** Messages handed back for another try, after a failure or unstarted. */
+  released = 0
+  /** Handlers that outlasted the budget. */
+  abandoned = 0
+
+  withLag(lag: number | undefined): Record<string, number> {
+    const { finished, failed, acknowledged, released, abandoned } = this
+    return { finished, failed, acknowledged, released, abandoned, ...(lag !== undefined && { lag }) }
+  }
+}
 
 /**
  * Only `finished` may be acknowledged. `stopped` gave up at the signal, `abandoned` outlasted the budget, and `moved`
  * threw to say that it has settled the message itself.
  */
-export type Outcome =
+export type HandlerOutcome =
   | { kind: 'finished'; result: unknown }
   | { kind: 'failed'; error: unknown }
   | { kind: 'moved'; error: unknown }
@@ -14,13 +32,13 @@ export type Outcome =
   | { kind: 'abandoned' }
 
 /** The rule that protects a message on every broker: run its handler, trust nothing after the abort, and count. */
-export class Handlers<Message> {
-  readonly tally = new Tally()
+export class HandlerRunner<Message> {
+  readonly counts = new ConsumerCounts()
   readonly #name: string
   readonly #context: ComponentContext
   readonly #labelOf: (message: Message) => string
   /** The key ends the wait for the handler. It is not the message, since two messages may be equal. */
-  readonly #running = new Map<(outcome: Outcome) => void, Message>()
+  readonly #running = new Map<(outcome: HandlerOutcome) => void, Message>()
 
   constructor(name: string, context: ComponentContext, labelOf: (message: Message) => string) {
     this.#name = name
@@ -29,9 +47,9 @@ export class Handlers<Message> {
   }
 
   /** Resolves when the handler ends or is cut, whatever it throws. */
-  run(message: Message, handle: () => unknown, isMove?: (error: unknown) => boolean): Promise<Outcome> {
-    return new Promise<Outcome>((resolve) => {
-      const end = (outcome: Outcome) => {
+  run(message: Message, handle: () => unknown, isMove?: (error: unknown) => boolean): Promise<HandlerOutcome> {
+    return new Promise<HandlerOutcome>((resolve) => {
+      const end = (outcome: HandlerOutcome) => {
         if (this.#running.delete(end)) resolve(this.#judge(outcome))
       }
       this.#running.set(end, message)
@@ -58,12 +76,12 @@ export class Handlers<Message> {
   }
 
   countFailure(message: Message, err: unknown): void {
-    this.tally.failed++
+    this.counts.failed++
     const problem = `${this.#name} failed on ${this.#labelOf(message)}: ${messageOf(err)}`
     this.#context.log.error(problem, { component: this.#name, err })
   }
 
-  #judge(outcome: Outcome): Outcome {
+  #judge(outcome: HandlerOutcome): HandlerOutcome {
     const { stopping, aborting } = this.#context
     if (outcome.kind === 'moved') return outcome
     // It may have swallowed the abort and returned with its work half done.
@@ -71,9 +89,14 @@ export class Handlers<Message> {
     return outcome.kind === 'failed' && causedBy(stopping, outcome.error) ? { kind: 'stopped' } : outcome
   }
 
-  #count(message: Message, outcome: Outcome): Outcome {
+  #count(message: Message, outcome: HandlerOutcome): HandlerOutcome {
     if (outcome.kind === 'failed') this.countFailure(message, outcome.error)
-    else if (outcome.kind === 'finished' || outcome.kind === 'abandoned') this.tally[outcome.kind]++
+    else if (outcome.kind === 'finished' || outcome.kind === 'abandoned') this.counts[outcome.kind]++
     return outcome
   }
+}
+
+/** Names a message in logs and in the report. */
+export function labelFor(id: string | undefined, noun = 'message'): string {
+  return id === undefined ? `a ${noun}` : `${noun} ${id}`
 }

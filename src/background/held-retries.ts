@@ -5,7 +5,7 @@ import { type Failures, SetAside, type SetAsideOptions } from './set-aside.js'
 
 const FIRST_PAUSE_MS = 500
 /** A message that fails while others succeed is unlikely to recover soon, and its tries take their slots. */
-const LONGEST_PAUSE_MS = { inOutage: 5000, alone: 30_000 }
+const MAX_PAUSE_MS = { inOutage: 5000, alone: 30_000 }
 
 /** How a failed message has fared in this process. */
 export interface Hold {
@@ -20,7 +20,7 @@ export interface HeldRetryOptions<Message> {
   /** Asks the broker to go on delivering past this message. False if the broker has taken it back. */
   hold(message: Message): boolean
   /** A message goes back this long after its first failure, before the broker loses patience with its consumer. */
-  readonly longestHoldMs: number
+  readonly maxHoldMs: number
   /** Asked after each failure. It resolves to true if the queue now has a copy, so that the message is acknowledged. */
   replace?(message: Message, label: string, hold: Hold): Promise<boolean>
   readonly setAside: SetAsideOptions<Message> | undefined
@@ -53,18 +53,18 @@ export class HeldRetries<Message> {
 
   /** Resolves to the next step, once it is time for it. */
   async failed(message: Message, label: string, error: unknown): Promise<'retry' | 'acknowledge' | 'release'> {
-    const { hold, replace, longestHoldMs } = this.#options
+    const { hold, replace, maxHoldMs } = this.#options
     if (!hold(message)) return 'release'
     const before = this.#failures.get(message)
     const failures = this.#setAside.failed(before)
     this.#failures.set(message, failures)
     if (await this.#setAside.moveIfSpent(message, label, failures, error)) return 'acknowledge'
     const heldMs = failures.lastAt - failures.firstAt
-    const isOver = heldMs >= longestHoldMs
+    const isOver = heldMs >= maxHoldMs
     if (await replace?.(message, label, { heldMs, isOver, failedAlone: failures.counted > 1 })) return 'acknowledge'
     if (isOver) return 'release'
-    const longest = LONGEST_PAUSE_MS[before && failures.counted > before.counted ? 'alone' : 'inOutage']
-    await pause(backoff(failures.all, FIRST_PAUSE_MS, longest), this.#stopping)
+    const max = MAX_PAUSE_MS[before && failures.counted > before.counted ? 'alone' : 'inOutage']
+    await pause(backoff(failures.all, FIRST_PAUSE_MS, max), this.#stopping)
     return hold(message) ? 'retry' : 'release'
   }
 

@@ -2,12 +2,12 @@ import { messageOf } from '../common/errors.js'
 import { plural } from '../common/text.js'
 import type { ComponentContext } from '../lifecycle/component.js'
 import { brokerTimeoutMs, callWithBatch } from './broker-call.js'
-import type { Queue } from './queue.js'
+import type { QueueOptions } from './queue.js'
 
-const CHECK_INTERVAL = 50
+const CHECK_INTERVAL_MS = 50
 /** Renewing at a third of the lease leaves time for several more tries. */
-const RENEW_AFTER = 1 / 3
-const RETRY_AFTER = 1 / 8
+const RENEW_AT_FRACTION = 1 / 3
+const RETRY_AT_FRACTION = 1 / 8
 
 interface Lease {
   renewAt: number
@@ -16,12 +16,14 @@ interface Lease {
 
 /** Renews the lease of each message from its receipt until it is settled, also during the stop. */
 export class Leases<Message> {
-  readonly #queue: Queue<Message>
+  readonly #queue: QueueOptions<Message>
+  readonly #noun: string
   readonly #context: ComponentContext
   readonly #leases = new Map<Message, Lease>()
   #timer: NodeJS.Timeout | undefined
 
-  constructor(queue: Queue<Message>, context: ComponentContext) {
+  constructor(queue: QueueOptions<Message>, noun: string, context: ComponentContext) {
+    this.#noun = noun
     this.#queue = queue
     this.#context = context
   }
@@ -29,8 +31,11 @@ export class Leases<Message> {
   hold(message: Message): void {
     const { lease } = this.#queue
     if (!lease) return
-    this.#leases.set(message, { renewAt: performance.now() + lease.duration() * RENEW_AFTER, renewing: undefined })
-    this.#timer ??= setInterval(() => this.#renewDue(lease), CHECK_INTERVAL).unref()
+    this.#leases.set(message, {
+      renewAt: performance.now() + lease.duration() * RENEW_AT_FRACTION,
+      renewing: undefined,
+    })
+    this.#timer ??= setInterval(() => this.#renewDue(lease), CHECK_INTERVAL_MS).unref()
   }
 
   /** Returns any renewal under way. It could overtake a release, and hide the message again. */
@@ -44,7 +49,7 @@ export class Leases<Message> {
     this.#leases.clear()
   }
 
-  #renewDue(lease: NonNullable<Queue<Message>['lease']>): void {
+  #renewDue(lease: NonNullable<QueueOptions<Message>['lease']>): void {
     if (this.#leases.size === 0) {
       clearInterval(this.#timer)
       this.#timer = undefined
@@ -58,12 +63,12 @@ export class Leases<Message> {
     }
   }
 
-  async #renew(lease: NonNullable<Queue<Message>['lease']>, batch: Map<Message, Lease>): Promise<void> {
+  async #renew(lease: NonNullable<QueueOptions<Message>['lease']>, batch: Map<Message, Lease>): Promise<void> {
     const { name } = this.#queue
     const messages = [...batch.keys()]
     const duration = lease.duration()
     const began = performance.now()
-    const timeout = Math.min(brokerTimeoutMs(this.#context), Math.max(duration * RENEW_AFTER, 1000))
+    const timeout = Math.min(brokerTimeoutMs(this.#context), Math.max(duration * RENEW_AT_FRACTION, 1000))
     let err: unknown = 'the broker rejected it'
     const rejected = await callWithBatch(timeout, (due, signal) => lease.renew(due, signal), messages).catch(
       (error) => {
@@ -75,10 +80,10 @@ export class Leases<Message> {
     const failed = new Set(rejected.filter((message) => this.#leases.has(message)))
     for (const [message, each] of batch) {
       each.renewing = undefined
-      each.renewAt = began + duration * (failed.has(message) ? RETRY_AFTER : RENEW_AFTER)
+      each.renewAt = began + duration * (failed.has(message) ? RETRY_AT_FRACTION : RENEW_AT_FRACTION)
     }
     if (failed.size === 0) return
-    const problem = `${name} cannot renew the lease of ${plural(failed.size, 'message')}, which may run twice: ${messageOf(err)}`
+    const problem = `${name} cannot renew the lease of ${plural(failed.size, this.#noun)}, which may run twice: ${messageOf(err)}`
     this.#context.log.warn(problem, { component: name, err })
   }
 }

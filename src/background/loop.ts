@@ -2,9 +2,9 @@ import { causedBy, invalidOption, messageOf } from '../common/errors.js'
 import { pause } from '../common/wait.js'
 import type { Component, ComponentContext, StopSignals } from '../lifecycle/component.js'
 import type { Log } from '../lifecycle/log.js'
-import { signalsOf } from './stop-signals.js'
+import { signalsOf } from './stop-context.js'
 
-export interface Schedule {
+export interface LoopSchedule {
   /** Milliseconds, on the clock that the schedule follows. */
   now(): number
   /** When the next run is due, given when the last was. Undefined if there is none. */
@@ -14,10 +14,14 @@ export interface Schedule {
 }
 
 /** A wall clock can be set while we sleep. */
-const LONGEST_SLEEP_MS = 60_000
+const MAX_SLEEP_MS = 60_000
 
 /** Runs never overlap, none starts after the signal, and one that throws does not end the loop. */
-export function loop(name: string, schedule: Schedule, run: (signals: StopSignals, due: number) => unknown): Component {
+export function loop(
+  name: string,
+  schedule: LoopSchedule,
+  run: (signals: StopSignals, due: number) => unknown,
+): Component {
   const counts = { runs: 0, failed: 0 }
   let running = false
 
@@ -26,7 +30,7 @@ export function loop(name: string, schedule: Schedule, run: (signals: StopSignal
     for (let due = schedule.next(undefined); due !== undefined; due = schedule.next(due)) {
       // At least one pause, so that a run that is always late cannot starve the event loop.
       do {
-        await pause(Math.min(Math.max(due - schedule.now(), 0), LONGEST_SLEEP_MS), stopping)
+        await pause(Math.min(Math.max(due - schedule.now(), 0), MAX_SLEEP_MS), stopping)
         due = schedule.revise?.(due, log) ?? due
       } while (schedule.now() < due && !stopping.aborted)
       if (stopping.aborted) return

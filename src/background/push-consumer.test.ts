@@ -75,8 +75,8 @@ describe.concurrent('pushConsumer', () => {
   })
 
   test.for([
-    ['has been held for too long', { hold: () => true, longestHoldMs: 1 }, 2],
-    ['the broker has taken back', { hold: () => false, longestHoldMs: 60_000 }, 1],
+    ['has been held for too long', { hold: () => true, maxHoldMs: 1 }, 2],
+    ['the broker has taken back', { hold: () => false, maxHoldMs: 60_000 }, 1],
   ])('a failed message that %s is not retried in the process', async ([, retries, failed]) => {
     const options = { retries, handle: () => Promise.reject(new Error('bad')) }
     const { life, queue, deliver } = await consume(options, (each) => pushComponent('test', each).hooks)
@@ -92,7 +92,7 @@ describe.concurrent('pushConsumer', () => {
       await sleep(5)
       deliver('new')
     }
-    const retries = { hold: () => true, longestHoldMs: 60_000 }
+    const retries = { hold: () => true, maxHoldMs: 60_000 }
     const { life, queue, deliver } = await consume({ retries, handle }, (each) => pushComponent('test', each).hooks)
     for (const message of ['fails once', 'new']) deliver(message)
     await until(() => queue.acknowledged.includes('fails once'))

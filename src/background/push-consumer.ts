@@ -1,11 +1,10 @@
 import { invalidOption, messageOf, refuseUnknownOptions, requireFunctions } from '../common/errors.js'
 import { deferred } from '../common/wait.js'
 import type { Component, ComponentContext } from '../lifecycle/component.js'
+import { Outage } from './backoff.js'
 import { brokerTimeoutMs, callBroker } from './broker-call.js'
-import type { EngineQueue } from './engine.js'
 import { engineComponent } from './engine-component.js'
-import { Outage } from './outage.js'
-import type { Queue } from './queue.js'
+import type { EngineQueue, QueueOptions } from './queue.js'
 
 export interface Subscriber<Message> {
   /** Call it for each message. After the signal, the message is released unstarted. */
@@ -26,11 +25,13 @@ interface Subscribing<Message> {
   isFatal?: ((error: unknown) => boolean) | undefined
 }
 
-export interface PushConsumerOptions<Message> extends Omit<Queue<Message>, 'name' | 'reject'>, Subscribing<Message> {
+export interface PushConsumerOptions<Message>
+  extends Omit<QueueOptions<Message>, 'name' | 'reject'>,
+    Subscribing<Message> {
   /** Its name in logs and in the report. Default: `consumer`. */
   name?: string | undefined
   /** Hands back a message whose handler threw, to be delivered again later. Without it the message is released at once. */
-  reject?: Queue<Message>['reject']
+  reject?: QueueOptions<Message>['reject']
 }
 
 const OPTIONS = 'name handle concurrency batchSize subscribe isFatal acknowledge release lease reject groupOf idOf lag'

@@ -1,4 +1,5 @@
 import type { StopSignals } from '../lifecycle/component.js'
+import type { HeldRetryOptions } from './held-retries.js'
 
 /** It succeeds by returning, and fails by throwing. Its own calls obey `aborting`, not `stopping`. */
 export type Handler<Message> = (message: Message, signals: StopSignals) => unknown
@@ -11,7 +12,7 @@ export type Handler<Message> = (message: Message, signals: StopSignals) => unkno
 export type BatchCall<Message> = (messages: Message[], signal: AbortSignal) => Promise<Message[] | void>
 
 /** What the engine needs to know of a queue, however its messages arrive. */
-export interface Queue<Message> {
+export interface QueueOptions<Message> {
   /** Its name in logs and in the report. */
   name: string
   handle: Handler<Message>
@@ -41,4 +42,18 @@ export interface Queue<Message> {
   idOf?: ((message: Message) => string | undefined) | undefined
   /** Messages waiting in the broker, if the client knows that anyway. */
   lag?: (() => number | undefined) | undefined
+}
+
+/** Adds the options that only the package's own adapters give. */
+export interface EngineQueue<Message> extends QueueOptions<Message> {
+  /** Its calls get no reply to wait for, so they are spared the cost of a timeout. */
+  oneWay?: true
+  /** Fetching a message spends one of its attempts, so none is fetched before a slot is free for it. */
+  neverAhead?: true
+  /** A failed message is released with no pause, since holding it would use up the client's limit on deliveries. */
+  releasesAtOnce?: true
+  /** Failed messages are tried again in this process, where they would otherwise be released. */
+  retries?: HeldRetryOptions<Message> | undefined
+  /** What logs and the report call one message. Default: `message`. */
+  noun?: 'job'
 }

@@ -1,8 +1,8 @@
 import type { Component, ComponentContext, StopSignals } from '../lifecycle/component.js'
+import { Outage } from './backoff.js'
 import type { CronSchedule } from './cron-schedule.js'
 import { loop } from './loop.js'
-import { Outage } from './outage.js'
-import { signalsOf } from './stop-signals.js'
+import { signalsOf } from './stop-context.js'
 
 /** One run of a tick's job. */
 export interface TickRun {

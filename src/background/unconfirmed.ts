@@ -6,8 +6,13 @@ export const FLUSH_MARGIN_MS = 20
 
 /** Messages that the broker failed to confirm after the signal. Any at all make the flush fail. */
 export class Unconfirmed {
+  readonly #noun: string
   #count = 0
   #cause: unknown
+
+  constructor(noun = 'message') {
+    this.#noun = noun
+  }
 
   add(count: number, cause: unknown): void {
     this.#count += count
@@ -19,7 +24,7 @@ export class Unconfirmed {
     const total = this.#count + pending
     if (total === 0) return
     const cause = this.#cause === undefined ? 'no answer in time' : this.#cause
-    const problem = `no confirmation came for ${plural(total, 'message')}, which ${redelivery} be delivered again`
+    const problem = `no confirmation came for ${plural(total, this.#noun)}, which ${redelivery} be delivered again`
     throw new LameduckError('LAMEDUCK_UNCONFIRMED', `${problem}: ${messageOf(cause)}`, { cause })
   }
 }

@@ -1,5 +1,5 @@
 import { type Job, Worker, type WorkerOptions } from 'bullmq'
-import { signalsOf } from '../background/stop-signals.js'
+import { signalsOf } from '../background/stop-context.js'
 import { invalidOption, refuseUnknownOptions, requireCount, requireFunctions } from '../common/errors.js'
 import type { Component, StopSignals } from '../lifecycle/component.js'
 import { adoptWorker } from './bullmq/adopt.js'

@@ -1,4 +1,4 @@
-import { Outage } from '../background/outage.js'
+import { Outage } from '../background/backoff.js'
 import type { Handler } from '../background/queue.js'
 import { checkSetAside, type SetAsideOptions } from '../background/set-aside.js'
 import { FLUSH_MARGIN_MS } from '../background/unconfirmed.js'
@@ -6,7 +6,7 @@ import { invalidOption, messageOf, refuseUnknownOptions, requireCount, requireFu
 import { deferred, within } from '../common/wait.js'
 import type { Component, ComponentContext } from '../lifecycle/component.js'
 import { Batches, type KafkaMessage } from './kafka/batches.js'
-import { patienceLeft } from './kafka/claim.js'
+import { callTimeoutMs } from './kafka/claim.js'
 import { type BatchPayload, dialectOf, isOutage, type KafkaClient, unsupportedKafkajs } from './kafka/client.js'
 
 export type { SetAsideOptions } from '../background/set-aside.js'
@@ -34,7 +34,7 @@ export interface KafkaConsumerOptions {
 const OPTIONS = ['consumer', 'topics', 'handle', 'concurrency', 'fromBeginning', 'setAside', 'name']
 const CLIENT_METHODS = ['connect', 'subscribe', 'run', 'commitOffsets', 'disconnect'] as const
 /** kafkajs first waits for the fetch under way, which takes up to 5 s by default. */
-const LONGEST_LEAVE = 10_000
+const MAX_LEAVE_MS = 10_000
 
 /**
  * Consumes with kafkajs or Confluent's client: in order within a partition, committing only what was handled. At the
@@ -91,7 +91,7 @@ export function kafkaConsumer(options: KafkaConsumerOptions): Component {
     await joining
     await batches.settled()
     try {
-      await dialect.prepareToLeave(patienceLeft(context))
+      await dialect.prepareToLeave(callTimeoutMs(context))
       const disconnected = consumer.disconnect()
       leaveBegan.resolve()
       await disconnected
@@ -120,7 +120,7 @@ export function kafkaConsumer(options: KafkaConsumerOptions): Component {
       batches.throwIfUnconfirmed()
     },
     async close({ timeLeft, log }) {
-      if (await within(Math.min(timeLeft() - FLUSH_MARGIN_MS, LONGEST_LEAVE), leaving)) return
+      if (await within(Math.min(timeLeft() - FLUSH_MARGIN_MS, MAX_LEAVE_MS), leaving)) return
       log.warn(`${name} did not leave its group in time, so its partitions wait for the session timeout`, {
         component: name,
       })

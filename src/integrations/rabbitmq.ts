@@ -10,8 +10,8 @@ import { within } from '../common/wait.js'
 import type { Component, ComponentContext } from '../lifecycle/component.js'
 import type { Log } from '../lifecycle/log.js'
 import { type ChannelObserver, ConsumerChannel, type Delivery } from './rabbitmq/channel.js'
-import { Crashes } from './rabbitmq/crashes.js'
-import { Tail } from './rabbitmq/tail.js'
+import { CrashCounter } from './rabbitmq/crashes.js'
+import { TailMover } from './rabbitmq/tail-mover.js'
 
 export type { SetAsideOptions } from '../background/set-aside.js'
 
@@ -40,14 +40,14 @@ export interface RabbitConsumerOptions {
 
 const OPTIONS = ['connection', 'queue', 'handle', 'concurrency', 'requeue', 'setAside', 'name']
 const ACCESS_REFUSED = 403
-const LARGEST_PREFETCH = 65_535
-const LONGEST_QUEUE_NAME = 255
+const MAX_PREFETCH = 65_535
+const MAX_QUEUE_NAME_BYTES = 255
 /** A recovering connection holds `createChannel` through an outage, so only one that has ended keeps refusing. */
-const MOST_REFUSALS = 3
+const MAX_CHANNEL_REFUSALS = 3
 /** This is half of the broker's default `consumer_timeout`, which would end the channel under healthy handlers too. */
-const LONGEST_HOLD_MS = 15 * 60_000
+const MAX_HOLD_MS = 15 * 60_000
 /** The channel closes after the engine's flush, which may have waited right up to its own margin. */
-const CLOSE_MARGIN = FLUSH_MARGIN_MS / 2
+const CLOSE_MARGIN_MS = FLUSH_MARGIN_MS / 2
 
 /**
  * Consumes a RabbitMQ queue on a channel of its own. At the signal it cancels the consumer, finishes what has started,
@@ -74,14 +74,14 @@ export function rabbitConsumer(options: RabbitConsumerOptions): Component {
     reject: requeue ? undefined : ({ channel, message }) => channel.deadLetter(message),
     retries: {
       hold: ({ channel, message }) => channel.hold(message),
-      longestHoldMs: LONGEST_HOLD_MS,
+      maxHoldMs: MAX_HOLD_MS,
       replace: (delivery, label, hold) => tail.copyIfNeeded(delivery, label, hold),
       setAside: setAside && { ...setAside, to: ({ message }, error, signal) => setAside.to(message, error, signal) },
     },
   })
   let context: ComponentContext
-  let tail: Tail
-  let crashes: Crashes
+  let tail: TailMover
+  let crashes: CrashCounter
   let hasConsumed = false
   let refusals = 0
   let channel: ConsumerChannel | undefined
@@ -93,7 +93,7 @@ export function rabbitConsumer(options: RabbitConsumerOptions): Component {
       tail.restoreExchange(delivery.message)
       delivered(delivery)
     },
-    clogged(failed) {
+    prefetchFull(failed) {
       log.warn(`${name} holds ${failed} failed messages, and takes no more until one succeeds or is moved`, {
         component: name,
       })
@@ -138,7 +138,7 @@ export function rabbitConsumer(options: RabbitConsumerOptions): Component {
       await channel.subscribe()
     } catch (error) {
       if (error instanceof LameduckError) throw error
-      if (refusals >= MOST_REFUSALS) throw connectionGone(error)
+      if (refusals >= MAX_CHANNEL_REFUSALS) throw connectionGone(error)
       throw !hasConsumed && isMisconfigured(error) ? unusableQueue(queue, error) : error
     }
     hasConsumed = true
@@ -150,8 +150,8 @@ export function rabbitConsumer(options: RabbitConsumerOptions): Component {
     ...hooks,
     attach(given) {
       context = given
-      tail = new Tail(name, queue, () => connection.createConfirmChannel(), context)
-      crashes = new Crashes(name, setAside, tail, context)
+      tail = new TailMover(name, queue, () => connection.createConfirmChannel(), context)
+      crashes = new CrashCounter(name, setAside, tail, context)
       hooks.attach(context)
       logConnectionErrors(connection, name, context.log)
     },
@@ -163,9 +163,9 @@ export function rabbitConsumer(options: RabbitConsumerOptions): Component {
     async flush() {
       await hooks.flush().finally(async () => {
         crashes.close()
-        const patience = Math.min(brokerTimeoutMs(context), context.timeLeft() - CLOSE_MARGIN)
+        const timeoutMs = Math.min(brokerTimeoutMs(context), context.timeLeft() - CLOSE_MARGIN_MS)
         const closing = Promise.all([channel?.close(), tail.close()])
-        if (!(await within(patience, closing))) channel?.abandon(new Error('no answer in time'))
+        if (!(await within(timeoutMs, closing))) channel?.abandon(new Error('no answer in time'))
       })
       unconfirmed.throwIfAny(0, 'may')
     },
@@ -231,12 +231,12 @@ function checkOptions(options: RabbitConsumerOptions): void {
   if (typeof connection?.createChannel !== 'function' || /Callback/.test(connection.constructor.name)) {
     throw wrongConnection()
   }
-  if (typeof queue !== 'string' || queue === '' || Buffer.byteLength(queue) > LONGEST_QUEUE_NAME) {
-    throw invalidOption(`rabbitConsumer needs "queue": a queue's name, of 1 to ${LONGEST_QUEUE_NAME} bytes.`)
+  if (typeof queue !== 'string' || queue === '' || Buffer.byteLength(queue) > MAX_QUEUE_NAME_BYTES) {
+    throw invalidOption(`rabbitConsumer needs "queue": a queue's name, of 1 to ${MAX_QUEUE_NAME_BYTES} bytes.`)
   }
   requireFunctions('rabbitConsumer', { handle })
-  if (concurrency > LARGEST_PREFETCH) {
-    throw invalidOption(`concurrency is ${concurrency}. Give at most ${LARGEST_PREFETCH}, AMQP's largest prefetch.`)
+  if (concurrency > MAX_PREFETCH) {
+    throw invalidOption(`concurrency is ${concurrency}. Give at most ${MAX_PREFETCH}, AMQP's largest prefetch.`)
   }
   if (typeof requeue !== 'boolean') throw invalidOption(`requeue is ${JSON.stringify(requeue)}. Give true or false.`)
   checkSetAside(setAside)

@@ -29,11 +29,11 @@ export interface SqsConsumerOptions {
 
 const OPTIONS = ['client', 'queueUrl', 'handle', 'concurrency', 'visibilityTimeout', 'name']
 const BATCH_SIZE = 10
-const LONGEST_VISIBILITY_SECONDS = 43_200
+const MAX_VISIBILITY_SECONDS = 43_200
 /** The time that a renewal may take to reach SQS. */
 const CAP_MARGIN_SECONDS = 10
-const MISSING = ['QueueDoesNotExist', 'AWS.SimpleQueueService.NonExistentQueue', 'InvalidAddress']
-const DENIED = ['AccessDenied', 'AccessDeniedException', 'KmsAccessDenied']
+const MISSING_QUEUE_ERRORS = ['QueueDoesNotExist', 'AWS.SimpleQueueService.NonExistentQueue', 'InvalidAddress']
+const ACCESS_DENIED_ERRORS = ['AccessDenied', 'AccessDeniedException', 'KmsAccessDenied']
 
 /**
  * Consumes a standard or FIFO queue. The messages of a FIFO group run one at a time, in order.
@@ -55,7 +55,7 @@ export function sqsConsumer(options: SqsConsumerOptions): Component {
   /** A queue whose attributes are not read may have a redrive policy. */
   let mayRedrive = true
   /** How many single receives run side by side. It follows the number of groups that have messages. */
-  let width = 1
+  let parallelReceives = 1
   const polls = new Polls(client)
   /** From before the request, so that SQS's own 12 hours end no sooner. */
   const receivedAt = new WeakMap<Message, number>()
@@ -65,7 +65,7 @@ export function sqsConsumer(options: SqsConsumerOptions): Component {
     const command = new GetQueueAttributesCommand({ QueueUrl, AttributeNames: ['VisibilityTimeout', 'RedrivePolicy'] })
     const { Attributes } = await client
       .send(command, { abortSignal })
-      .catch(explain(QueueUrl, 'Allow sqs:GetQueueAttributes, or give the option visibilityTimeout.'))
+      .catch(rethrowAsFatal(QueueUrl, 'Allow sqs:GetQueueAttributes, or give the option visibilityTimeout.'))
     mayRedrive = Boolean(Attributes?.RedrivePolicy)
     const seconds = Number(Attributes?.VisibilityTimeout)
     if (seconds >= 1) return seconds
@@ -79,7 +79,7 @@ export function sqsConsumer(options: SqsConsumerOptions): Component {
   async function hideFor(seconds: number, messages: Message[], abortSignal: AbortSignal): Promise<Message[]> {
     const Entries = entriesFor(messages).map((entry, index) => {
       const age = (performance.now() - (receivedAt.get(messages[index] as Message) ?? 0)) / 1000
-      const allowed = Math.floor(LONGEST_VISIBILITY_SECONDS - CAP_MARGIN_SECONDS - age)
+      const allowed = Math.floor(MAX_VISIBILITY_SECONDS - CAP_MARGIN_SECONDS - age)
       return { ...entry, VisibilityTimeout: Math.max(Math.min(seconds, allowed), Math.min(seconds, 1)) }
     })
     const command = new ChangeMessageVisibilityBatchCommand({ QueueUrl, Entries })
@@ -102,7 +102,7 @@ export function sqsConsumer(options: SqsConsumerOptions): Component {
       const sentAt = performance.now()
       const { Messages = [] } = await client
         .send(command, { abortSignal })
-        .catch(explain(QueueUrl, 'Allow sqs:ReceiveMessage, and kms:Decrypt if the queue has a KMS key.'))
+        .catch(rethrowAsFatal(QueueUrl, 'Allow sqs:ReceiveMessage, and kms:Decrypt if the queue has a KMS key.'))
       for (const message of Messages) receivedAt.set(message, sentAt)
       return Messages
     })
@@ -116,9 +116,11 @@ export function sqsConsumer(options: SqsConsumerOptions): Component {
     const messages = await receive(1, wait, signal)
     if (messages.length === 0 || stopping.aborted) return messages
     // The first message must be handled whatever becomes of these, and the next poll reports an error that lasts.
-    const more = Array.from({ length: Math.min(width, max - 1) }, () => receive(1, 0, signal).catch(() => []))
+    const more = Array.from({ length: Math.min(parallelReceives, max - 1) }, () =>
+      receive(1, 0, signal).catch(() => []),
+    )
     const others = (await Promise.all(more)).flat()
-    width = 2 * others.length + 1
+    parallelReceives = 2 * others.length + 1
     return [...messages, ...others]
   }
 
@@ -169,7 +171,7 @@ function queueNameIn(queueUrl: string): string {
 function parseVisibility(duration: Duration): number {
   const ms = parseDuration(duration, 'visibilityTimeout')
   const seconds = ms / 1000
-  if (Number.isInteger(seconds) && seconds >= 1 && seconds <= LONGEST_VISIBILITY_SECONDS) return seconds
+  if (Number.isInteger(seconds) && seconds >= 1 && seconds <= MAX_VISIBILITY_SECONDS) return seconds
   throw invalidOption(
     `visibilityTimeout is ${formatDuration(ms)}, but SQS takes whole seconds from 1s to 12h. ` +
       'A number counts milliseconds; for seconds write a unit, such as 30s.',
@@ -177,13 +179,13 @@ function parseVisibility(duration: Duration): number {
 }
 
 /** Turns the errors that no retry can cure into our own, which are fatal. */
-function explain(queueUrl: string, howToGetAccess: string) {
+function rethrowAsFatal(queueUrl: string, howToGetAccess: string) {
   return (cause: Error): never => {
-    if (MISSING.includes(cause.name)) {
+    if (MISSING_QUEUE_ERRORS.includes(cause.name)) {
       const problem = `There is no queue at ${queueUrl}. Check the URL, and the client's region and account.`
       throw new LameduckError('LAMEDUCK_NO_QUEUE', problem, { cause })
     }
-    if (!DENIED.includes(cause.name)) throw cause
+    if (!ACCESS_DENIED_ERRORS.includes(cause.name)) throw cause
     const problem = `Access to ${queueUrl} is denied (${messageOf(cause)}). ${howToGetAccess}`
     throw new LameduckError('LAMEDUCK_ACCESS_DENIED', problem, { cause })
   }

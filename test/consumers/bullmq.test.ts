@@ -291,6 +291,27 @@ describe.skipIf(!installed('redis-server', 'apt-get install redis-server'))('Bul
       await expectUntouched(t, queue, 'first')
     })
 
+    test.for([
+      ['returns after the abort', (life) => once(life.aborting, 'abort').then(() => 'half done')],
+      ['throws after the abort', (life) => sleep(60_000, undefined, { signal: life.aborting })],
+      ['gives up at the signal', (life) => sleep(60_000, undefined, { signal: life.stopping })],
+    ])('a job that ran before its worker was adopted is handed back if it %s', async ([, work], t) => {
+      const queue = await createQueue(t)
+      await queue.send(['first'])
+      const life = createLifecycle({ signals: false, logger: false, gracePeriod: '3s' })
+      const processor = vi.fn(() => work(life))
+      const ended = vi.fn()
+      const worker = new Worker('work', processor, { connection: queue.connection })
+      worker.on('completed', ended).on('failed', ended)
+      await until(() => t.expect(processor).toHaveBeenCalled())
+      const component = life.add(bullWorker(worker))
+      await until(() => t.expect([...component.inFlight()]).toHaveLength(1))
+      const report = await life.shutdown()
+      await expectUntouched(t, queue, 'first')
+      t.expect(report).toMatchObject({ failed: [], components: { work: { acknowledged: 0, failed: 0 } } })
+      t.expect(ended).not.toHaveBeenCalled()
+    })
+
     test('an adopted worker that does not run yet is started, and its late result is held back', async (t) => {
       const queue = await createQueue(t)
       await queue.send(['swallows'])

@@ -5,9 +5,9 @@ import { invalidOption, messageOf } from '../../common/errors.js'
 import { within } from '../../common/wait.js'
 import { wrapMethod } from '../../common/wrap-method.js'
 import type { Component, ComponentContext } from '../../lifecycle/component.js'
-import { EarlierJobs } from './earlier-jobs.js'
+import { EarlierJobs, guardEarlierJobs } from './earlier-jobs.js'
 import { connectionsOf, lockedJob, requireInternals } from './internals.js'
-import { Jobs } from './jobs.js'
+import { JobTracker } from './job-tracker.js'
 
 const adopted = new WeakSet<Worker>()
 
@@ -19,8 +19,9 @@ export function isAdopted(worker: Worker): boolean {
 export function adoptWorker(owner: string, name: string, worker: Worker): Component {
   requireInternals(owner, worker)
   const earlier = new EarlierJobs()
-  let jobs: Jobs
+  let jobs: JobTracker
   let closing = false
+  let removeGuard: (() => void) | undefined
 
   // Not close(): if Redis fails during that, it stops renewing locks and drops the results of running jobs.
   const pause = (context: ComponentContext) => void (closing || worker.pause(true).catch(context.fail))
@@ -30,17 +31,21 @@ export function adoptWorker(owner: string, name: string, worker: Worker): Compon
     attach(context) {
       if (adopted.has(worker)) throw invalidOption(`The Worker of "${worker.name}" has been added before. Add it once.`)
       adopted.add(worker)
-      jobs = new Jobs(name, context)
+      jobs = new JobTracker(name, context)
       followJobs(worker, jobs)
       worker.on('closing', () => {
         closing = true
       })
       worker.on('resumed', () => context.stopping.aborted && pause(context))
-      // Recent releases give a processor a signal. An earlier job is spared, because its throw would spend an attempt.
+      // Recent releases of BullMQ give a processor an AbortSignal, which `cancelJob` aborts.
       context.aborting.addEventListener('abort', () => {
-        for (const { id } of jobs.running()) if (id) worker.cancelJob?.(id, 'the grace period is nearly over')
+        const ids = [...jobs.running()].map(({ id }) => id).concat(earlier.ids)
+        for (const id of ids) if (id) worker.cancelJob?.(id, 'the grace period is nearly over')
       })
       if (!worker.isRunning()) return
+      context.stopping.addEventListener('abort', () => {
+        removeGuard = guardEarlierJobs(worker, jobs, context)
+      })
       earlier
         .watch(worker, (id) => jobs.holds(id))
         .catch((err) => {
@@ -72,6 +77,7 @@ export function adoptWorker(owner: string, name: string, worker: Worker): Compon
         // A second worker.close(true) would only join the first.
         await within(timeLeft(), Promise.allSettled(connectionsOf(worker).map((each) => each.close(true))))
       }
+      removeGuard?.()
       jobs.throwIfUnconfirmed()
     },
     close: () => jobs.close(),
@@ -80,7 +86,7 @@ export function adoptWorker(owner: string, name: string, worker: Worker): Compon
 }
 
 /** Events would not do: none can hold a result back, and none says that BullMQ has given up on recording one. */
-function followJobs(worker: Worker, jobs: Jobs): void {
+function followJobs(worker: Worker, jobs: JobTracker): void {
   wrapMethod(worker, 'nextJobFromJobData', async (next, args) => jobs.fetched((await next(...args)) as Job | undefined))
   wrapMethod(worker, 'processJob', (process, args) => jobs.process(args[0] as Job, async () => process(...args)))
   wrapMethod(worker, 'callProcessJob', (call, args) => jobs.run(args[0] as Job, () => call(...args)))

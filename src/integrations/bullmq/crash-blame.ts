@@ -15,7 +15,7 @@ function noteUncaught(error: unknown): void {
 }
 
 /** What an unfinished job pays for the stop. */
-export type Cost = { spends: 'nothing' | 'stall' } | { spends: 'attempt'; error: unknown }
+export type StopCost = { spends: 'nothing' | 'stall' } | { spends: 'attempt'; error: unknown }
 
 /** Finds the job whose uncaught error stopped the service. If that went back for free, it would crash every replica. */
 export class CrashBlame {
@@ -41,7 +41,7 @@ export class CrashBlame {
     else if (job) this.#laterCulprits.set(job, error)
   }
 
-  costFor(job: Job): Cost {
+  costFor(job: Job): StopCost {
     const reason = this.#context.reason()
     if (reason === 'component-failed') return { spends: 'stall' }
     if (reason !== 'uncaught-error') return { spends: 'nothing' }

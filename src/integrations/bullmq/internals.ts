@@ -12,21 +12,21 @@ interface RedisClient {
 }
 
 /** BullMQ 6 calls this a backend, and BullMQ 5 a connection. */
-export interface Connection extends Pick<EventEmitter, 'on'> {
+export interface BullConnection extends Pick<EventEmitter, 'on'> {
   /** A backend other than Redis has no client. */
   client?: Promise<RedisClient>
   close(force: boolean): Promise<void>
 }
 
-interface Internals {
-  getBackend?(): Connection
-  connection?: Connection
-  blockingConnection?: Connection
+interface WorkerInternals {
+  getBackend?(): BullConnection
+  connection?: BullConnection
+  blockingConnection?: BullConnection
   lockManager?: { trackedJobs?: Map<string, { token: string }> }
   Job: typeof Job
 }
 
-const internalsOf = (worker: Worker) => worker as unknown as Internals
+const internalsOf = (worker: Worker) => worker as unknown as WorkerInternals
 
 export function requireInternals(owner: string, worker: Worker): void {
   const unsupported = (problem: string) => unsupportedLibrary(owner, 'bullmq', '5 or 6', problem)
@@ -38,10 +38,10 @@ export function requireInternals(owner: string, worker: Worker): void {
 }
 
 /** The connection that carries the commands comes first. */
-export function connectionsOf(worker: Worker): [Connection, ...Connection[]] {
+export function connectionsOf(worker: Worker): [BullConnection, ...BullConnection[]] {
   const internals = internalsOf(worker)
   const found = internals.getBackend ? [internals.getBackend()] : [internals.connection, internals.blockingConnection]
-  return found as [Connection, ...Connection[]]
+  return found as [BullConnection, ...BullConnection[]]
 }
 
 /** The token of each lock that the worker holds, by job id. If the worker keeps no list of them, Redis is asked. */
@@ -56,9 +56,14 @@ export async function locksOf(worker: Worker): Promise<Map<string, string>> {
   return new Map(locks.filter(([, token]) => token.startsWith(`${worker.id}:`)))
 }
 
+/** The class of the Worker's jobs, from the service's own copy of BullMQ. */
+export function jobClassOf(worker: Worker): typeof Job {
+  return internalsOf(worker).Job
+}
+
 /** Reads a job again, with the token that lets it be moved. It gives nothing if the worker no longer holds the lock. */
 export async function lockedJob(worker: Worker, id: string): Promise<Job | undefined> {
-  const job = await internalsOf(worker).Job.fromId(worker, id)
+  const job = await jobClassOf(worker).fromId(worker, id)
   const token = (await locksOf(worker)).get(id)
   return job && token ? Object.assign(job, { token }) : undefined
 }

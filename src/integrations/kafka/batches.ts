@@ -1,17 +1,17 @@
 import { backoff } from '../../background/backoff.js'
-import { Handlers } from '../../background/handlers.js'
+import { HandlerRunner } from '../../background/handlers.js'
 import type { Handler } from '../../background/queue.js'
 import { type Failures, SetAside, type SetAsideOptions } from '../../background/set-aside.js'
-import { signalsOf } from '../../background/stop-signals.js'
+import { signalsOf } from '../../background/stop-context.js'
 import { Unconfirmed } from '../../background/unconfirmed.js'
 import { messageOf } from '../../common/errors.js'
 import { plural } from '../../common/text.js'
 import { pause } from '../../common/wait.js'
 import type { ComponentContext, StopSignals } from '../../lifecycle/component.js'
-import { Claim } from './claim.js'
-import type { BatchPayload, Dialect, KafkaRecord, TopicPartition } from './client.js'
+import { PartitionClaim } from './claim.js'
+import type { BatchPayload, KafkaDialect, KafkaRecord, TopicPartition } from './client.js'
 
-const FAILURE_PAUSE = { first: 500, longest: 30_000 }
+const FAILURE_PAUSE_MS = { first: 500, max: 30_000 }
 const FAILURES_PER_EXPLANATION = 3
 
 /** The client's own record, with where it came from. */
@@ -19,7 +19,7 @@ export interface KafkaMessage extends TopicPartition {
   message: KafkaRecord
 }
 
-interface Progress {
+interface PartitionProgress {
   /** The broker has confirmed a commit of this member, so the group has a place to go on from. */
   hasOffset: boolean
   /** The message that holds the partition. */
@@ -29,7 +29,7 @@ interface Progress {
 
 interface BatchOptions {
   readonly name: string
-  readonly dialect: Dialect
+  readonly dialect: KafkaDialect
   readonly handle: Handler<KafkaMessage>
   readonly setAside: SetAsideOptions<KafkaMessage> | undefined
 }
@@ -39,19 +39,19 @@ const labelOf = (entry: KafkaMessage) => `message ${keyOf(entry)}@${entry.messag
 
 /** Runs the batches that the client fetches, one message after another, and keeps the counts. */
 export class Batches {
-  readonly #handlers: Handlers<KafkaMessage>
+  readonly #handlers: HandlerRunner<KafkaMessage>
   readonly #setAside: SetAside<KafkaMessage>
   readonly #name: string
-  readonly #dialect: Dialect
+  readonly #dialect: KafkaDialect
   readonly #handle: Handler<KafkaMessage>
   readonly #context: ComponentContext
   readonly #signals: StopSignals
-  readonly #partitions = new Map<string, Progress>()
-  readonly #claims = new Map<Claim, Promise<void>>()
+  readonly #partitions = new Map<string, PartitionProgress>()
+  readonly #claims = new Map<PartitionClaim, Promise<void>>()
   readonly #unconfirmed = new Unconfirmed()
 
   constructor({ name, dialect, handle, setAside }: BatchOptions, context: ComponentContext) {
-    this.#handlers = new Handlers(name, context, labelOf)
+    this.#handlers = new HandlerRunner(name, context, labelOf)
     this.#setAside = new SetAside(name, setAside, context)
     this.#name = name
     this.#dialect = dialect
@@ -62,13 +62,13 @@ export class Batches {
 
   /** Resolves once what was handled is committed, or cannot be. The client fetches the rest again. */
   run(payload: BatchPayload): Promise<void> {
-    const claim = new Claim(payload, {
+    const claim = new PartitionClaim(payload, {
       name: this.#name,
       dialect: this.#dialect,
       context: this.#context,
       confirmed: (count) => {
         this.#progressOf(payload.batch).hasOffset = true
-        this.#handlers.tally.acknowledged += count
+        this.#handlers.counts.acknowledged += count
       },
       gaveUp: (count, error) => this.#commitLost(payload.batch, count, error),
     })
@@ -104,16 +104,16 @@ export class Batches {
   stats(assignment: TopicPartition[]): Record<string, number> {
     const lags = assignment.flatMap((partition) => this.#partitions.get(keyOf(partition))?.lag ?? [])
     const lag = lags.length > 0 ? lags.reduce((sum, each) => sum + each) : undefined
-    return { ...this.#handlers.tally.withLag(lag), ...this.#setAside.stats() }
+    return { ...this.#handlers.counts.withLag(lag), ...this.#setAside.stats() }
   }
 
-  #progressOf(partition: TopicPartition): Progress {
+  #progressOf(partition: TopicPartition): PartitionProgress {
     const progress = this.#partitions.get(keyOf(partition)) ?? { hasOffset: false }
     this.#partitions.set(keyOf(partition), progress)
     return progress
   }
 
-  async #runInOrder(payload: BatchPayload, claim: Claim): Promise<void> {
+  async #runInOrder(payload: BatchPayload, claim: PartitionClaim): Promise<void> {
     const { topic, partition, messages, highWatermark } = payload.batch
     const [first] = messages
     if (!first) return
@@ -127,11 +127,11 @@ export class Batches {
     }
     reached(BigInt(first.offset))
 
-    const { turns } = this.#dialect
-    const admitted = turns?.admit(keyOf(payload.batch)) ?? true
+    const { pollWindows } = this.#dialect
+    const admitted = pollWindows?.admit(keyOf(payload.batch)) ?? true
     let left = messages.length
     for (const message of admitted ? messages : []) {
-      if (this.#context.stopping.aborted || !claim.holds || turns?.isOver) break
+      if (this.#context.stopping.aborted || !claim.holds || pollWindows?.isOver) break
       if (!(await this.#attempt({ topic, partition, message }, payload, claim))) break
       const next = BigInt(message.offset) + 1n
       left--
@@ -139,11 +139,11 @@ export class Batches {
       payload.resolveOffset(message.offset)
       claim.commit(next, 1)
     }
-    this.#handlers.tally.released += left
+    this.#handlers.counts.released += left
   }
 
   /** Resolves to true if the partition may move past the message. */
-  async #attempt(entry: KafkaMessage, payload: BatchPayload, claim: Claim): Promise<boolean> {
+  async #attempt(entry: KafkaMessage, payload: BatchPayload, claim: PartitionClaim): Promise<boolean> {
     const began = performance.now()
     const outcome = await this.#handlers.run(entry, () => this.#handle(entry, this.#signals))
     if (outcome.kind === 'finished') this.#setAside.succeeded(began)
@@ -154,7 +154,7 @@ export class Batches {
     progress.failing = { offset, failures }
     if (claim.holds && (await this.#setAside.moveIfSpent(entry, labelOf(entry), failures, outcome.error))) return true
     if (failures.all % FAILURES_PER_EXPLANATION === 0) this.#explainBlock(entry, failures)
-    await this.#holdBack(payload, claim, failures.all)
+    await this.#pausePartition(payload, claim, failures.all)
     return false
   }
 
@@ -170,13 +170,13 @@ export class Batches {
   }
 
   /** Pauses the partition, because a wait inside the batch would hold up the others, and any rebalance. */
-  async #holdBack(payload: BatchPayload, claim: Claim, failures: number): Promise<void> {
+  async #pausePartition(payload: BatchPayload, claim: PartitionClaim, failures: number): Promise<void> {
     const { stopping, fail } = this.#context
     // Confluent's client marks a paused batch as stale, which would drop the commit of what came before.
     await claim.end()
     if (stopping.aborted || !payload.isRunning() || payload.isStale()) return
     const resume = payload.pause()
-    pause(backoff(failures, FAILURE_PAUSE.first, FAILURE_PAUSE.longest), stopping)
+    pause(backoff(failures, FAILURE_PAUSE_MS.first, FAILURE_PAUSE_MS.max), stopping)
       .then(() => stopping.aborted || resume())
       .catch(fail)
   }

@@ -1,13 +1,13 @@
+import { Outage } from '../../background/backoff.js'
 import { brokerTimeoutMs } from '../../background/broker-call.js'
-import { Outage } from '../../background/outage.js'
 import type { ComponentContext } from '../../lifecycle/component.js'
-import { type BatchPayload, type Dialect, isRebalance, type TopicPartition } from './client.js'
+import { type BatchPayload, isRebalance, type KafkaDialect, type TopicPartition } from './client.js'
 
 /** kafkajs skips those that come sooner than its `heartbeatInterval`. Confluent's client sends its own. */
-const HEARTBEAT_CHECK = 250
-const TRIES_IN_STOP = 4
+const HEARTBEAT_INTERVAL_MS = 250
+const MAX_TRIES_IN_STOP = 4
 
-export function patienceLeft(context: ComponentContext): number {
+export function callTimeoutMs(context: ComponentContext): number {
   // From `aborting` until the flush phase no time is left, yet the last commits still need an answer.
   const { flush, finish } = context.budget.deadlines
   return Math.min(brokerTimeoutMs(context), Math.max(context.timeLeft(), flush - finish))
@@ -15,7 +15,7 @@ export function patienceLeft(context: ComponentContext): number {
 
 interface ClaimOptions {
   readonly name: string
-  readonly dialect: Dialect
+  readonly dialect: KafkaDialect
   readonly context: ComponentContext
   confirmed(count: number): void
   gaveUp(count: number, error: unknown): void
@@ -25,7 +25,7 @@ interface ClaimOptions {
  * This member's hold on a partition for the length of one batch: it sends the heartbeats and the commits. No commit is
  * sent after `end`, when the partition may belong to another member, whose offset it would turn back.
  */
-export class Claim {
+export class PartitionClaim {
   readonly #payload: BatchPayload
   readonly #options: ClaimOptions
   readonly #heartbeats: NodeJS.Timeout
@@ -40,7 +40,7 @@ export class Claim {
     this.#options = options
     // A failed heartbeat only ends the batch. The client's next one fails as well, and it then joins again.
     const beat = () => payload.heartbeat().catch(() => this.#lost.abort())
-    this.#heartbeats = setInterval(beat, HEARTBEAT_CHECK).unref()
+    this.#heartbeats = setInterval(beat, HEARTBEAT_INTERVAL_MS).unref()
   }
 
   get partition(): TopicPartition {
@@ -78,7 +78,8 @@ export class Claim {
         confirmed(count)
         outage.over()
       } catch (error) {
-        if (isRebalance(error) || (context.stopping.aborted && ++failuresInStop >= TRIES_IN_STOP)) this.#lost.abort()
+        if (isRebalance(error) || (context.stopping.aborted && ++failuresInStop >= MAX_TRIES_IN_STOP))
+          this.#lost.abort()
         if (this.holds) {
           await outage.failed('commit', error, this.#lost.signal)
           continue
@@ -95,7 +96,7 @@ export class Claim {
     const { topic, partition } = this.#payload.batch
     if (this.#payload.isStale()) throw new Error('the partition was revoked or moved to another offset')
     const { dialect, context } = this.#options
-    await dialect.commit({ topic, partition, offset }, patienceLeft(context))
+    await dialect.commit({ topic, partition, offset }, callTimeoutMs(context))
     // While it is stopping, kafkajs resolves a commit that it has not made.
     if (!this.#payload.isRunning()) throw new Error('the client has stopped')
   }

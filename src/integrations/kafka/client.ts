@@ -1,7 +1,7 @@
 import { invalidOption, messageOf } from '../../common/errors.js'
 import { unsupportedLibrary } from '../../common/libraries.js'
 import { wrapMethod } from '../../common/wrap-method.js'
-import { Turns } from './turns.js'
+import { PollWindows } from './poll-windows.js'
 
 /** A record as both clients give it. */
 export interface KafkaRecord {
@@ -17,7 +17,7 @@ export interface TopicPartition {
   partition: number
 }
 
-interface Position extends TopicPartition {
+interface PartitionOffset extends TopicPartition {
   offset: string
 }
 
@@ -40,7 +40,7 @@ export interface KafkaClient {
     partitionsConsumedConcurrently?: number
     eachBatch?: (payload: BatchPayload) => Promise<void>
   }): Promise<void>
-  commitOffsets(offsets: Position[]): Promise<void>
+  commitOffsets(offsets: PartitionOffset[]): Promise<void>
   disconnect(): Promise<void>
 }
 
@@ -59,30 +59,34 @@ interface Confluent extends KafkaClient {
   _getInternalClient?(): { consume?: unknown } | null
 }
 
-interface Watcher {
+interface ClientListener {
   crashed(error: Error, restarts: boolean): void
   joined(): void
 }
 
 /** Where the two clients differ. */
-export interface Dialect {
+export interface KafkaDialect {
   connect(): Promise<void>
   /** Resolves once the broker has the offset. `timeout` bounds a native call, which would hold up even process.exit(). */
-  commit(position: Position, timeout: number): Promise<void>
+  commit(position: PartitionOffset, timeout: number): Promise<void>
   /** Rejects if a disconnect could now block the exit. */
   prepareToLeave(timeout: number): Promise<void>
   subscribe(topics: (string | RegExp)[]): Promise<void>
   readonly runOptions: object
   /** Limits the time between two polls. kafkajs needs none, since a heartbeat tells it of a rebalance. */
-  readonly turns?: Turns
-  watch(watcher: Watcher): void
+  readonly pollWindows?: PollWindows
+  watch(watcher: ClientListener): void
   /** The partitions that the group last gave to this member. */
   assignment(): TopicPartition[]
 }
 
-export function dialectOf(consumer: KafkaClient, fromBeginning: boolean | undefined, concurrency: number): Dialect {
+export function dialectOf(
+  consumer: KafkaClient,
+  fromBeginning: boolean | undefined,
+  concurrency: number,
+): KafkaDialect {
   if (!('assignment' in consumer || 'committed' in consumer)) return kafkajs(consumer as Kafkajs, fromBeginning ?? true)
-  if (fromBeginning === undefined) return confluent(consumer as Confluent, new Turns(concurrency))
+  if (fromBeginning === undefined) return confluent(consumer as Confluent, new PollWindows(concurrency))
   throw invalidOption(
     "Confluent's client takes fromBeginning itself: kafka.consumer({ kafkaJS: { groupId, fromBeginning } }).",
   )
@@ -91,7 +95,7 @@ export function dialectOf(consumer: KafkaClient, fromBeginning: boolean | undefi
 export const unsupportedKafkajs = (problem: string) =>
   unsupportedLibrary('kafkaConsumer', 'kafkajs', '2.1 or later', problem)
 
-function kafkajs(consumer: Kafkajs, fromBeginning: boolean): Dialect {
+function kafkajs(consumer: Kafkajs, fromBeginning: boolean): KafkaDialect {
   const events = Object.values(consumer.events ?? {})
   if (!events.includes('consumer.crash') || !events.includes('consumer.group_join')) {
     throw unsupportedKafkajs('its consumer does not report crashes and joins')
@@ -131,7 +135,7 @@ const unsupportedConfluent = (problem: string) =>
 
 class CommitRejected extends Error {}
 
-function confluent(consumer: Confluent, turns: Turns): Dialect {
+function confluent(consumer: Confluent, pollWindows: PollWindows): KafkaDialect {
   if (typeof consumer.assignment !== 'function' || typeof consumer.committed !== 'function') {
     throw unsupportedConfluent('its consumer does not tell its partitions and their offsets')
   }
@@ -171,13 +175,13 @@ function confluent(consumer: Confluent, turns: Turns): Dialect {
       const inner = consumer._getInternalClient?.()
       if (typeof inner?.consume !== 'function') throw unsupportedConfluent('the polls of its consumer cannot be seen')
       wrapMethod(inner, 'consume', (consume, args) => {
-        turns.polled()
+        pollWindows.polled()
         return consume(...args)
       })
     },
     // Its auto-commit cannot be turned off from here, but sends only the offsets that were resolved.
     runOptions: {},
-    turns,
+    pollWindows,
     // It has no events, and always restarts.
     watch() {},
     assignment: currentAssignment,

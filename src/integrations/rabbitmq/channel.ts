@@ -1,8 +1,8 @@
 import type { Channel, ConsumeMessage } from 'amqplib'
 import { deferred } from '../../common/wait.js'
-import { MOST_EXTRA_PREFETCH, Subscriptions } from './subscriptions.js'
+import { MAX_EXTRA_PREFETCH, Subscriptions } from './subscriptions.js'
 
-const CONFIRM_INTERVAL = 50
+const CONFIRM_INTERVAL_MS = 50
 
 /** A delivery tag means something only on the channel that issued it, so the two travel together. */
 export interface Delivery {
@@ -13,7 +13,7 @@ export interface Delivery {
 export interface ChannelObserver {
   delivered(delivery: Delivery): void
   /** Failed messages fill the prefetch, so nothing more is delivered until one of them is settled. */
-  clogged(failed: number): void
+  prefetchFull(failed: number): void
   confirmed(acknowledgements: number): void
   lost(acknowledgements: number, cause: unknown): void
 }
@@ -53,8 +53,8 @@ export class ConsumerChannel {
     return this.#end === undefined
   }
 
-  get isClogged(): boolean {
-    return this.#failed.size >= this.#prefetch + MOST_EXTRA_PREFETCH
+  get isPrefetchFull(): boolean {
+    return this.#failed.size >= this.#prefetch + MAX_EXTRA_PREFETCH
   }
 
   /** Resolves, with the cause, when the last subscription's deliveries end. */
@@ -77,7 +77,7 @@ export class ConsumerChannel {
     if (this.#failed.has(fields.deliveryTag)) return true
     const { size } = this.#failed.add(fields.deliveryTag)
     this.#subscriptions.makeRoomFor(size)
-    if (size === this.#prefetch + MOST_EXTRA_PREFETCH) this.#observer.clogged(size)
+    if (size === this.#prefetch + MAX_EXTRA_PREFETCH) this.#observer.prefetchFull(size)
     return true
   }
 
@@ -96,7 +96,7 @@ export class ConsumerChannel {
     })
     if (this.#end) this.#giveUp(this.#end)
     else if (this.#subscriptions.cancelling) this.#confirm()
-    else this.#timer ??= setTimeout(() => this.#confirm(), CONFIRM_INTERVAL)
+    else this.#timer ??= setTimeout(() => this.#confirm(), CONFIRM_INTERVAL_MS)
   }
 
   /** From RabbitMQ 4.3 on, a nack does not count toward a quorum queue's delivery limit, and a reject does. */

@@ -1,17 +1,18 @@
 import { AsyncLocalStorage } from 'node:async_hooks'
 import type { ConsumeMessage } from 'amqplib'
+import { labelFor } from '../../background/handlers.js'
 import { SetAside, type SetAsideOptions } from '../../background/set-aside.js'
-import { isStoppingForFailure } from '../../background/stop-reason.js'
+import { isStoppingForFailure } from '../../background/stop-context.js'
 import type { ComponentContext } from '../../lifecycle/component.js'
 import type { Delivery } from './channel.js'
-import type { Tail } from './tail.js'
+import type { TailMover } from './tail-mover.js'
 
-const CRASHES = 'x-lameduck-crashes'
+const CRASHES_HEADER = 'x-lameduck-crashes'
 
 /** Keeps a message that crashes the process from blocking its queue. Its count outlives the process in a header. */
-export class Crashes {
+export class CrashCounter {
   readonly #context: ComponentContext
-  readonly #tail: Tail
+  readonly #tail: TailMover
   readonly #setAside: SetAside<ConsumeMessage>
   /** Failed messages stay in this set, since a handler may throw and leave an unhandled rejection behind. */
   readonly #started = new WeakSet<Delivery>()
@@ -23,7 +24,7 @@ export class Crashes {
   constructor(
     name: string,
     setAside: SetAsideOptions<ConsumeMessage> | undefined,
-    tail: Tail,
+    tail: TailMover,
     context: ComponentContext,
   ) {
     this.#context = context
@@ -51,8 +52,7 @@ export class Crashes {
   /** Resolves to true once the destination or the end of the queue has the suspect. Only then may it be acknowledged. */
   async move(delivery: Delivery, othersSucceeded: boolean): Promise<boolean> {
     const { message } = delivery
-    const { messageId } = message.properties
-    const label = messageId === undefined ? 'a message' : `message ${messageId}`
+    const label = labelFor(message.properties.messageId)
     const before = crashesOf(delivery)
     const uncaught = this.#lastUncaught
     // An outage can make every handler crash, so the count passes 1 only in a process where another has succeeded.
@@ -60,7 +60,9 @@ export class Crashes {
     const count = isCulprit ? before + 1 : Math.max(before, 1)
     const failures = { all: count, counted: count }
     if (isCulprit && (await this.#setAside.moveIfSpent(message, label, failures, uncaught.error))) return true
-    return this.#tail.copyAtStop(delivery, label, 'it was unfinished when the service failed', { [CRASHES]: count })
+    return this.#tail.copyAtStop(delivery, label, 'it was unfinished when the service failed', {
+      [CRASHES_HEADER]: count,
+    })
   }
 
   close(): void {
@@ -75,6 +77,6 @@ export class Crashes {
 }
 
 function crashesOf({ message }: Delivery): number {
-  const count = message.properties.headers?.[CRASHES]
+  const count = message.properties.headers?.[CRASHES_HEADER]
   return Number.isInteger(count) && count > 0 ? count : 0
 }

@@ -1,9 +1,9 @@
 import type { Channel, ConsumeMessage } from 'amqplib'
 
 /** The most messages by which failed ones widen the prefetch. */
-export const MOST_EXTRA_PREFETCH = 100
+export const MAX_EXTRA_PREFETCH = 100
 
-interface Listener {
+interface SubscriptionListener {
   delivered(message: ConsumeMessage): void
   /** The broker has cancelled the main consumer. */
   cancelled(): void
@@ -16,13 +16,13 @@ interface Listener {
 export class Subscriptions {
   readonly #channel: Channel
   readonly #queue: string
-  readonly #listener: Listener
+  readonly #listener: SubscriptionListener
   #main: Promise<string> | undefined
   readonly #extra = new Set<Promise<string>>()
   #cancelling: Promise<unknown> | undefined
   #lastCancel: Promise<unknown> = Promise.resolve()
 
-  constructor(channel: Channel, queue: string, listener: Listener) {
+  constructor(channel: Channel, queue: string, listener: SubscriptionListener) {
     this.#channel = channel
     this.#queue = queue
     this.#listener = listener
@@ -45,7 +45,7 @@ export class Subscriptions {
 
   makeRoomFor(failed: number): void {
     if (this.#cancelling) return
-    const wanted = Math.min(failed, MOST_EXTRA_PREFETCH)
+    const wanted = Math.min(failed, MAX_EXTRA_PREFETCH)
     while (this.#extra.size < wanted) {
       const forget = () => void this.#extra.delete(tag)
       const tag: Promise<string> = this.#consume(1, forget)

@@ -1,6 +1,6 @@
 import { backoff } from '../../background/backoff.js'
 import { pollingConsumer } from '../../background/consumer.js'
-import { isStoppingForFailure } from '../../background/stop-reason.js'
+import { isStoppingForFailure } from '../../background/stop-context.js'
 import { type Duration, formatDuration, parseDuration } from '../../common/duration.js'
 import {
   invalidOption,
@@ -197,6 +197,7 @@ export function worker<Tx>(
     concurrency: options.concurrency ?? 10,
     batchSize: MAX_BATCH,
     neverAhead: true,
+    noun: 'job',
     async receive({ max, wait }) {
       const { stopping } = context
       for (const until = performance.now() + wait; !stopping.aborted && performance.now() < until; ) {

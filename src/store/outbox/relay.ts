@@ -1,5 +1,5 @@
 import { setImmediate as nextTurn } from 'node:timers/promises'
-import { Outage } from '../../background/outage.js'
+import { Outage } from '../../background/backoff.js'
 import { type Duration, parseDuration } from '../../common/duration.js'
 import { messageOf, refuseUnknownOptions, requireCount, requireFunctions } from '../../common/errors.js'
 import { plural } from '../../common/text.js'

@@ -1,12 +1,12 @@
 import type { Job } from 'bullmq'
-import { Handlers } from '../../background/handlers.js'
+import { HandlerRunner } from '../../background/handlers.js'
 import { LameduckError, messageOf } from '../../common/errors.js'
 import type { ComponentContext } from '../../lifecycle/component.js'
 import { CrashBlame } from './crash-blame.js'
 import { handBack } from './internals.js'
 
 /** How a handler tells BullMQ that it has moved the job itself. */
-const MOVED = ['DelayedError', 'WaitingError', 'WaitingChildrenError']
+const MOVED_ERRORS = ['DelayedError', 'WaitingError', 'WaitingChildrenError']
 const RATE_LIMIT_MESSAGE = 'bullmq:rateLimitExceeded'
 
 const label = (job: Job) => `job ${job.id}`
@@ -18,24 +18,28 @@ const alreadyMoved = () => Object.assign(new Error('The job was handed back'), {
 const asError = (thrown: unknown) =>
   thrown instanceof Error ? thrown : new Error(messageOf(thrown), { cause: thrown })
 
-const isMove = ({ name, message }: Error) => MOVED.includes(name) || message === RATE_LIMIT_MESSAGE
+const isMove = ({ name, message }: Error) => MOVED_ERRORS.includes(name) || message === RATE_LIMIT_MESSAGE
 
 /** Follows each job that BullMQ fetches until Redis has confirmed its outcome. */
-export class Jobs {
-  readonly #handlers: Handlers<Job>
+export class JobTracker {
+  readonly #handlers: HandlerRunner<Job>
   readonly #blame: CrashBlame
   readonly #name: string
   readonly #context: ComponentContext
   /** BullMQ has fetched these jobs, and has not begun to process them. */
   readonly #unstarted = new Set<Job>()
+  /** The jobs that BullMQ began to process after the adoption. Any other job of the Worker is an earlier job. */
+  readonly #followed = new WeakSet<Job>()
   readonly #released = new WeakSet<Job>()
+  /** An earlier job may be handed back when its handler ends or at the flush, each with its own Job object. */
+  readonly #releasedEarlierIds = new Set<string | undefined>()
   readonly #held = new Map<Promise<unknown>, Job>()
   readonly #unconfirmed = new Set<Job>()
 
   constructor(name: string, context: ComponentContext) {
     this.#name = name
     this.#context = context
-    this.#handlers = new Handlers(name, context, label)
+    this.#handlers = new HandlerRunner(name, context, label)
     this.#blame = new CrashBlame(context)
   }
 
@@ -55,6 +59,7 @@ export class Jobs {
   /** `process` is all that BullMQ does with a job: it calls `run`, and then records the outcome. */
   async process(job: Job, process: () => Promise<unknown>): Promise<unknown> {
     this.#unstarted.delete(job)
+    this.#followed.add(job)
     if (this.#context.stopping.aborted) return this.#release(job)
     try {
       return await this.#hold(job, process())
@@ -65,6 +70,7 @@ export class Jobs {
   }
 
   async run(job: Job, handle: () => unknown): Promise<unknown> {
+    this.#followed.add(job)
     if (this.#context.stopping.aborted) return this.#giveUp(job)
     const outcome = await this.#handlers.run(
       job,
@@ -80,17 +86,21 @@ export class Jobs {
 
   completed(job: Job): void {
     this.#unconfirmed.delete(job)
-    this.#handlers.tally.acknowledged++
+    this.#handlers.counts.acknowledged++
   }
 
   failed(job: Job, error: Error): void {
-    if (this.#unconfirmed.delete(job)) this.#handlers.tally.released++
+    if (this.#unconfirmed.delete(job)) this.#handlers.counts.released++
     // BullMQ fails a job that has stalled too often without running it.
     else this.#handlers.countFailure(job, error)
   }
 
   holds(id: string): boolean {
     return [...this.#unstarted, ...this.#held.values()].some((job) => job.id === id)
+  }
+
+  hasFollowed(job: Job): boolean {
+    return this.#followed.has(job)
   }
 
   running(): Iterable<Job> {
@@ -105,9 +115,19 @@ export class Jobs {
     this.#handlers.cut()
   }
 
-  /** For a job that was cut, and whose handler began before the adoption. After a crash it may be the culprit. */
+  /** Hands back an earlier job that was cut. After a crash the job may be the culprit, and is left to stall. */
   async releaseEarlier(job: Job | undefined): Promise<void> {
-    if (job && this.#blame.costFor(job).spends === 'nothing') await this.#release(job)
+    if (!job || this.#releasedEarlierIds.has(job.id) || this.#blame.costFor(job).spends !== 'nothing') return
+    this.#releasedEarlierIds.add(job.id)
+    await this.#release(job)
+  }
+
+  /** Takes the place of recording the outcome of an earlier job. The rejection makes BullMQ leave the job alone. */
+  async leaveEarlierUnfinished(job: Job): Promise<never> {
+    if (this.#context.aborting.aborted) this.#handlers.counts.abandoned++
+    if (this.#releasedEarlierIds.has(job.id)) throw alreadyMoved()
+    this.#releasedEarlierIds.add(job.id)
+    return this.#leaveUnfinished(job)
   }
 
   close(): void {
@@ -125,7 +145,7 @@ export class Jobs {
   }
 
   stats(): Record<string, number> {
-    return this.#handlers.tally.withLag(undefined)
+    return this.#handlers.counts.withLag(undefined)
   }
 
   /** A job has one attempt by default, so a deploy must not spend it, and nor must another job's crash. */
@@ -163,7 +183,7 @@ export class Jobs {
     try {
       await this.#hold(job, handBack(job))
       this.#unconfirmed.delete(job)
-      this.#handlers.tally.released++
+      this.#handlers.counts.released++
     } catch (err) {
       const message = `${this.#name} cannot hand back ${label(job)}: ${messageOf(err)}`
       this.#context.log.warn(message, { component: this.#name, err })

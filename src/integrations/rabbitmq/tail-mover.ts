@@ -5,15 +5,15 @@ import { messageOf } from '../../common/errors.js'
 import type { ComponentContext } from '../../lifecycle/component.js'
 import type { Delivery } from './channel.js'
 
-const ORIGINAL_EXCHANGE = 'x-lameduck-exchange'
+const ORIGINAL_EXCHANGE_HEADER = 'x-lameduck-exchange'
 /** A quorum queue counts in this header the deliveries that a message has spent. Other queues have no limit. */
-const DELIVERY_COUNT = 'x-delivery-count'
+const DELIVERY_COUNT_HEADER = 'x-delivery-count'
 /** This is half of the default delivery limit. */
-const MOST_SPENT_DELIVERIES = 10
+const MAX_SPENT_DELIVERIES = 10
 /** An outage that is shorter than this moves nothing. */
-const LONGEST_CLOG_MS = 60_000
+const MAX_BLOCKING_MS = 60_000
 /** A copy has had its minute. This wait keeps copies from going round the queue in a hot loop. */
-const LONGEST_CLOG_BY_COPY_MS = 5000
+const MAX_BLOCKING_BY_COPY_MS = 5000
 const PAUSE_AFTER_REFUSAL_MS = 10_000
 
 /**
@@ -21,7 +21,7 @@ const PAUSE_AFTER_REFUSAL_MS = 10_000
  * goes through a fanout exchange that only this queue is bound to. The original exchange would give it to other queues
  * too, and the default exchange would replace the routing key, which handlers and dead-lettering depend on.
  */
-export class Tail {
+export class TailMover {
   readonly #name: string
   readonly #queue: string
   readonly #exchange: string
@@ -44,7 +44,8 @@ export class Tail {
 
   /** A handler sees a copy as coming from the exchange of its original. */
   restoreExchange({ fields, properties }: ConsumeMessage): void {
-    if (fields.exchange === this.#exchange) fields.exchange = String(properties.headers?.[ORIGINAL_EXCHANGE] ?? '')
+    if (fields.exchange === this.#exchange)
+      fields.exchange = String(properties.headers?.[ORIGINAL_EXCHANGE_HEADER] ?? '')
   }
 
   /** Resolves to true once the queue has the copy. Only then may the message be acknowledged. */
@@ -108,10 +109,10 @@ export class Tail {
     const channel = this.#channel ?? (await this.#open())
     requireOriginal()
     const { fields, properties, content } = message
-    const { [DELIVERY_COUNT]: _, ...headers } = properties.headers ?? {}
+    const { [DELIVERY_COUNT_HEADER]: _, ...headers } = properties.headers ?? {}
     const options = {
       ...properties,
-      headers: { ...headers, ...added, [ORIGINAL_EXCHANGE]: fields.exchange },
+      headers: { ...headers, ...added, [ORIGINAL_EXCHANGE_HEADER]: fields.exchange },
       mandatory: true,
     }
     await new Promise<void>((resolve, reject) => {
@@ -147,8 +148,9 @@ export function reasonToMove(
   { heldMs, isOver, failedAlone }: Hold,
 ): string | undefined {
   const { headers = {} } = message.properties
-  const spent = Number(headers[DELIVERY_COUNT] ?? 0)
-  if (spent >= (isOver ? 1 : MOST_SPENT_DELIVERIES)) return 'requeues would use up its delivery limit'
-  const mayMove = failedAlone || heldMs >= (ORIGINAL_EXCHANGE in headers ? LONGEST_CLOG_BY_COPY_MS : LONGEST_CLOG_MS)
-  return channel.isClogged && mayMove ? 'failed messages fill the prefetch' : undefined
+  const spent = Number(headers[DELIVERY_COUNT_HEADER] ?? 0)
+  if (spent >= (isOver ? 1 : MAX_SPENT_DELIVERIES)) return 'requeues would use up its delivery limit'
+  const mayMove =
+    failedAlone || heldMs >= (ORIGINAL_EXCHANGE_HEADER in headers ? MAX_BLOCKING_BY_COPY_MS : MAX_BLOCKING_MS)
+  return channel.isPrefetchFull && mayMove ? 'failed messages fill the prefetch' : undefined
 }
