@@ -6,7 +6,7 @@ import { ROOT } from './support/service.js'
 
 const read = (path) => readFileSync(join(ROOT, path), 'utf8')
 const manual = readdirSync(join(ROOT, 'docs')).filter((name) => name.endsWith('.md'))
-const pages = ['README.md', 'CONTRIBUTING.md', ...manual.map((name) => `docs/${name}`)]
+const pages = ['README.md', 'CONTRIBUTING.md', 'CHANGELOG.md', ...manual.map((name) => `docs/${name}`)]
 const matches = (pattern) =>
   pages.flatMap((page) => [...read(page).matchAll(pattern)].map((match) => [page, ...match.slice(1)]))
 
