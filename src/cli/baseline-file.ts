@@ -12,7 +12,7 @@ interface BaselineFlags {
   readonly sarif?: string | undefined
 }
 
-/** Reads the baseline that the flags name. It refuses a file with any other content, so that no update overwrites one. */
+/** Reads the baseline that the flags name. A file with other content is refused, so that no update overwrites it. */
 export function readBaseline({
   baseline: file,
   'update-baseline': update,

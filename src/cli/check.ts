@@ -88,7 +88,7 @@ export async function checkCommand(args: string[]): Promise<number> {
   return fails(result, flags.strict ?? false) ? 1 : 0
 }
 
-/** What could not be read may hold any error. */
+/** With `--strict`, a skipped file fails the check too, since that file may hold any error. */
 function fails({ findings, skipped }: CheckResult, strict: boolean): boolean {
   if (strict) return findings.length > 0 || skipped.length > 0
   return findings.some(({ severity }) => severity === 'error')

@@ -82,7 +82,10 @@ const PLATFORM_FLAGS: Flag[] = [
   'signal',
   'probe-port',
 ]
-/** A flag that a mode ignored would leave the user believing that it had been rehearsed. */
+/**
+ * For each flag that chooses a mode, the flags that the mode cannot use. Ignoring such a flag would leave the user
+ * believing that its setting had been rehearsed.
+ */
 const EXCLUDES: [Flag, Flag[]][] = [
   ['url', [...PLATFORM_FLAGS, 'ready', 'live', 'kill', 'worker', 'start-timeout']],
   ['worker', ['request', 'body', 'header', 'expect', 'http2', 'ready', 'live', 'lag', 'remove-on', 'signal-first']],
@@ -100,7 +103,7 @@ const NEEDS: [Flag, Flag[]][] = [
   ['workload', ['from']],
   ['values', ['from']],
 ]
-/** The client sets these itself, and would refuse them. */
+/** The HTTP client sets these headers itself, and would refuse a request that has one. */
 const CONNECTION_HEADERS =
   /^(connection|keep-alive|upgrade|transfer-encoding|content-length|expect|te|proxy-connection)$/i
 
@@ -110,7 +113,7 @@ export function readDrillFlags(args: string[]) {
     options: OPTIONS,
     allowPositionals: true,
   })
-  // The error never quotes it, since it may be the rest of a header or a body.
+  // The error never quotes the stray argument, which may be the rest of a header or a body.
   if (positionals.length > 0) {
     throw usageError('An argument belongs to no flag. Quote a value that has spaces, and put "--" before the command.')
   }
@@ -137,7 +140,7 @@ export function planFrom(
     (flags[kind] ?? []).map((value) => ({ kind, path: pathOf(value, `--${kind}`) })),
   )
   if (flags.sessions && sessions.length === 0) throw usageError('--sessions needs --websocket or --stream.')
-  // A service that has sessions may have no ordinary route, so none is assumed.
+  // A service that has sessions may have no ordinary route, so the default `GET /` is not sent.
   const onlySessions = sessions.length > 0 && flags.body === undefined && path === '/'
   if (flags.expect && onlySessions && !flags.request) throw usageError('--expect judges no session. Add a --request.')
   const plan = completePlan({

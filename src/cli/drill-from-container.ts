@@ -5,7 +5,7 @@ import type { DrillFlags } from './drill-flags.js'
 import type { ContainerSettings } from './drill-image.js'
 import { usageError } from './usage.js'
 
-/** How the files run their image. A command that was given replaces theirs, as it would the image's. */
+/** Reads how the deployment files run their image. A command from the command line replaces the files' command. */
 export function containerOf(main: Container, command: string[], given: Readonly<Record<string, string>>) {
   const env: Record<string, string> = {}
   for (const [name, fact] of ownVariables(main)) {
@@ -28,7 +28,7 @@ export function containerOf(main: Container, command: string[], given: Readonly<
   }
 }
 
-/** The image that is drilled has its own variables, which may be newer than those of a Dockerfile. */
+/** Leaves out the variables of a Dockerfile, since the image that is drilled has its own, which may be newer. */
 const ownVariables = (main: Container) => main.withoutImage?.env ?? main.env
 
 function wordsOf(words: Fact<readonly string[]> | undefined, what: string, fix: string): readonly string[] | undefined {
@@ -36,7 +36,7 @@ function wordsOf(words: Fact<readonly string[]> | undefined, what: string, fix: 
   throw usageError(oneLine(`The container's ${what} is unknown (${describeOrigin(words)}). ${fix}`))
 }
 
-/** What the files say about the stop or the start, and the drill leaves out. */
+/** Lists the settings in the deployment files that affect the stop or the start, and that the drill leaves out. */
 export function notRehearsed(workload: Workload, flags: DrillFlags, given: Readonly<Record<string, string>>): string[] {
   const [main, ...others] = workload.containers
   if (!main) return []

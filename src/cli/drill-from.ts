@@ -14,12 +14,12 @@ import { usageError } from './usage.js'
 const MOST_LISTED = 20
 
 export interface Deployment {
-  /** Those that were given, and for the rest what the files say. */
+  /** The flags from the command line, completed with values from the deployment files. */
   readonly flags: DrillFlags
   readonly env: Record<string, string>
   readonly command: string[]
   readonly settings: ContainerSettings | undefined
-  /** What was taken from the files and what was not, with no variable's value. */
+  /** Tells the user what was taken from the files and what was not. The text holds no variable's value. */
   readonly description: string
 }
 
@@ -34,7 +34,7 @@ export async function readDeployment(
   const [main] = workload.containers
   const onKubernetes = (given.platform ?? workload.platform) === 'kubernetes'
   const isImage = given.image !== undefined || command.length === 0
-  // Read only when needed, so that a flag can stand in for a value that is unknown.
+  // Each value is read only if its flag is missing, so that a flag can stand in for a value that is unknown.
   const sources: [Flag, () => string | undefined][] = [
     ['image', () => (isImage ? imageNameOf(workload) : undefined)],
     ['platform', () => platformOf(workload)],
@@ -146,7 +146,7 @@ function pathOf(probe: Probe | undefined): string | undefined {
   return probe?.grpcService === undefined ? probe?.path?.replace(/^\/?/, '/') : probe.path
 }
 
-/** A variable that is set in the drill's own environment wins, as a flag does. */
+/** Reads the container's `LAMEDUCK_` variables. A variable in the drill's own environment wins, as a flag does. */
 function variablesOf(
   container: Container | undefined,
   given: Readonly<Record<string, string>>,

@@ -15,7 +15,7 @@ const VARIABLE_NAME = /^[a-z_][\w.-]*$/i
 export interface ContainerSettings {
   readonly entrypoint?: readonly string[] | undefined
   readonly init?: boolean
-  /** The ports that it declares, and the one that its probes ask. */
+  /** The ports that the container declares. `probedPort` is the port of its probes. */
   readonly ports?: readonly number[] | undefined
   readonly probedPort?: number | undefined
 }
@@ -42,7 +42,7 @@ export async function readImage(
 
   const variables = { ...found.env, ...env }
   const probed = given['probe-port'] ?? settings.probedPort?.toString() ?? (variables.LAMEDUCK_PROBE_PORT || undefined)
-  // A variable that the container has already names its port.
+  // If `--probe-port` names a variable that the container already has, the variable's value is the port.
   const probePort = given.worker || probed === undefined ? undefined : variables[probed] || probed
   if (probePort !== undefined) probePortFrom(probePort, true)
   const port = given.worker
@@ -76,7 +76,10 @@ function portOf(
   throw usageError(`${image.name} ${problem}. Give the one that serves requests with --port <n>, or add --worker.`)
 }
 
-/** As the engines read them: no quoting, a name alone takes the drill's own value, and `--env` wins. No error quotes a value. */
+/**
+ * Reads `--env-file` and then `--env`, which wins. As in Docker, a name with no value takes its value from the drill's
+ * environment. No error quotes a value.
+ */
 export function variablesFrom({ env = [], 'env-file': files = [] }: DrillFlags): Record<string, string> {
   const entries = [
     ...files.flatMap((file) =>
@@ -97,7 +100,7 @@ export function variablesFrom({ env = [], 'env-file': files = [] }: DrillFlags):
   return variables
 }
 
-/** Takes a line as Compose and dotenv do: without `export`, the quotes around its value, or a comment after it. */
+/** Reads a line as Compose and dotenv do, dropping `export`, the quotes around the value and a trailing comment. */
 function withPlainValue(line: string): string {
   const [name = '', value] = line.replace(/^export\s+/, '').split(/\s*=(.*)/s, 2)
   if (value === undefined) return name
@@ -114,7 +117,7 @@ function linesOf(file: string): string[] {
   }
 }
 
-/** The drill would signal and judge the engine's client, and the containers would outlive it. */
+/** Refuses `docker run` and the like. The drill would signal the engine's client, and leave the containers running. */
 export function refuseEngineCommand(command: readonly string[]): void {
   const [program = '', ...args] = basename(command[0] ?? '') === 'sudo' ? command.slice(1) : command
   const engine = basename(program)

@@ -32,7 +32,7 @@ async function main(args: string[]): Promise<number> {
   return 0
 }
 
-// A reader that has gone, such as `head`, is no reason to change the exit code.
+// A closed pipe, as after `| head`, must not change the exit code.
 for (const stream of [process.stdout, process.stderr]) stream.on('error', () => {})
 
 process.exitCode = await main(process.argv.slice(2)).catch((error: unknown) => {

@@ -3,7 +3,7 @@ import { dirname, resolve } from 'node:path'
 import { messageOf } from '../common/errors.js'
 import { usageError } from './usage.js'
 
-/** For each report flag, how to tell a report that it wrote from a file of the user's. */
+/** For each report flag, how to tell an earlier report from one of the user's own files. */
 const REPORTS = {
   html: {
     example: 'drill.html',
@@ -19,8 +19,9 @@ const REPORTS = {
 type ReportFlag = keyof typeof REPORTS
 
 /**
- * Empties the files that the report flags name. That is done before the run, so that a bad path wastes none, and no
- * earlier report is left to pass for this one. `--html server.js` is an easy slip, so any other content is refused.
+ * Empties the files that the report flags name. This happens before the run, so that a bad path wastes no run, and an
+ * earlier report cannot pass for the new one. `--html server.js` is an easy slip, so a file with other content is
+ * refused.
  */
 export function claimReportFiles(flags: { [Flag in ReportFlag]?: string | undefined }): void {
   const problems: string[] = []
@@ -37,7 +38,7 @@ export function claimReportFiles(flags: { [Flag in ReportFlag]?: string | undefi
   if (problems.length > 0) throw usageError(problems.join('\n'))
 }
 
-/** Returns the reason if it cannot. */
+/** Empties one report file, or returns the reason why the file cannot be used. */
 function claim(flag: ReportFlag, file: string): string | undefined {
   try {
     const found = statSync(file, { throwIfNoEntry: false })

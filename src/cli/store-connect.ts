@@ -23,7 +23,7 @@ export type OpenStore = Pick<
 export interface Place {
   /** A PostgreSQL URL or the path of an SQLite file. */
   location: string
-  /** The flag or variable that gave `location`, which errors name in its stead. */
+  /** The flag or variable that gave `location`. Errors name this instead, since a URL may hold a password. */
   origin: string
   prefix: string
   schema: string | undefined
@@ -34,7 +34,7 @@ interface Connection {
   close(): unknown
 }
 
-/** Each package's name, with the way to connect through it. The first that the project has is used. */
+/** Maps a package's name to the way to connect through it. The first package that the project has is used. */
 type Drivers = Record<string, (library: never, location: string) => Connection>
 
 type PostgresJsModule = (
@@ -42,7 +42,7 @@ type PostgresJsModule = (
   options: object,
 ) => Parameters<typeof fromPostgresJs>[0] & { end(): Promise<void> }
 
-/** Another library needs only an entry here, which gives `postgresStore` its adapter. */
+/** To support another library, add an entry here that gives `postgresStore` an adapter. */
 const POSTGRES_DRIVERS: Drivers = {
   pg(library: { Pool: new (config: PoolConfig) => Pool }, connectionString) {
     const pool = new library.Pool({ connectionString, connectionTimeoutMillis: CONNECT_TIMEOUT_MS, max: 4 })
@@ -63,7 +63,7 @@ const SQLITE_DRIVERS: Drivers = {
   'node:sqlite': (library: { DatabaseSync: SqliteClass }, file) => throughSqlite(library.DatabaseSync, file),
 }
 
-/** Unlike `sqliteStore`, it leaves the journal mode alone, which is kept in the file. */
+/** Unlike `sqliteStore`, this function does not set the journal mode, since that would change the file for good. */
 function throughSqlite(Database: SqliteClass, file: string): Connection {
   const handle = new Database(file)
   return {
@@ -83,7 +83,7 @@ function connectThrough(drivers: Drivers, location: string): Connection {
     try {
       return connect(require(name) as never, location)
     } catch (error) {
-      // A native driver that was built for another Node fails here, and the next may still work.
+      // A native driver that was built for another version of Node fails here, and the next driver may still work.
       problems.push(`  ${name}: ${messageOf(error).split('\n')[0]}`)
     }
   }
@@ -93,7 +93,7 @@ function connectThrough(drivers: Drivers, location: string): Connection {
 
 function connect({ location, origin, schema }: Place): Connection {
   if (POSTGRES_URL.test(location)) {
-    // The driver would take a piece of such a password for the host or the database, and name it in an error.
+    // The driver would take a piece of an unescaped password for the host or the database, and print it in an error.
     if (/^[^/?#]*[/?#].*@/s.test(location.replace(POSTGRES_URL, ''))) {
       throw usageError(`The URL in ${origin} has an @ after its host. Percent-encode any @ / ? or # in its password.`)
     }
@@ -117,7 +117,9 @@ function isFile(path: string): boolean {
   }
 }
 
-/** Opens the store as it is, and never migrates it. What it throws can be printed: the URL's secrets are not in it. */
+/**
+ * Opens the store without migrating it, and runs `work`. Errors are safe to print: they hold no secret from the URL.
+ */
 export async function withStore<Result>(place: Place, work: (store: OpenStore) => Promise<Result>): Promise<Result> {
   const { prefix, schema } = place
   let connection: Connection | undefined

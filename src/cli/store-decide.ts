@@ -27,7 +27,10 @@ async function matchingIds(
   return ids
 }
 
-/** Acts only on what it has counted, and once on each, however many fail meanwhile. Resolves to the exit code. */
+/**
+ * Retries or discards the matching jobs or messages, and resolves to the exit code. The ids are listed first, so each
+ * one is acted on once, and whatever fails in the meantime is left alone.
+ */
 export async function decide(store: OpenStore, decision: Decision, json: boolean): Promise<number> {
   const { action, subject, filter, yes } = decision
   const ids = await matchingIds(store, decision)

@@ -73,7 +73,7 @@ export type StoreRequest = { place: Place; json: boolean } & (
 const refuse = (problem: string) => usageError(`${problem} See "lameduck store --help".`)
 const isSubject = (word: string | undefined) => word === 'jobs' || word === 'messages'
 
-/** Gives undefined for --help. No error repeats a positional argument, which may be a URL in the wrong place. */
+/** Returns undefined for --help. No error repeats a positional argument, which may be a URL in the wrong place. */
 export function readStoreRequest(args: string[]): StoreRequest | undefined {
   const options = { ...ALL, help: { type: 'boolean', short: 'h' } } as const
   const { values, positionals, tokens } = parseFlags('lameduck store', {
@@ -84,7 +84,7 @@ export function readStoreRequest(args: string[]): StoreRequest | undefined {
   })
   if (values.help) return undefined
   const flags = tokens.flatMap((token) => (token.kind === 'option' ? [token.name] : []))
-  // A filter that was dropped or empty would widen what is discarded, as an unset shell variable makes it.
+  // An ignored filter would widen what is discarded, and so would one that an unset shell variable left empty.
   function allowOnly(command: string, allowed: object): void {
     for (const [index, flag] of flags.entries()) {
       if (!(flag in allowed)) throw refuse(`"${command}" takes no --${flag}.`)
@@ -144,7 +144,7 @@ function selectionOf(subject: Subject, ids: string[], flags: TextFlags, known: r
   return { subject, filter, limit: limit === undefined ? undefined : Number(limit), after }
 }
 
-/** A time with no zone is refused, because the lists print UTC and the machine may not be in it. */
+/** A time with no zone is refused, because the lists print UTC and the machine may be in another zone. */
 function timeOf(flag: string, text: string | undefined): number | undefined {
   if (text === undefined) return undefined
   if (/^[\d.]+ ?[a-z]/.test(text)) return Date.now() - parseDuration(text, flag)

@@ -11,13 +11,13 @@ const UNITS = [
   ['s', 1000],
 ] as const
 
-/** JSON.stringify leaves some characters that a terminal obeys. Their escapes parse to the same text. */
+/** Also escapes the control characters that `JSON.stringify` leaves and a terminal obeys. The value is unchanged. */
 export function safeJson(value: unknown, indent?: number): string {
   const escaped = (character: string) => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`
   return JSON.stringify(value, null, indent).replace(/[\x7f-\x9f\p{Bidi_Control}]/gu, escaped)
 }
 
-/** In its two largest units, such as `3h12m`. */
+/** Formats an age in its two largest units, such as `3h12m`. */
 function formatAge(ms: number): string {
   const index = UNITS.findIndex(([, size]) => ms >= size)
   const [large, small] = [UNITS[index], UNITS[index + 1]]
@@ -32,7 +32,7 @@ function formatTime(time: Date | undefined): string | undefined {
   return `${time.toISOString()} (${age < 0 ? `in ${formatAge(-age)}` : `${formatAge(age)} ago`})`
 }
 
-/** The first `textColumns` are aligned to the left, and the rest to the right. */
+/** Aligns the first `textColumns` columns to the left, and the other columns to the right. */
 function table(rows: string[][], textColumns: number): string[] {
   const widths = (rows[0] ?? []).map((_, column) => Math.max(...rows.map((row) => row[column]?.length ?? 0)))
   const pad = (cell: string, column: number) => cell[column < textColumns ? 'padEnd' : 'padStart'](widths[column] ?? 0)

@@ -1,7 +1,7 @@
 import { type ParseArgsConfig, parseArgs } from 'node:util'
 import { LameduckError } from '../common/errors.js'
 
-/** The exit code when there is no verdict. It is never 1, which would blame the service. */
+/** The exit code when there is no verdict. Code 1 is not used for this, since it would blame the service. */
 export const COULD_NOT_RUN = 2
 
 export function usageError(message: string): LameduckError {
@@ -16,7 +16,7 @@ export function parseFlags<Config extends ParseArgsConfig>(
   try {
     return parseArgs(config)
   } catch (error) {
-    // What follows the first sentence is advice on "--", which has another meaning here.
+    // After its first sentence, Node's message gives advice on "--", which has another meaning here.
     const [problem] = (error as Error).message.split('. ')
     throw usageError(`${problem}. See "${command} --help".`)
   }

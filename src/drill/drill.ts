@@ -28,9 +28,9 @@ export interface Observer {
 }
 
 interface DrillControls {
-  /** Ends the drill early. It then rejects with the signal's reason. */
+  /** Ends the drill early. `runDrill` then rejects with the signal's reason. */
   signal?: AbortSignal
-  /** Once it has aborted, what the drill stops at its end gets SIGKILL with no grace period. */
+  /** Once this signal has aborted, whatever the drill stops at its end gets SIGKILL with no grace period. */
   hurry?: AbortSignal
   observer?: Partial<Observer>
 }
@@ -47,7 +47,7 @@ export async function runDrill(options: PlanOptions, controls: DrillControls = {
   const plan = completePlan(options)
   const blank = blankerFor(plan)
   const observer: Partial<Observer> = {
-    // This runs just before each signal, so it blanks only what a progress line shows.
+    // This callback runs just before each signal, so it saves time by redacting only what a progress line shows.
     step: (step, replica) =>
       controls.observer?.step?.(step, { ...replica, readyPath: replica.readyPath && blank(replica.readyPath) }),
     note: (text) => controls.observer?.note?.(blank(text)),
@@ -109,13 +109,13 @@ async function rehearse(plan: Plan, { signal: interruption, hurry, observer = {}
     over.abort()
     clearInterval(ticker)
     sessions.destroy()
-    // An interrupted deploy command may be rolling back.
+    // An interrupted deploy command may be rolling back, so the drill waits for it.
     const deploying = target.kind === 'url' && playing.catch(() => {})
     await Promise.all([load.stop(), router.destroy(), cluster.destroy(), deploying])
   }
 }
 
-/** A wrong URL must not cost the user a deploy. A slow one is waited for. */
+/** Throws unless the URL serves a request, so that a wrong URL does not cost a deploy. A slow URL is waited for. */
 async function requireAnswer(url: string, load: Load, signal: AbortSignal): Promise<void> {
   while (load.served + load.failed === 0) await sleep(TICK, undefined, { signal })
   if (load.served > 0) return

@@ -7,23 +7,25 @@ import type { Clock, EffectsFacts, IdList } from './timeline.js'
 
 const POLL = 300
 const COMMAND_TIMEOUT = 120_000
-/** A database that is locked for a moment is no reason to give up. */
+/** A failed command is run again, since its database may be locked only for a moment. */
 const TRIES = 3
 const SETTLED = 3000
-/** A missing effect may be waiting for a dead worker's lease to run out. */
+/**
+ * The wait is longer while effects are missing, since their work may be waiting for a dead worker's lease to run out.
+ */
 const SETTLED_WITH_MISSING = 20_000
-/** Effects that multiply for ever never settle. */
+/** The wait has a limit, since effects that keep multiplying never settle. */
 const LONGEST_WAIT = 600_000
 const EXAMPLES = 5
 
 interface Listing {
   command: string
-  /** How often each id was printed, by serial. */
+  /** How often each id was printed, indexed by the id's serial number. */
   counts: Uint32Array
   foreignLines: number
 }
 
-/** Runs the effects commands until what they print has stopped changing, and compares that with the ids. */
+/** Runs the effects commands until their output has stopped changing, and compares the output with the issued ids. */
 export async function settleEffects(plan: Plan, ids: Ids, clock: Clock, signal: AbortSignal): Promise<EffectsFacts> {
   const began = clock()
   let previous: Listing[] = []

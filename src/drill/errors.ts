@@ -1,6 +1,6 @@
 import { LameduckError } from '../common/errors.js'
 
-/** The drill has no verdict. The message says why and what to do. */
+/** Thrown when the drill cannot reach a verdict. The message says why, and what to do. */
 export class CannotRun extends LameduckError {
   /** The end of the command's own output. */
   readonly output: string

@@ -1,8 +1,8 @@
 import { randomUUID } from 'node:crypto'
 
 /**
- * The ids of one drill: UUIDs that end in a serial number, so that a million need a byte each. The rest is random,
- * whatever the seed, because effects from earlier drills may still be stored.
+ * Issues the ids of one drill. An id is a UUID that ends in a serial number, so that its state takes one byte. The rest
+ * of the UUID is random whatever the seed, because effects from earlier drills may still be stored.
  */
 export class Ids {
   issued = 0

@@ -3,10 +3,10 @@ import type { FailureKind } from './result.js'
 import type { AnswerFacts, Exit } from './timeline.js'
 
 export const TOO_MANY_REQUESTS = 429
-/** A crash drill also retries after these: the first attempt may still be running. */
+/** A crash drill also retries after these statuses, since the first attempt may still be running. */
 export const TRY_AGAIN = [408, 409, 425, TOO_MANY_REQUESTS]
 
-/** By gRPC status, the HTTP status that google.rpc.Code gives as its equal. */
+/** The HTTP status that google.rpc.Code maps each gRPC status to, indexed by the gRPC status. */
 const HTTP_STATUS_OF_GRPC = [200, 499, 500, 400, 504, 404, 409, 403, 429, 400, 409, 400, 501, 500, 503, 500, 401]
 
 const GRPC_STATUS_NAMES =
@@ -19,7 +19,7 @@ export function statusOf({ status, grpcStatus }: AnswerFacts): number {
   return grpcStatus ? (HTTP_STATUS_OF_GRPC[grpcStatus] ?? 500) : status
 }
 
-/** Such as `404`, or `grpc-status 14 UNAVAILABLE`. */
+/** Names the status, as in `404` or `grpc-status 14 UNAVAILABLE`. */
 export function describeStatus({ status, grpcStatus }: AnswerFacts): string {
   return grpcStatus ? `grpc-status ${grpcStatus} ${GRPC_STATUS_NAMES[grpcStatus]}` : String(status)
 }
@@ -44,7 +44,7 @@ export function noFailures(): Record<FailureKind, number> {
   return { refused: 0, reset: 0, truncated: 0, timeout: 0, '5xx': 0, grpc: 0, unexpected: 0, other: 0 }
 }
 
-/** As a health checker judges a probe. */
+/** Whether a health checker would count the answer as a passed probe. */
 export function passes(answer: AnswerFacts): boolean {
   return answer.ending === 'answered' && statusOf(answer) < 400
 }

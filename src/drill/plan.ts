@@ -7,7 +7,7 @@ import type { ConnectionKind } from './timeline.js'
 export const DRILL_PLATFORMS = ['kubernetes', 'ecs', 'compose'] as const
 export type DrillPlatform = (typeof DRILL_PLATFORMS)[number]
 
-/** In a path, a header, the body or the feed command: a value that is unique to one logical request. */
+/** In a path, a header, the body or the feed command, this placeholder stands for the id of one logical request. */
 export const ID = '{id}'
 
 export interface RequestLine {
@@ -27,7 +27,7 @@ export function sessionName({ kind, path }: SessionLine): string {
   return `${SESSION_LABELS[kind]} ${path}`
 }
 
-/** What a request's `line` counts through: the ordinary requests, and then the handshakes of each session path. */
+/** Lists the ordinary requests, and then one handshake for each session path. A request's `line` indexes this list. */
 export function requestLines({ requests, sessions }: Plan): RequestLine[] {
   return [...requests, ...sessions.map(({ kind, path }) => ({ method: SESSION_LABELS[kind], path }))]
 }
@@ -36,53 +36,57 @@ export function requestLines({ requests, sessions }: Plan): RequestLine[] {
 export interface Plan {
   readonly target: Target
   readonly cwd: string
-  /** Variables for the replicas, on top of those they inherit. */
+  /** The variables that replicas get on top of the inherited environment. */
   readonly env: Environment
   readonly platform: DrillPlatform
   readonly replicas: number
   /** How many times every replica is replaced. */
   readonly rounds: number
-  /** Above 0, replicas are crashed this many times instead of being replaced. */
+  /** If this is above 0, the drill kills replicas this many times instead of replacing them. */
   readonly kills: number
 
-  /** From the request to stop, `preStop` included, to SIGKILL. As on a real platform, the replicas are not told. */
+  /**
+   * The time from the request to stop until SIGKILL, `preStop` included. As on a real platform, replicas are not told.
+   */
   readonly grace: number
   readonly stopSignal: NodeJS.Signals
-  /** Kubernetes: a sleep between the request to stop and the signal. */
+  /** On Kubernetes, the sleep between the request to stop and the signal. */
   readonly preStop: number
-  /** ECS: the signal comes with the deregistration, not after it. */
+  /** On ECS, sends the signal together with the deregistration, and not after it. */
   readonly signalFirst: boolean
   /** What takes a replica out of the router: the request to stop, or its failed readiness probes. */
   readonly removeOn: 'stop' | 'readiness'
-  /** How late the router learns of that. */
+  /** How long the router keeps sending to a replica after the event in `removeOn`. */
   readonly lag: number
 
-  /** Requests a second over all replicas, or runs of `feed`. */
+  /** The requests a second over all replicas or, for workers, the runs of the feed command a second. */
   readonly rate: number
   /** No rate was given, so the drill lowers `rate` if the service cannot hold it. */
   readonly findsRate: boolean
-  /** Each gets an equal share. If there are none, the load is handshakes on the session paths. */
+  /** Each request gets an equal share of the load. If there is none, the load is handshakes on the session paths. */
   readonly requests: readonly RequestLine[]
-  /** Sent with every request but a GET or HEAD. */
+  /** The body is sent with every request but a GET or HEAD. */
   readonly body: string | undefined
   readonly headers: readonly (readonly [name: string, value: string])[]
   /** Every answer must have one of the statuses, if there are any, and a body that holds all of the texts. */
   readonly expect: { readonly statuses: readonly number[]; readonly texts: readonly string[] }
   readonly connections: readonly ConnectionKind[]
   readonly protocol: ProtocolName
-  /** Probe paths. Without them the usual ones are tried. */
+  /** The paths of the readiness and liveness probes. For a path that is not given, the usual ones are tried. */
   readonly ready: string | undefined
   readonly live: string | undefined
   readonly probePort: ProbePort | undefined
   readonly seed: number
   readonly sessions: readonly SessionLine[]
-  /** How many clients keep a session open on each of those paths. */
+  /** How many clients keep a session open on each session path. */
   readonly sessionCount: number
 
   /** Shell commands that each print one id a line, for each effect that exists. */
   readonly effects: readonly string[]
 
-  /** Steady load before each round, and after the last start. The first is the baseline. */
+  /**
+   * How long the load runs undisturbed before each round, and after the last start. The first period is the baseline.
+   */
   readonly warmUp: number
   /** How long effects must stay unchanged, or how long load goes on after `deploy`. */
   readonly settle: number | undefined
@@ -99,7 +103,7 @@ export function modeOf({ target, kills }: Plan): Mode {
   return kills > 0 ? 'crash' : 'rollout'
 }
 
-/** From the stop signal to SIGKILL. */
+/** Returns the time from the stop signal to SIGKILL. */
 export function graceAfterSignal({ grace, preStop }: Pick<Plan, 'grace' | 'preStop'>): number {
   return preStop > 0 ? timeAfterPreStop(grace, preStop) : grace
 }
@@ -107,7 +111,7 @@ export function graceAfterSignal({ grace, preStop }: Pick<Plan, 'grace' | 'preSt
 export function completePlan(options: PlanOptions): Plan {
   const target = targetOf(options)
   const platform = options.platform ?? 'kubernetes'
-  // Kubernetes balances connections, so one that is open keeps its pod. The others' proxies balance requests.
+  // Kubernetes balances connections, so an open connection keeps its pod. The other platforms balance requests.
   const outlivesRemoval = platform === 'kubernetes' && target.kind !== 'url'
   const requests = options.requests ?? (options.sessions?.length ? [] : [{ method: 'GET', path: '/' }])
   const defaults: Plan = {

@@ -9,20 +9,20 @@ export type Verdict = 'pass' | 'fail' | 'inconclusive'
  */
 export type FailureKind = Exclude<Ending, 'answered'> | '5xx' | 'grpc' | 'unexpected'
 
-/** The plan, as reports may show it: there is no header value, body or variable in it. */
+/** The plan as reports may show it, with no header value, body or variable. */
 export interface Setup extends Omit<Plan, 'env' | 'headers' | 'body'> {
   readonly mode: Mode
   readonly headerNames: readonly string[]
 }
 
 export interface Evidence {
-  /** Absent if no one replica is to blame. */
+  /** The replica's id. It is absent if no single replica is to blame. */
   readonly replica?: number
-  /** Requests, probes or ids; 1 for a fact about a process. */
+  /** The number of requests, probes or ids. It is 1 for a fact about a process. */
   readonly count: number
   /**
-   * When the first of them happened, in milliseconds: from that replica's signal, from its readiness for
-   * `ready-too-early`, or from the start of the deploy command. Absent where time does not apply.
+   * When the first of the counted events happened, in milliseconds: from the replica's signal, from its readiness for
+   * `ready-too-early`, or from the start of the deploy command. It is absent where time does not apply.
    */
   readonly after?: number
 }
@@ -30,9 +30,9 @@ export interface Evidence {
 export interface Finding {
   readonly id: string
   readonly severity: 'error' | 'warning'
-  /** What happened, with its figures. Plain text. */
+  /** Says in plain text what happened, with the figures. */
   readonly message: string
-  /** What to change, in the terms of the service's runtime. Plain text. */
+  /** Says in plain text what to change, in the terms of the service's runtime. */
   readonly fix: string
   readonly evidence: readonly Evidence[]
 }
@@ -42,7 +42,7 @@ export interface StopSummary {
   readonly replica: ReplicaFacts
   /** Requests sent before the signal that had not ended by then. */
   readonly inFlight: number
-  /** Requests sent to it after the signal. */
+  /** Requests sent to the replica after the signal. */
   readonly late: number
   readonly failed: number
   readonly readinessDown: number | undefined
@@ -56,32 +56,34 @@ export interface StopSummary {
 /** One SIGKILL of a crash drill. */
 export interface CrashSummary {
   readonly replica: ReplicaFacts
-  /** Requests that it was handling. */
+  /** Requests that the replica was handling when it was killed. */
   readonly inFlight: number
-  /** From the kill until its successor first answered a request. Undefined for a worker, or if it never did. */
+  /**
+   * The time from the kill to the successor's first answer. Undefined for a worker, or if the successor never answered.
+   */
   readonly recoveredAfter: number | undefined
 }
 
-/** What became of the sessions on one path. Each that opened is in one of the five counts that follow. */
+/** What became of the sessions on one path. Each session in `opened` is in exactly one of the next five counts. */
 export interface SessionSummary extends SessionLine {
   readonly opened: number
   readonly goodbye: number
   readonly noGoodbye: number
-  /** Closed with an error code that the path also gives outside a stop. */
+  /** Sessions that were closed with an error code that the path also gives outside a stop. */
   readonly usualError: number
-  /** By the drill's own SIGKILL. */
+  /** Sessions that the drill's own SIGKILL ended. */
   readonly killed: number
   readonly openAtEnd: number
   /** How many close frames had each code. */
   readonly closeCodes: Readonly<Record<number, number>>
-  /** Of clients that reconnected, and of new ones. */
+  /** Counts the failed handshakes of both new and reconnecting clients. */
   readonly failedHandshakes: number
 }
 
 export interface Diagnosis {
   /** The timeline that was judged, with each answer that only a stop brought marked as `unexpected`. */
   readonly timeline: Timeline
-  /** `fail` if any finding is an error. */
+  /** The verdict is `fail` if any finding is an error. */
   readonly verdict: Verdict
   /** Logical requests: an attempt that was retried counts only in `retries`. */
   readonly requests: { readonly sent: number; readonly ok: number; readonly failed: number }
@@ -89,13 +91,13 @@ export interface Diagnosis {
   readonly failures: Record<FailureKind, number>
   /** Answers of 400 to 499 that the route also gives outside a stop. They count as ok. */
   readonly clientErrors: number
-  /** All 0 without an effects command. */
+  /** The counts of ids, which are all 0 without an effects command. */
   readonly effects: { readonly acknowledged: number; readonly lost: number; readonly duplicated: number }
   /** Milliseconds from the last exit, kill or deploy to the last look at the effects. */
   readonly effectsWatchedFor: number | undefined
-  /** Of answered requests, in milliseconds: in the baseline, and from then on. */
+  /** The latency of answered requests in milliseconds, `before` the end of the baseline and `during` the rest. */
   readonly p99: { readonly before: number | undefined; readonly during: number | undefined }
-  /** Errors first. */
+  /** Errors come before warnings. */
   readonly findings: readonly Finding[]
   /** Sentences on what this run could not prove, and why. They explain an `inconclusive` verdict. */
   readonly unproven: readonly string[]
@@ -104,7 +106,7 @@ export interface Diagnosis {
   readonly sessions: readonly SessionSummary[]
 }
 
-/** Secrets have been blanked out of every text in it, the service's output included. */
+/** What `runDrill` resolves to. Secrets are redacted from every text, the service's output included. */
 export interface DrillResult extends Diagnosis {
   readonly setup: Setup
 }

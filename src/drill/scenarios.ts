@@ -8,7 +8,7 @@ import { runShell } from './shell.js'
 import type { Clock, Timeline } from './timeline.js'
 
 const DEPLOY_TIMEOUT = 1_800_000
-/** `kubectl rollout status` returns while the last old pods are still stopping. */
+/** Load goes on after the deploy, since `kubectl rollout status` returns while the last old pods are still stopping. */
 const LOAD_AFTER_DEPLOY = 15_000
 
 export interface Stage {
@@ -21,7 +21,7 @@ export interface Stage {
   note(text: string): void
 }
 
-/** What happens to the service while the load runs, from the end of the baseline. */
+/** For each mode, what the drill does to the service under load once the baseline has ended. */
 export const SCENARIOS: Record<Mode, (stage: Stage) => Promise<Timeline['deploy']>> = {
   async rollout({ plan, cluster, signal }) {
     for (let round = 0; round < plan.rounds; round++) {

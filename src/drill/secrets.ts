@@ -7,7 +7,7 @@ import { mapTexts } from './target.js'
 
 /** The fields of a plan or a timeline, at any depth, that hold a path with its query. */
 const PATH_FIELDS = ['path', 'ready', 'live', 'readyPath', 'livePath']
-/** Those that hold any text of the user's or of the service's. The rest hold the drill's own words. */
+/** The fields that hold text from the user or the service. All other fields hold the drill's own words. */
 const TEXT_FIELDS = [...PATH_FIELDS, 'command', 'effects', 'output', 'reason', 'message', 'text', 'texts']
 
 export function blankerFor(plan: Plan): Blank {
@@ -43,7 +43,7 @@ export function withoutSecrets<Facts>(facts: Facts, blank: Blank): Facts {
   return mapFields(facts, TEXT_FIELDS, blank) as Facts
 }
 
-/** For quoting a URL or a path that was refused, and so is in no plan. */
+/** Redacts a URL or a path for an error message. A refused value is in no plan, so `redactorFor` cannot cover it. */
 export function withoutQueryOrUser(url: string): string {
   return url.replace(/\?.*/s, '?***').replace(/:\/\/.*@/s, '://***@')
 }
@@ -55,7 +55,9 @@ function collectIn(texts: string[]): (text: string) => string {
   }
 }
 
-/** Copies arrays and plain objects. An instance of a class, such as the log of requests, is passed on as it is. */
+/**
+ * Copies `value`, passing the strings in `fields` through `change`. A class's instance, such as the log, is not copied.
+ */
 function mapFields(value: unknown, fields: string[], change: (text: string) => string, field = ''): unknown {
   if (typeof value === 'string') return fields.includes(field) ? change(value) : value
   if (Array.isArray(value)) return value.map((item) => mapFields(item, fields, change, field))

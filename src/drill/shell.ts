@@ -7,11 +7,11 @@ import { Container } from './replicas/container.js'
 import type { StopPolicy } from './replicas/process-tree.js'
 import { imageOf } from './target.js'
 
-/** A feed or effects command has little to put in order, and one that hangs holds up the verdict. */
+/** A feed or effects command has little to clean up, and a command that hangs holds up the verdict. */
 const MAX_SHORT_GRACE_MS = 5000
 
 interface ShellRun {
-  /** What went wrong, as in "exited with code 1". Undefined if it exited 0. */
+  /** What went wrong, as in "exited with code 1". Undefined if the command exited 0. */
   problem: string | undefined
   output: string
 }
@@ -22,13 +22,13 @@ interface ShellOptions {
   /** Cuts the grace period short. */
   hurry?: AbortSignal | undefined
   onLine?: (line: string) => void
-  /** It changes a real system: it gets the whole grace period, and what it starts in the background lives on. */
+  /** The command changes a real system, so it gets the whole grace period, and its background jobs live on. */
   deploys?: boolean
 }
 
 /**
- * Runs one of the user's own shell commands. At its timeout, or when `signal` aborts, it gets a signal and a grace
- * period before SIGKILL. Whatever it starts ends with it, unless it `deploys`.
+ * Runs one of the user's own shell commands. At the timeout, or when `signal` aborts, the command gets a signal and a
+ * grace period before SIGKILL. Unless `deploys` is set, every process that the command starts ends with it.
  */
 export async function runShell(
   command: string,
@@ -37,7 +37,7 @@ export async function runShell(
 ): Promise<ShellRun> {
   signal.throwIfAborted()
   const grace = deploys ? plan.grace : Math.min(plan.grace, MAX_SHORT_GRACE_MS)
-  // Nobody waits for the watchdog, so it lets a deploy take as long to roll back as it had to run.
+  // This policy is the watchdog's. Nobody waits for the watchdog, so a rollback may take as long as the deploy could.
   const policy: StopPolicy = deploys
     ? { signal: 'SIGTERM', grace: timeout, reach: 'foreground' }
     : { signal: 'SIGTERM', grace, reach: 'all' }

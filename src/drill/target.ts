@@ -15,9 +15,9 @@ export interface ImageTarget {
   readonly engine: Engine
   readonly name: string
   readonly id: string
-  /** The container's port, for which `{port}` in the command stands. 0 for a worker. */
+  /** The container's port, which replaces `{port}` in the command. It is 0 for a worker. */
   readonly port: number
-  /** Replaces the image's command, unless it is empty. */
+  /** Replaces the image's command. An empty list keeps the image's command. */
   readonly command: readonly string[]
   /** Replaces the image's entrypoint, and drops its command. */
   readonly entrypoint: readonly string[] | undefined
@@ -40,14 +40,14 @@ export interface WorkerTarget {
 export interface UrlTarget {
   readonly kind: 'url'
   readonly origin: string
-  /** The shell command that redeploys it. */
+  /** The shell command that redeploys the service. */
   readonly deploy: string
 }
 
 /** What is drilled. */
 export type Target = ReplicaProgram | WorkerTarget | UrlTarget
 
-/** The flags that choose the target. The command line has refused every senseless combination of them. */
+/** The flags that choose the target. The command line has already refused every invalid combination of them. */
 export interface TargetOptions {
   command?: readonly string[] | undefined
   pid1?: boolean | undefined
@@ -83,7 +83,7 @@ export function runsAsPid1(target: Target): boolean {
   return program !== undefined && (program.kind === 'image' || program.pid1)
 }
 
-/** A copy whose texts have each passed through `change`. */
+/** Copies the target, passing each of its commands through `change`. */
 export function mapTexts(target: Target, change: (text: string) => string): Target {
   switch (target.kind) {
     case 'command':

@@ -21,9 +21,9 @@ export type Exit = number | NodeJS.Signals
 /** What came back for one attempt at a request. */
 export interface AnswerFacts {
   readonly ending: Ending
-  /** 0 if no response began. */
+  /** The HTTP status, or 0 if no response began. */
   readonly status: number
-  /** From the trailers of an HTTP/2 response, or from the headers of a response that has only those. */
+  /** The gRPC status from the trailers of an HTTP/2 response, or from the headers of a trailers-only response. */
   readonly grpcStatus?: number | undefined
   readonly bodyBytes?: number | undefined
   /** Whether a body that began as JSON or as an HTML page also ended as one. Undefined for any other body. */
@@ -39,20 +39,21 @@ export interface AnswerFacts {
 export interface RequestFacts extends AnswerFacts {
   readonly sentAt: number
   readonly endedAt: number
-  /** The `id` of the replica that it was sent to, or 0 for a live URL and for the feed command. */
+  /** The `id` of the replica that got the request, or 0 for a live URL and for the feed command. */
   readonly replica: number
-  /** An index into the setup's requests. */
+  /** The request's route, as an index into the setup's `requests`. */
   readonly line: number
   readonly connection: ConnectionKind
-  /** Its connection had carried a request before. */
+  /** The request's connection had carried another request before. */
   readonly reused: boolean
   /** Another attempt with the same id followed. Only a crash drill retries. */
   readonly retried: boolean
 }
 
 /**
- * `stopping` is the platform's decision to stop it, and `signalled` the stop signal, after any preStop hook or
- * deregistration. `killed` is the SIGKILL at the end of the grace period, and `crashed` that of a crash drill.
+ * An event in a replica's life. `stopping` is the platform's decision to stop the replica, and `signalled` is the stop
+ * signal, after any preStop hook or deregistration. `killed` is the SIGKILL at the end of the grace period, and
+ * `crashed` is the SIGKILL of a crash drill.
  */
 export type Step = 'started' | 'ready' | 'stopping' | 'signalled' | 'removed' | 'killed' | 'crashed' | 'exited'
 
@@ -62,50 +63,50 @@ export interface ProbeFacts {
   readonly endedAt: number
   readonly ending: Ending
   readonly status: number
-  /** What a gRPC health check said, such as NOT_SERVING. Its `status` is the HTTP status that stands for that. */
+  /** What a gRPC health check said, such as NOT_SERVING. `status` then holds the equivalent HTTP status. */
   readonly statusName?: string | undefined
 }
 
 /** A process of a replica, just before its signal. */
 export interface ProcessFacts {
-  /** The file name of its program, such as `node`, `dash`, `java` or `python3.11`. */
+  /** The file name of the process's program, such as `node`, `dash`, `java` or `python3.11`. */
   readonly program: string
-  /** Its command line. npm, gunicorn and others show their own name here. */
+  /** The command line. npm, gunicorn and others show their own name here. */
   readonly command: string
   readonly top: boolean
-  /** It holds the socket that listens on the replica's port. */
+  /** The process holds the socket that listens on the replica's port. */
   readonly listens: boolean
-  /** It has a handler for the stop signal. Node and Go always show one for SIGTERM, also when it only ends the process. */
+  /** The process has a handler for the stop signal. Node and Go always have one for SIGTERM, even if it only exits. */
   readonly catchesSignal: boolean
-  /** Its program was built by Go. */
+  /** The program was built by Go. */
   readonly go: boolean
-  /** Its command line or its `NODE_OPTIONS` names lameduck/register. */
+  /** The command line or `NODE_OPTIONS` names lameduck/register. */
   readonly preloaded: boolean
-  /** It was still running when the top process ended or got SIGKILL. As in a container, it was killed then. */
+  /** The process was still running when the top process ended or got SIGKILL. As in a container, it was killed then. */
   survived: boolean
 }
 
 export interface ReplicaFacts {
-  /** Counts from 1, in order of start. */
+  /** Replicas are numbered from 1, in order of start. */
   readonly id: number
   readonly port: number
-  /** The replica whose place it took. */
+  /** The `id` of the replica that this one replaced. */
   readonly replaces: number | undefined
   /** When each step happened, if it did. A worker counts as ready once it has started. */
   readonly at: Partial<Record<Step, number>>
-  /** Its probe paths. Null if it has none; without a readiness path, the open port showed it ready. */
+  /** The probe paths, each null if there is none. Without a readiness path, an open port counted as ready. */
   readyPath: string | null
   livePath: string | null
-  /** Both probes, on new connections, from `stopping` to the exit. */
+  /** The results of both probes, sent on new connections from `stopping` to the exit. */
   readonly probes: ProbeFacts[]
-  /** The top process first. Empty if it was not signalled, or where there is no /proc. */
+  /** The top process comes first. The list is empty if the replica was not signalled, or where there is no /proc. */
   processes: ProcessFacts[]
-  /** It took a crashed replica's place, and then exited by itself or never became ready. */
+  /** The replica replaced a crashed one, and then exited by itself or never became ready. */
   failedToRestart?: true
   /** When the router's lag ran out. A drill that is short of CPU gets to the removal later. */
   removalDue?: number
   exit?: Exit
-  /** The end of its stdout and stderr. */
+  /** The end of the replica's stdout and stderr. */
   output: string
 }
 
@@ -118,22 +119,25 @@ export interface SessionFacts {
   readonly openedAt: number
   readonly endedAt: number
   /**
-   * `goodbye` is a close frame, or the end of a stream between events, and `error` a close frame whose code reports one.
-   * `mid-event` is a stream's end inside an event, and `cut` a connection that closed with neither. A session that was
-   * `left` was still open when the drill was over.
+   * How the session ended.
+   * - `goodbye`: with an orderly close frame, or with the end of a stream between events.
+   * - `error`: with a close frame whose code reports an error.
+   * - `mid-event`: with the end of a stream inside an event.
+   * - `cut`: the connection closed with no close frame and no end of the stream.
+   * - `left`: the session was still open when the drill was over.
    */
   readonly ending: 'goodbye' | 'error' | 'mid-event' | 'cut' | 'left'
-  /** Of the close frame. */
+  /** The code of the close frame. */
   readonly code?: number
-  /** Its client meant to leave soon. Such a session is recorded only if it ends with an `error`. */
+  /** The session was a visit, whose client meant to leave soon. A visit is recorded only if it ends with an `error`. */
   readonly isVisit?: true
 }
 
 export interface LoadFacts {
-  /** Requests a second. It is below the plan's rate if the drill had to look for one that the service holds. */
+  /** The requests a second. This is below the plan's rate if the service could not hold that rate. */
   readonly rate: number
   readonly began: number
-  /** When the last first attempt could be sent. */
+  /** When the load stopped sending new requests. Retries may follow. */
   readonly ended: number
   /** Requests that left more than 250 ms after they were due, because the drill itself was too busy. */
   readonly late: number
@@ -151,25 +155,25 @@ export interface Stall {
 /** What one effects command printed, once it had settled. Only this drill's own ids count. */
 export interface EffectFacts {
   readonly command: string
-  /** Ids that it printed at least once. */
+  /** How many ids the command printed at least once. */
   readonly present: number
   /** Lines that held no id of this drill. */
   readonly foreignLines: number
-  /** Acknowledged ids that it did not print, and ids that it printed more than once. */
+  /** The acknowledged ids that the command did not print. `duplicated` has the ids that it printed more than once. */
   readonly lost: IdList
   readonly duplicated: IdList
 }
 
 export interface IdList {
   readonly count: number
-  /** The first few. */
+  /** The first few of the ids. */
   readonly examples: readonly string[]
 }
 
 export interface EffectsFacts {
   /** Ids whose request got a 2xx, or whose feed command exited 0. */
   readonly acknowledged: number
-  /** Ids that at least one command lost, and that at least one duplicated. */
+  /** How many ids are missing from at least one command's output. `duplicated` counts repeated ids in the same way. */
   readonly lost: number
   readonly duplicated: number
   readonly commands: readonly EffectFacts[]
@@ -179,14 +183,16 @@ export interface EffectsFacts {
   readonly watchedUntil: number
 }
 
-/** What happened, with no judgement in it. */
+/** The record of what happened in a drill, which `diagnose` then judges. */
 export interface Timeline {
-  /** Empty for a live URL. */
+  /** A drill of a live URL has no replicas. */
   readonly replicas: readonly ReplicaFacts[]
-  /** In order of ending. It can be iterated more than once, and may hold millions: do not copy it into an array. */
+  /**
+   * The attempts in order of ending. The log can be iterated again, and may hold millions: do not copy it to an array.
+   */
   readonly requests: Iterable<RequestFacts>
   readonly load: LoadFacts
-  /** In order of ending. */
+  /** The sessions in order of ending. */
   readonly sessions?: readonly SessionFacts[]
   readonly effects: EffectsFacts | undefined
   /** The run of the deploy command, which exited 0. */

@@ -5,7 +5,7 @@ export type Style = 'bold' | 'dim' | 'red' | 'green' | 'yellow' | 'cyan'
 
 const WIDEST = 100
 
-/** What a stream can show: how many columns, and whether colours and a line that is redrawn. */
+/** Draws for one output stream, according to its width and to whether it can show colours and redraw a line. */
 export class Screen {
   readonly interactive: boolean
   readonly #stream: NodeJS.WriteStream
@@ -17,7 +17,7 @@ export class Screen {
     this.#coloured = !NO_COLOR && (FORCE_COLOR ? !['0', 'false'].includes(FORCE_COLOR) : this.interactive)
   }
 
-  /** Read each time, since a window can be resized. */
+  /** The width is read each time, since a window can be resized. */
   get width(): number {
     return Math.min(this.#stream.columns || WIDEST, WIDEST)
   }
@@ -26,12 +26,12 @@ export class Screen {
     return this.#coloured && text !== '' ? styleText(style, text, { validateStream: false }) : text
   }
 
-  /** Safe for any text. */
+  /** Wraps a text to the screen's width. The text may be untrusted, since control characters are removed. */
   paragraph(text: string, { lead = '', style }: { lead?: string; style?: Style | Style[] } = {}): string[] {
     return wrap(text, this.width, lead).map((line) => (style ? this.paint(style, line) : line))
   }
 
-  /** A gauge of `columns` cells. Any share above 0 fills at least one. */
+  /** Draws a gauge of `columns` cells. Any share above 0 fills at least one cell. */
   bar(share: number, columns: number, style: Style): string {
     if (columns < 1) return ''
     const filled = share > 0 ? Math.min(columns, Math.max(1, Math.round(share * columns))) : 0

@@ -4,7 +4,7 @@ const UNPRINTABLE = /(?!\n)[\p{Control}\p{Surrogate}\p{Bidi_Control}\p{Noncharac
 const ZERO_WIDTH = /[\p{Nonspacing_Mark}\p{Format}]/u
 const DOUBLE_WIDTH = /[\p{Emoji_Presentation}\p{sc=Han}\p{sc=Hangul}\u3000-\u30ff\uff01-\uff60]/u
 
-/** Text that another program wrote, with nothing left that a terminal obeys or XML forbids. Line breaks stay. */
+/** Removes from untrusted text everything that a terminal obeys or XML forbids. Line breaks stay. */
 export function printable(text: string): string {
   return stripVTControlCharacters(text).replace(/\r\n?/g, '\n').replaceAll('\t', '  ').replace(UNPRINTABLE, '\ufffd')
 }
@@ -13,7 +13,7 @@ export function oneLine(text: string): string {
   return printable(text).replace(/\s+/g, ' ').trim()
 }
 
-/** The printable end of a program's output. */
+/** Returns the last lines of a program's output, made printable. */
 export function lastLines(output: string, count: number): string[] {
   const text = printable(output).trimEnd()
   const lines = text === '' ? [] : text.split('\n')
@@ -51,7 +51,7 @@ export function clip(line: string, width: number): string {
   return widthOf(line) <= width ? line : `${fold(line, width - 1)[0]}…`
 }
 
-/** Printable lines that fit, broken at spaces. The first starts with `lead`, and the others line up under its end. */
+/** Breaks a text at spaces into printable lines that fit. The first starts with `lead`, and the others are indented. */
 export function wrap(text: string, width: number, lead = ''): string[] {
   const room = Math.max(1, width - lead.length)
   const lines: string[] = []
@@ -70,7 +70,7 @@ export function wrap(text: string, width: number, lead = ''): string[] {
   return lines.map((line, index) => ((index === 0 ? lead : ' '.repeat(lead.length)) + line).trimEnd())
 }
 
-/** One blank line between sections, with the empty ones left out. */
+/** Joins sections with one blank line between them, leaving out the empty sections. */
 export function joinSections(sections: readonly (readonly string[])[]): string {
   return sections
     .filter((lines) => lines.length > 0)

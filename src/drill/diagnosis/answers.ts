@@ -5,13 +5,15 @@ import { failsMoreOften } from './baseline.js'
 import { findBursts } from './bursts.js'
 import type { Census } from './census.js'
 
-/** A number or a word in a text may lose this many bytes without the text being cut. */
+/** A body may be this much shorter than usual without having been cut, as when a number in it has fewer digits. */
 const MAX_JITTER_BYTES = 8
-/** The end of a live drill's load, by when the deploy is long over. */
+/** The last part of a live drill's load, when the deploy is long over, has this length. */
 const AFTER_DEPLOY_MS = 1000
 const NO_CONTENT = 204
 
-/** The answers of one route that are no failure in themselves, counted by their form. */
+/**
+ * Counts the answers of one route that are not failures in themselves, by form: the status, and an empty or cut body.
+ */
 class RouteAnswers {
   readonly usual = { total: 0, forms: new Map<string, number>() }
   readonly stop = { total: 0, forms: new Map<string, number>() }
@@ -19,7 +21,7 @@ class RouteAnswers {
   shortestBody = Infinity
   longestBody = 0
 
-  /** The route never gives so short a body outside a stop, even allowing for how much its bodies vary. */
+  /** Whether a body is shorter than any that the route gives outside a stop, allowing for how much its bodies vary. */
   isTooShort(bytes: number): boolean {
     const margin = Math.max(this.longestBody - this.shortestBody, Math.min(this.shortestBody / 2, MAX_JITTER_BYTES))
     return this.longestBody > 0 && bytes < this.shortestBody - margin
@@ -38,7 +40,7 @@ export function markUnexpectedAnswers(timeline: Timeline, setup: Setup, census: 
 
   function placeOf(request: RequestFacts): 'usual' | 'stop' | undefined {
     if (failureOf(request)) return undefined
-    // A live drill has no other replica to compare with. A rate limit that outlasts the deploy is not the deploy's doing.
+    // A live drill has no other replica to compare with. A 429 that outlasts the deploy was not caused by the deploy.
     const isLimited =
       setup.mode === 'live' && statusOf(request) === TOO_MANY_REQUESTS && request.sentAt > load.ended - AFTER_DEPLOY_MS
     return isLimited || census.isUndisturbed(request) ? 'usual' : 'stop'
@@ -77,12 +79,12 @@ export function markUnexpectedAnswers(timeline: Timeline, setup: Setup, census: 
   if (routes.every(({ usual, stop }) => new Set([...usual.forms.keys(), ...stop.forms.keys()]).size <= 1))
     return timeline
 
-  /** The part of an answer that would be a loss if the stop brought it about. */
+  /** Names the part of an answer that would count as a loss if the stop caused it. */
   function doubtfulPart(request: RequestFacts): RequestFacts['unexpected'] {
     const status = statusOf(request)
     const isUsual = routeOf(request).usualStatuses.has(describeStatus(request))
     const isExpected = setup.expect.statuses.includes(status)
-    // A rate limit runs out in bursts of its own. A route that often meets one makes the drill inconclusive instead.
+    // A rate limit gives 429 in bursts with no stop. Frequent 429s make the drill inconclusive instead.
     if (!isExpected && (!isUsual || (status >= 300 && status !== TOO_MANY_REQUESTS))) return 'status'
     return isUsual && hasBadBody(request) ? 'body' : undefined
   }

@@ -1,22 +1,22 @@
 import type { RequestFacts } from '../timeline.js'
 
-/** Requests that were sent within this time of each other are taken together, which bounds the memory. */
+/** Requests are grouped into slots of this length by the time of sending, which bounds the memory. */
 const SLOT_MS = 10
 
-/** What it takes to tell a backlog from a route that is slow, or that pauses once. */
+/** The thresholds that tell a backlog from a route that is merely slow, or that pauses once. */
 export interface BacklogSigns {
-  /** By how much even the quickest answers slowed down. */
+  /** Even the quickest answers must have slowed down by this much. */
   readonly minGrowthMs: number
-  /** In how many steps they did so. */
+  /** The latency must have grown in at least this many steps. */
   readonly minSteps: number
-  /** How many requests, up to the last one, were all that slow. */
+  /** At least this many of the latest requests must all have been that slow. */
   readonly minWaiting: number
 }
 
 export interface Backlog {
   readonly line: number
   readonly growthMs: number
-  /** Of that route, over all replicas. */
+  /** The route's throughput over all replicas. */
   readonly answersPerSecond: number
 }
 
@@ -29,14 +29,15 @@ class RouteLatencies {
   answers = 0
   firstSent = Infinity
   lastAnswered = 0
-  /** By the queue that the requests wait in, and then by the time of sending. */
+  /** The slots, keyed by the queue that the requests wait in, and then by the time of sending. */
   readonly slots = new Map<string, Map<number, Slot>>()
 
   add({ replica, reused, sentAt, endedAt }: RequestFacts, answered: boolean): void {
     const latency = answered ? endedAt - sentAt : Infinity
     this.#addToQueue(`${replica}`, Math.floor(sentAt / SLOT_MS), latency)
-    // A busy server may keep its open connections quick, which would hide the wait of those it has yet to accept.
-    // New connections are few, and a whole backlog may form within one burst of them, so each has a slot of its own.
+    // A busy server may answer its open connections quickly, which would hide the wait of connections that it has yet
+    // to accept. New connections are few, and a whole backlog may form within one burst of them, so each new connection
+    // has a slot of its own.
     if (!reused) this.#addToQueue(`${replica} accept`, sentAt, latency)
     this.firstSent = Math.min(this.firstSent, sentAt)
     if (!answered) return
@@ -54,8 +55,8 @@ class RouteLatencies {
 }
 
 /**
- * Finds a route that gets more requests than a replica can serve: its latency climbs step by step, and never comes
- * down again. Of several such routes it gives the one with the least throughput. What became of a request after
+ * Finds a route that gets more requests than a replica can serve: its latency climbs step by step, and never comes down
+ * again. Of several such routes, the one with the least throughput is returned. What became of a request after
  * `disturbedAt` is left out, since a stop may be the cause.
  */
 export function findBacklog(
@@ -68,7 +69,8 @@ export function findBacklog(
     const { sentAt, endedAt, ending } = request
     const until = disturbedAt(request)
     const answered = endedAt < until && ending === 'answered'
-    // The longer a queue is, the fewer of its requests end before the stop. Those that had waited long by then count.
+    // The longer a queue is, the fewer of its requests end before the stop. So a request that had already waited long
+    // at the stop counts too.
     const leftWaiting = endedAt < until ? ending === 'timeout' : until - sentAt >= signs.minGrowthMs
     if (!answered && !leftWaiting) continue
     const route = routes.get(request.line) ?? new RouteLatencies()
@@ -83,7 +85,7 @@ export function findBacklog(
   return backlogs.filter(({ growthMs }) => growthMs > 0).sort((a, b) => a.answersPerSecond - b.answersPerSecond)[0]
 }
 
-/** How far the least latency in one queue climbed, or 0 if that shows no backlog. */
+/** Returns how far the least latency in one queue climbed, or 0 if the climb shows no backlog. */
 function growthOf(slotsByTime: Map<number, Slot>, { minGrowthMs, minSteps, minWaiting }: BacklogSigns): number {
   const slots = [...slotsByTime].sort(([a], [b]) => a - b).map(([, slot]) => slot)
   // Read from the end, each level is the least latency of all the requests from some moment on.
@@ -99,7 +101,7 @@ function growthOf(slotsByTime: Map<number, Slot>, { minGrowthMs, minSteps, minWa
   const growth = highest - least
   const steps = levels.slice(1).map((level, index) => (levels[index] as number) - level)
   const isGradual = steps.length >= minSteps && steps.every((step) => step <= growth * 0.75)
-  // The first requests meet no queue. Where latency merely varies, they are as slow as any others.
+  // The first requests meet no queue. If latency merely varies, the first requests are as slow as any others.
   const beganQuick = slots.slice(0, 2).every(({ quickest }) => quickest < highest / 2)
   return growth >= minGrowthMs && isGradual && beganQuick ? growth : 0
 }

@@ -4,26 +4,32 @@ import type { RequestFacts, Timeline } from '../timeline.js'
 import { findBursts } from './bursts.js'
 import type { Census } from './census.js'
 
-/** `young` is a replica's first moments in the router. They are kept out of the baseline, which they would spoil. */
+/**
+ * When a request was made, in relation to its replica's life.
+ * - `justReady`: in the replica's first moments in the router, whose failures would spoil the baseline.
+ * - `baseline`: before anything was stopped, killed or deployed.
+ * - `steady`: later, on a replica that was not being stopped.
+ * - `disturbed`: ending after the replica's signal or crash, or after the deploy began.
+ */
 export type Phase = 'young' | 'baseline' | 'steady' | 'disturbed'
 
 const LONGEST_YOUTH = 1000
-/** Requests are not handled in the order sent, so a failure can follow the first success by this much. */
+/** Requests are not handled in the order sent, so a start-up failure can follow the first success by this much. */
 const OVERTAKING = 250
-/** A G statistic that equal rates exceed, in one direction, about once in 4,000 comparisons. */
+/** Two equal failure rates exceed this G statistic, in one direction, about once in 4,000 comparisons. */
 const BEYOND_CHANCE = 12
 
 const PLACES = { young: undefined, baseline: 'usual', steady: 'usual', disturbed: 'stop' } as const
 
 interface Sample {
-  /** Requests that were not refused: a closed port says nothing about how often the handler fails. */
+  /** Counts the requests that were not refused. A closed port says nothing about how often the handler fails. */
   reached: number
   readonly failures: Record<FailureKind, number>
 }
 
-/** The second pass: how often each route fails in each phase, and so which failures the service has anyway. */
+/** Measures how often each route fails in each phase, and so which failures the service has even without a stop. */
 export class Baseline {
-  /** The request failed amid far more such failures than the route has outside a stop. */
+  /** Whether the request failed amid far more such failures than the route has outside a stop. */
   readonly isInBurst: (request: RequestFacts) => boolean
   readonly #census: Census
   readonly #loadBegan: number
@@ -65,7 +71,7 @@ export class Baseline {
     return sentAt < census.baselineEnd ? 'baseline' : 'steady'
   }
 
-  /** The baseline had this kind of failure on this route, and the phase has no more of it than chance allows. */
+  /** Whether the baseline had this kind of failure on this route, and `phase` has no more of it than chance allows. */
   explains(line: number, phase: Phase, kind: FailureKind): boolean {
     const route = this.#routes[line]
     if (!route || route.baseline.failures[kind] === 0) return false
@@ -80,7 +86,7 @@ function outcomes({ reached, failures }: Sample, kind: FailureKind): Outcomes {
   return [failures[kind], kind === 'refused' ? reached + failures.refused : reached]
 }
 
-/** A one-sided G-test of two proportions. */
+/** Whether `sample` fails more often than `usual` beyond chance, by a one-sided G-test of two proportions. */
 export function failsMoreOften(sample: Outcomes, usual: Outcomes): boolean {
   if (sample[0] / sample[1] <= usual[0] / usual[1]) return false
   const together = logLikelihood([sample[0] + usual[0], sample[1] + usual[1]])

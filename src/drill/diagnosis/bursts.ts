@@ -1,14 +1,14 @@
 import type { RequestFacts } from '../timeline.js'
 
-/** A log-likelihood ratio that outcomes at their usual rate reach in fewer than one in 1,000 stops. */
+/** Outcomes at their usual rate reach this log-likelihood ratio in fewer than one in 1,000 stops. */
 const MIN_BURST_SCORE = 12
-/** A route whose bad outcomes always come in clusters must show a cluster this many times as strong. */
+/** If a route's bad outcomes always come in bursts, a burst in a stop must score this many times as high. */
 const USUAL_CLUSTER_FACTOR = 2
 
 interface Classifier {
   /** Names the bad outcome of a request, if it had one. */
   outcomeOf(request: RequestFacts): string | undefined
-  /** Undefined leaves the request out. */
+  /** Says whether the request was made during a stop. Undefined leaves the request out. */
   placeOf(request: RequestFacts): 'usual' | 'stop' | undefined
 }
 
@@ -20,7 +20,10 @@ interface Cluster {
   peak: number
 }
 
-/** Page's CUSUM for one outcome of one route. It weighs the usual rate against one that is halfway from there to all. */
+/**
+ * Detects bursts of one outcome on one route, with Page's CUSUM test. The test weighs the usual rate of the outcome
+ * against a rate that is halfway between the usual rate and 100%.
+ */
 class Detector {
   readonly clusters: Cluster[] = []
   usualCount = 0

@@ -7,9 +7,9 @@ import type { FindingId } from './catalog/index.js'
 import type { Census } from './census.js'
 import type { Stop } from './stop.js'
 
-/** A reset that comes this soon may have crossed the request on the wire. A later one cut work that had begun. */
+/** A reset this soon after a request may have crossed it on the wire. A later reset cut work that had begun. */
 const CROSSING = 100
-/** How long a busy server may leave a request unread, and so get to a later signal first. */
+/** A busy server may leave a request unread for this long, and so handle a later signal first. */
 const UNREAD = 250
 /** Two events this close together may have been seen in either order. */
 const SAME_MOMENT = 10
@@ -23,7 +23,7 @@ export interface Scene {
   readonly backlog: Backlog | undefined
 }
 
-/** The one cause of a lost request, or undefined if the drill's own SIGKILL or overload took it. */
+/** Returns the one cause of a lost request, or undefined if the drill's own SIGKILL or overload lost the request. */
 export function causeOf(request: RequestFacts, kind: FailureKind, scene: Scene): FindingId | undefined {
   const { setup, census, baseline, stops, backlog } = scene
   // A backlog explains any loss but a closed port.
@@ -35,7 +35,7 @@ export function causeOf(request: RequestFacts, kind: FailureKind, scene: Scene):
   if (setup.mode === 'crash' && setup.target.kind !== 'worker' && phase === 'disturbed') return undefined
 
   const stop = phase === 'disturbed' ? stops.get(request.replica) : undefined
-  // A stray reset in the baseline must not excuse the handful that an exit cuts off.
+  // A stray reset in the baseline must not excuse the few requests that an exit cuts off.
   const cutByExit =
     stop && request.ending !== 'answered' && request.endedAt > stop.signalled + stop.summary.exitedAfter - CROSSING
   if (usual && !cutByExit && !baseline.isInBurst(request)) return 'baseline-fails'

@@ -3,9 +3,9 @@ import type { CrashSummary, Setup } from '../result.js'
 import type { ReplicaFacts, RequestFacts, Timeline } from '../timeline.js'
 import { Histogram } from './histogram.js'
 
-/** What the requests to one replica show. Times are the timeline's, and infinite for what never happened. */
+/** What the requests to one replica show. Times are on the timeline's clock, and infinite for what never happened. */
 export class Traffic {
-  /** At its signal or crash. */
+  /** The requests in flight at the replica's signal or crash. `late` counts the requests sent after that. */
   inFlight = 0
   late = 0
   failed = 0
@@ -14,7 +14,7 @@ export class Traffic {
   firstResponseOut = Number.POSITIVE_INFINITY
   lastRequestIn = Number.NEGATIVE_INFINITY
   lastResponseOut = Number.NEGATIVE_INFINITY
-  /** By route: when the first request that succeeded was sent, and whether one failed before any signal. */
+  /** For each route, when the first successful request was sent, and whether a request failed before any signal. */
   readonly firstSuccess: number[] = []
   readonly failedUndisturbed: boolean[] = []
   readonly replica: ReplicaFacts
@@ -51,14 +51,14 @@ interface RouteCounts {
   undisturbedFailed: number
 }
 
-/** The first pass over the requests: counts that need no judgement. */
+/** Counts the requests by outcome, route and replica. This is the first pass over them, and it judges nothing. */
 export class Census {
   readonly requests = { sent: 0, ok: 0, failed: 0 }
   readonly failures = noFailures()
   readonly latency = { before: new Histogram(), during: new Histogram() }
   readonly routes: RouteCounts[]
   readonly traffic: ReadonlyMap<number, Traffic>
-  /** When the first thing was done to the service. */
+  /** When the first replacement, kill or deploy began. */
   readonly baselineEnd: number
   retries = 0
   clientErrors = 0
@@ -81,7 +81,7 @@ export class Census {
     for (const request of requests) this.#add(request)
   }
 
-  /** From this time on, a signal, a crash or a deploy could touch the request. */
+  /** Returns the time from which a signal, a crash or a deploy could affect the request. */
   disturbedAt({ replica }: Pick<RequestFacts, 'replica'>): number {
     return this.traffic.get(replica)?.disturbedAt ?? this.baselineEnd
   }
@@ -90,13 +90,15 @@ export class Census {
     return request.endedAt < this.disturbedAt(request)
   }
 
-  /** The route failed whenever it was tried in peace. */
+  /** Whether the route failed every time that it was tried with nothing being stopped. */
   isBroken(line: number): boolean {
     const route = this.routes[line]
     return route !== undefined && route.undisturbedOk === 0 && route.undisturbedFailed > 0
   }
 
-  /** The last attempt on a route that is retried, and it still called for another. */
+  /**
+   * Whether this was the last attempt at a request that is retried, and its answer still called for another attempt.
+   */
   gaveUp(request: RequestFacts): boolean {
     if (request.retried || !this.routes[request.line]?.retries) return false
     return callsForRetry(request)

@@ -11,10 +11,16 @@ import { sessionDoubts, sessionGaps, summarizeSessions } from './sessions.js'
 import { examineStop, type Stop } from './stop.js'
 import { doubtsOf, gapsOf } from './unproven.js'
 
-/** A backlog excuses losses, so it takes clear signs. */
+/** A backlog excuses lost requests, so the thresholds for one are high. */
 const OVERLOAD_SIGNS = { minGrowthMs: 1000, minSteps: 3, minWaiting: 20 }
 
-/** Judges a timeline. It reads the requests a few times, and keeps none of them. */
+/**
+ * Judges a timeline, as a pure function. The requests are read in several passes, and none is kept:
+ * 1. `RequestCounts` counts them, and `markUnexpectedAnswers` marks the wrong answers that a stop caused.
+ * 2. `examineStop` reads each stopped replica's processes and probes.
+ * 3. `Baseline` measures the failures that the service has anyway.
+ * 4. `attributeLosses` gives each lost request one cause, and `findingsOf` words the findings from the catalog.
+ */
 export function diagnose(observed: Timeline, setup: Setup): Diagnosis {
   const unmarked = new Census(observed, setup)
   const timeline = markUnexpectedAnswers(observed, setup, unmarked)

@@ -2,7 +2,7 @@ import type { ProcessFacts } from '../timeline.js'
 import type { Traffic } from './census.js'
 import { isInit, isWrapper, serviceProcesses } from './runtime.js'
 
-/** These pass the signal on, and send SIGKILL two seconds later whatever the service does. */
+/** These programs pass the signal on, and send SIGKILL two seconds later whatever the service does. */
 const KILLS_ON_A_TIMER = /^(su|runuser)$/
 const EXIT_CODE_OF_SIGKILL = 137
 
@@ -14,8 +14,8 @@ export interface EarlyKill {
 }
 
 /**
- * `heard` says that the service showed that it had the signal, well before its end. No sign that is used here depends on
- * which of two processes dies first.
+ * Finds a wrapper that killed the service early. `gotSignal` says that the service reacted to the signal before
+ * `lastMoment`, which is shortly before its end. No test here depends on which of two processes dies first.
  */
 export function earlyKillOf(
   { replica, failed, firstRefusal }: Traffic,
@@ -27,7 +27,7 @@ export function earlyKillOf(
   const [wrapper] = wrappers
   if (!wrapper || service.length === 0 || service.some(({ top }) => top) || replica.at.killed !== undefined)
     return undefined
-  // Processes are listed parents first, so this one is only a helper that the service started.
+  // Parents are listed first, so a wrapper that follows the service is only a helper that the service started.
   if (replica.processes.indexOf(wrapper) > replica.processes.indexOf(service[0] as ProcessFacts)) return undefined
 
   const timer = wrappers.find(({ program }) => KILLS_ON_A_TIMER.test(program))

@@ -12,10 +12,12 @@ import { isPreloaded, type Runtime, runtimeOf } from './runtime.js'
 import { observeSessions } from './sessions.js'
 import type { Stop } from './stop.js'
 
-/** A process that ends by its stop signal later than this has handled the signal and raised it again, which is sound. */
+/**
+ * A process that dies of its stop signal later than this has handled the signal and raised it again, which is sound.
+ */
 const AT_ONCE = 250
 
-/** A sound service that has more work than it can finish runs out of time, and says so. */
+/** An overloaded service runs out of time even if its stop is sound, so a backlog excuses these findings. */
 const CAUSED_BY_BACKLOG: readonly FindingId[] = ['grace-exceeded', 'unclean-exit']
 
 interface Observation extends Omit<Finding, 'id' | 'fix'> {
@@ -73,7 +75,7 @@ function observeLoss(id: keyof typeof REQUEST_FINDINGS, loss: Loss, { setup, cen
   return { id, severity: id === 'baseline-fails' ? 'warning' : 'error', message, evidence: loss.evidence }
 }
 
-/** Faults of a process or its probes, which are findings even if they lost nothing. */
+/** Finds the faults of a process or its probes, which are findings even if no request was lost. */
 function observeStops(stops: readonly Stop[], runtime: Runtime, losses: Map<FindingId, Loss>): Observation[] {
   const observe = (
     id: keyof typeof STOP_FINDINGS,
@@ -112,7 +114,7 @@ function observeStops(stops: readonly Stop[], runtime: Runtime, losses: Map<Find
   ]
 }
 
-/** The exit of a replica that got the signal and ended in time. Any other exit has a finding of its own. */
+/** Returns the exit of a replica that got the signal and ended in time. Any other exit has a finding of its own. */
 function ownExit({ unheard, earlyKill, traffic: { replica } }: Stop): Exit | undefined {
   return unheard || earlyKill?.certain || replica.at.killed !== undefined ? undefined : replica.exit
 }
@@ -129,7 +131,7 @@ function exitedWithFailure(stop: Stop): boolean {
 
 function diedAtOnce(stop: Stop, runtime: Runtime): boolean {
   const { exitedAfter, failed } = stop.summary
-  // Where it lost requests, their findings say already that it has no handler.
+  // If the replica lost requests, the findings for those requests already say that it has no handler.
   return endedByStopSignal(stop) && runtime !== 'java' && exitedAfter < AT_ONCE && failed === 0
 }
 

@@ -24,7 +24,7 @@ export function fixFor(id: FindingId, context: FixContext): string {
 }
 
 function adviceFor(id: FindingId, { runtime, setup, ignored, preloaded }: FixContext): string {
-  // The preload leaves alone a process that never listens, as a worker with a feed may be.
+  // The preload does nothing in a process that never listens on a port, and a worker may be such a process.
   const offersPreload = runtime === 'node' && !preloaded && setup.target.kind !== 'worker'
   const isGrpc = setup.protocol === 'grpc'
   const preloadFirst = (fix: string) =>

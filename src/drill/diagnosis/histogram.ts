@@ -1,7 +1,7 @@
 const GROWTH = Math.log(1.01)
 const BUCKETS = 2048
 
-/** Latencies in constant memory. A percentile is high by at most 1% and 0.01 ms. */
+/** Counts latencies in constant memory. A percentile is too high by at most 1% plus 0.01 ms. */
 export class Histogram {
   readonly #counts = new Uint32Array(BUCKETS)
   #total = 0

@@ -9,7 +9,7 @@ import { causeOf, type Scene } from './causes.js'
 /** The lost requests that share a cause. */
 export class Loss {
   count = 0
-  /** Those of them that the drill may have lost itself. */
+  /** How many of the requests the drill may have lost itself, by falling behind. */
   suspect = 0
   readonly kinds = noFailures()
   readonly lines = new Set<number>()
@@ -39,19 +39,19 @@ export class Loss {
       }))
   }
 
-  /** Such as `10 requests got 302, 2 requests got 404`. */
+  /** Describes the answers, as in `10 requests got 302, 2 requests got 404`. */
   get answers(): string {
     return [...this.#answers].map(([answer, count]) => `${plural(count, 'request')} got ${answer}`).join(', ')
   }
 
-  /** Such as `12 requests (10 refused, 2 reset)`. */
+  /** Describes the loss, as in `12 requests (10 refused, 2 reset)`. */
   toString(): string {
     const kinds = Object.entries(this.kinds).filter(([, count]) => count > 0)
     const parts = kinds.map(([kind, count]) => (kinds.length > 1 ? `${count} ${kind}` : kind))
     return `${plural(this.count, 'request')} (${parts.join(', ')})`
   }
 
-  /** Such as `, the first 3ms after SIGTERM`. */
+  /** Gives the time of the first loss as a clause, such as `, the first 3ms after SIGTERM`. */
   first(origin: string): string {
     const first = Math.min(...this.evidence.map(({ after }) => after ?? Infinity))
     return Number.isFinite(first) ? `, the first ${formatDuration(Math.max(first, 0))} after ${origin}` : ''
@@ -65,7 +65,7 @@ function describeAnswer(request: RequestFacts): string {
   return `${status} with ${request.bodyBytes === 0 ? 'an empty body' : 'a cut or wrong body'}`
 }
 
-/** The third pass: every lost request goes to exactly one cause. */
+/** Groups the lost requests by cause. No request counts under two causes. */
 export function attributeLosses({ requests, deploy, load }: Timeline, scene: Scene): Map<FindingId, Loss> {
   const losses = new Map<FindingId, Loss>()
   if (scene.census.requests.failed + scene.census.retries === 0) return losses
@@ -86,7 +86,10 @@ export function attributeLosses({ requests, deploy, load }: Timeline, scene: Sce
   return losses
 }
 
-/** A drill that is short of CPU sends to a stopping replica for longer than the lag, or falls silent before its end. */
+/**
+ * Whether the drill itself may have caused the loss. A drill that is short of CPU sends to a stopping replica for
+ * longer than the lag, or pauses so long that the replica takes the traffic to have ended.
+ */
 function isSuspect({ replica, sentAt, connection, reused }: RequestFacts, { stops }: Scene, stalls: readonly Stall[]) {
   const stop = stops.get(replica)
   if (!stop) return false
@@ -95,12 +98,12 @@ function isSuspect({ replica, sentAt, connection, reused }: RequestFacts, { stop
   return stalls.some((stall) => stall.to <= sentAt && isMostlyAfter(stall, stop.signalled))
 }
 
-/** When the drill wakes, its timers fire before it reads the answers that have been waiting. */
+/** After a stall, the drill's timeouts fire before it reads the answers that arrived meanwhile. */
 function timedOutInStall({ ending, sentAt, endedAt }: RequestFacts, stalls: readonly Stall[]): boolean {
   return ending === 'timeout' && stalls.some(({ from, to }) => from < endedAt && to > sentAt)
 }
 
-/** A stall that all but ended with the signal is no silence in the stop. */
+/** Whether most of a stall came after the signal. A stall that ended just after the signal hardly affects the stop. */
 export function isMostlyAfter({ from, to }: Stall, signalled: number): boolean {
   return to - signalled > (to - from) / 2
 }

@@ -8,7 +8,7 @@ import type { ProcessFacts, ReplicaFacts } from '../timeline.js'
 
 export type Runtime = 'node' | 'java' | 'go' | 'python' | 'generic'
 
-/** A shell or a package manager: it starts the service and cannot be relied on to pass a signal on. */
+/** Whether the process is a shell or a package manager, which cannot be relied on to pass a signal on. */
 export function isWrapper({ program, command }: ProcessFacts): boolean {
   return SHELL_PROCESS.test(program) || PACKAGE_RUNNER_PROCESS.test(command)
 }
@@ -17,13 +17,13 @@ export function isInit({ program }: ProcessFacts): boolean {
   return INIT.test(program)
 }
 
-/** The processes that do the work: those that listen or, for a worker, all but what merely starts it. */
+/** Returns the processes that do the work: the listeners or, if there is none, all but the wrappers and inits. */
 export function serviceProcesses({ processes }: ReplicaFacts): ProcessFacts[] {
   const listeners = processes.filter(({ listens }) => listens)
   return listeners.length > 0 ? listeners : processes.filter((process) => !isWrapper(process) && !isInit(process))
 }
 
-/** Only Linux shows a replica's processes. Elsewhere the command is all there is to go by. */
+/** Whether the service runs under lameduck/register. Where no process is visible, the command alone decides. */
 export function isPreloaded(replicas: readonly ReplicaFacts[], { target }: Setup): boolean {
   const [service] = replicas.flatMap(serviceProcesses)
   return service?.preloaded || PRELOAD_SPECIFIER.test(commandOf(target).join(' '))

@@ -6,8 +6,12 @@ import type { Scene } from './causes.js'
 const MIN_STAY_MS = 1000
 
 /**
- * `killed` is the drill's own SIGKILL, and `suspect` a loss that its slowness may explain. `usualError` is a close
- * frame with an error that the path also gives outside a stop.
+ * How a session's end is judged.
+ * - `goodbye`, `noGoodbye`: the server ended the session properly, or did not.
+ * - `usualError`: a close frame had an error code that the path also gives outside a stop.
+ * - `killed`: the drill's own SIGKILL ended the session.
+ * - `suspect`: there was no goodbye, but the drill's slowness may be the cause.
+ * - `left`: the session was still open when the drill ended.
  */
 export type Fate = 'goodbye' | 'noGoodbye' | 'usualError' | 'killed' | 'suspect' | 'left'
 
@@ -16,13 +20,13 @@ export interface JudgedSession extends SessionFacts {
 }
 
 export interface JudgedPath {
-  /** The sessions that clients kept, and the visits that were lost, in order of ending. */
+  /** The long-lived sessions, and the short visits that were lost, in order of ending. */
   readonly sessions: readonly JudgedSession[]
-  /** The sessions that the server refused with nothing being stopped, if it refused most. Otherwise none. */
+  /** The sessions that the server refused with nothing being stopped. The list is empty unless most were refused. */
   readonly refused: readonly SessionFacts[]
 }
 
-/** The setup's requests end with one line of handshakes for each session path. */
+/** Yields the handshakes of one session path. In `setup.requests`, the session paths follow the ordinary routes. */
 export function* handshakesOn(line: number, { requests }: Timeline, { setup }: Scene): Iterable<RequestFacts> {
   const wanted = setup.requests.length - setup.sessions.length + line
   for (const request of requests) if (request.line === wanted) yield request
@@ -44,7 +48,7 @@ function fateOf(session: SessionFacts, stopCodes: readonly number[], { census, s
   if (ending === 'goodbye') return 'goodbye'
   if (ending === 'error' && (census.isUndisturbed(session) || !stopCodes.includes(code))) return 'usualError'
   const { at = {}, removalDue = Infinity } = census.traffic.get(replica)?.replica ?? {}
-  // A connection that outlives its replica got no goodbye either.
+  // A connection that is still open after its replica has exited got no goodbye, so it is judged below.
   if (ending === 'left' && at.exited === undefined) return 'left'
   if (endedAt >= (at.killed ?? at.crashed ?? Infinity)) return 'killed'
   // When a wrapper exits, the drill kills the service that it leaves behind.
@@ -52,7 +56,7 @@ function fateOf(session: SessionFacts, stopCodes: readonly number[], { census, s
   return sentAt > removalDue ? 'suspect' : 'noGoodbye'
 }
 
-/** It asks for most and not for all, because a refusal may cross a signal, or look long to a drill that stalls. */
+/** Most sessions must be refused, not all: a refusal may cross a signal, or look slow to a drill that stalls. */
 function refusalsAmong(sessions: readonly SessionFacts[], { census }: Scene): SessionFacts[] {
   const kept = sessions.filter(
     ({ isVisit, replica, openedAt }) => !isVisit && census.isUndisturbed({ replica, endedAt: openedAt }),
@@ -63,7 +67,7 @@ function refusalsAmong(sessions: readonly SessionFacts[], { census }: Scene): Se
   return refused.length > kept.length / 2 ? refused : []
 }
 
-/** The error codes that only a stop brings, or that new clients get far more often during one. */
+/** Returns the error codes that occur only in a stop, or that new clients get far more often during a stop. */
 function codesOfStop(errors: readonly SessionFacts[], handshakes: Iterable<RequestFacts>, { census }: Scene): number[] {
   if (errors.length === 0) return []
   const sent = { usual: 0, stop: 0 }

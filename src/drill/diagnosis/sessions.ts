@@ -70,7 +70,7 @@ export function observeSessions(timeline: Timeline, scene: Scene) {
   return [{ id: 'no-goodbye', severity: 'error', message, evidence } as const]
 }
 
-/** Reasons why the sessions of a run with no error still prove too little. */
+/** Lists the reasons why a run with no error still proves too little about its sessions. */
 export function sessionDoubts(timeline: Timeline, scene: Scene): string[] {
   return scene.setup.sessions.flatMap((path, line) => {
     const { sessions, refused } = judgePath(line, timeline, scene)
@@ -125,7 +125,7 @@ function doubtAbout(name: string, all: readonly JudgedSession[], { replicas, dep
   return `${plural(suspect, 'session')} got no goodbye, but began only after the drill itself had fallen behind. Use a quieter machine.`
 }
 
-/** Checks that a run with sessions could not make. They leave the verdict as it is. */
+/** Lists the checks that a run with sessions could not make. These gaps do not change the verdict. */
 export function sessionGaps({ setup }: Scene): string[] {
   if (setup.requests.length > setup.sessions.length) return []
   return ['Every request was a handshake, so ordinary routes are unproven. If there are any, add one with --request.']

@@ -7,23 +7,25 @@ import type { Traffic } from './census.js'
 import { type EarlyKill, earlyKillOf } from './early-kill.js'
 import { isInit, isWrapper, serviceProcesses } from './runtime.js'
 
-/** Time for a busy process to get to its signal handler. */
+/** A busy process is allowed this long to reach its signal handler. */
 const REACTION_TIME = 250
 
-/** What can be said of one replica that got its stop signal, from its processes and probes. */
+/** What the processes and probes show about one replica that got its stop signal. */
 export interface Stop {
   readonly traffic: Traffic
   readonly signal: NodeJS.Signals
   readonly signalled: number
   readonly summary: StopSummary
-  /** Its top process was PID 1, which the kernel does not end for a signal that has no handler. */
+  /** The replica's top process was PID 1, which the kernel does not end for a signal that has no handler. */
   readonly asPid1: boolean
-  /** Why the service never acted on the signal, if it did not. */
+  /** Why the service never acted on the signal: a wrapper kept it, or the service ignored it. Otherwise undefined. */
   readonly unheard: 'wrapper' | 'ignored' | undefined
   readonly earlyKill: EarlyKill | undefined
-  /** It went away while the router still sent it requests. */
+  /** The replica closed its port or exited while the router still sent it requests. */
   readonly closedEarly: boolean
-  /** Readiness probes that passed well after the signal, if it never answered one with a failure. */
+  /**
+   * The readiness probes that passed well after the signal. The list is empty if any probe was answered with a failure.
+   */
   readonly stillReady: readonly ProbeFacts[]
   readonly notLive: readonly ProbeFacts[]
 }
@@ -73,7 +75,7 @@ export function examineStop(traffic: Traffic, setup: Setup): Stop | undefined {
   }
 }
 
-/** A closed port is not an answer: every server closes it at some point of a sound stop. */
+/** A refused probe does not count here, since every server closes its port at some point of a sound stop. */
 function saysNo({ ending, status }: ProbeFacts): boolean {
   return ending === 'answered' && status >= 400
 }

@@ -11,14 +11,16 @@ import type { Stop } from './stop.js'
 import { untestedRoutes } from './untested-routes.js'
 
 const FEWEST_REQUESTS = 10
-/** The share of the load that may be skipped, or else one second of it. A request that left late was still tested. */
+/** The drill may skip this share of the load, or one second of load if that is more. A late request is no skip. */
 const TOLERATED_SKIPS = 0.05
 
 type Candidates = (string | false | undefined)[]
 
 const sentences = (candidates: Candidates) => candidates.filter((line) => typeof line === 'string')
 
-/** Reasons why a run with no error still is no pass. `suspect` counts the losses that may be the drill's own. */
+/**
+ * Lists the reasons why a run with no error is still no pass. `suspect` counts losses that the drill may have caused.
+ */
 export function doubtsOf(timeline: Timeline, scene: Scene, suspect: number): string[] {
   const { load, effects, deploy } = timeline
   const { setup, census, stops, backlog } = scene
@@ -59,7 +61,7 @@ function describeStalls(stalls: readonly Stall[]): string {
   return `The drill stalled ${plural(stalls.length, 'time')}, for up to ${formatDuration(longest)}`
 }
 
-/** Checks that this run could not make. They leave the verdict as it is. */
+/** Lists the checks that this run could not make. These gaps do not change the verdict. */
 export function gapsOf(timeline: Timeline, { setup, census, stops }: Scene): string[] {
   const { replicas, effects, load } = timeline
   const serves = setup.target.kind !== 'worker'

@@ -16,11 +16,11 @@ interface RouteTally {
   sent: number
   handled: number
   rateLimited: number
-  /** The requests that were not handled, by how they ended. */
+  /** The requests that were not handled, grouped by how they ended. */
   readonly others: Map<string, { readonly example: RequestFacts; count: number }>
 }
 
-/** A sentence for each route whose handler the drill hardly reached, with the flag that mends that. */
+/** Returns a sentence for each route whose handler the drill hardly reached, with the flag to change. */
 export function untestedRoutes({ requests, sessions }: Timeline, { setup, census }: Scene): string[] {
   const tallies = setup.requests.map((): RouteTally => ({ sent: 0, handled: 0, rateLimited: 0, others: new Map() }))
   for (const request of requests) {
@@ -41,7 +41,7 @@ export function untestedRoutes({ requests, sessions }: Timeline, { setup, census
     const route = routeNames([line], setup)
     const sessionLine = line - (setup.requests.length - setup.sessions.length)
     const kind = setup.sessions[sessionLine]?.kind
-    // A path that never gave a session has a sentence of its own.
+    // A path that never gave a session is reported by `inconclusiveSessionReasons`.
     if (kind && !sessions?.some((session) => session.line === sessionLine)) return []
     if (sent === 0) return `No request went to ${route}. Raise --rate.`
     if (rateLimited > sent * MAX_RATE_LIMITED_SHARE) {

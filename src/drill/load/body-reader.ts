@@ -11,7 +11,7 @@ export class BodyReader {
   #bytes = 0
   #format: 'json' | 'html' | 'other' | undefined
   #missingTexts: readonly Buffer[]
-  /** The end of the chunks so far, since a text may straddle two chunks. */
+  /** The last bytes read so far, kept because an expected text may straddle two chunks. */
   #overlap: Buffer | undefined
   #htmlEnded = false
   readonly #json = { depth: 0, inString: false, escaped: false }
@@ -53,7 +53,7 @@ export class BodyReader {
   }
 }
 
-/** Undefined while the body has held only white space. */
+/** Guesses the body's format from its start. Returns undefined while the body has held only white space. */
 function formatOf(chunk: Buffer): 'json' | 'html' | 'other' | undefined {
   const head = chunk.toString('latin1', 0, HEAD_BYTES).trimStart()
   if (head === '') return undefined

@@ -3,16 +3,16 @@ import { runShell } from '../shell.js'
 import type { Sender } from './load.js'
 import type { Outcome } from './router.js'
 
-/** Each is a process. */
+/** The limit is low because each run of the feed command is a process. */
 const MOST_OPEN = 32
 
-/** Supplies workers by running the user's command. Ids hold only hex digits and dashes, so a shell takes them as text. */
+/** Gives workers their work by running `--feed`. Ids hold only hex digits and dashes, so they are safe in a shell. */
 export function feedSender(command: string, plan: Plan, signal: AbortSignal): Sender {
   async function send(id: string): Promise<Outcome> {
     const { problem } = await runShell(command.replaceAll(ID, id), plan, { timeout: plan.requestTimeout, signal })
     const result = problem ? ({ ending: 'other', status: 0 } as const) : ({ ending: 'answered', status: 200 } as const)
     return { replica: 0, connection: 'new', reused: false, ...result }
   }
-  // A second run could queue the work twice, and the workers would get the blame.
+  // A retry could queue the work twice, and the workers would get the blame.
   return { lines: [{ hasId: true, send }], mostOpen: MOST_OPEN, retries: false }
 }

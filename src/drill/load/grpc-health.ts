@@ -23,7 +23,7 @@ export function mayHaveHealthService({ protocol, ready = '', live = '' }: Plan):
   return protocol === 'grpc' || isHealthProbe(ready) || isHealthProbe(live)
 }
 
-/** One check on a new connection, as the kubelet makes it. Its `status` is the one that an HTTP probe would have got. */
+/** Makes one health check on a new connection, as the kubelet does. `status` is what an HTTP probe would have got. */
 export async function checkHealth(origin: string, probe: string, timeout: number): Promise<Answer> {
   const route = new GrpcRoute(origin, 'new')
   const answer = await route.send({
@@ -40,7 +40,7 @@ export async function checkHealth(origin: string, probe: string, timeout: number
   if (ending !== 'answered') return { ending, status: 0, reused: false }
   if (grpcStatus === undefined) return answer
   if (grpcStatus !== 0) {
-    // Waiting does not bring a missing health service, just as it does not bring a missing path.
+    // A missing health service counts as 404, because waiting for it is as useless as waiting for a missing path.
     const status = grpcStatus === UNIMPLEMENTED ? 404 : statusOf(answer)
     return { ending, status, statusName: describeStatus(answer), reused: false }
   }
@@ -48,7 +48,9 @@ export async function checkHealth(origin: string, probe: string, timeout: number
   return { ...answer, status: statusName === 'SERVING' ? 200 : 503, statusName }
 }
 
-/** Finds the probes among the names that the health service knows. Undefined if the port gives no gRPC answer. */
+/**
+ * Finds the probes among the names that the health service knows. Returns undefined if the port gives no gRPC answer.
+ */
 export async function discoverHealth(
   origin: string,
   given: Pick<Plan, 'ready' | 'live'>,
@@ -59,7 +61,7 @@ export async function discoverHealth(
   if (answers.some(({ ending }) => ending !== 'answered')) return undefined
   const isKnown = (answer?: Answer) => answer?.grpcStatus === 0 && answer.statusName !== 'SERVICE_UNKNOWN'
   const known = probes.filter((_, index) => isKnown(answers[index]))
-  // A server that ignores the name would otherwise have its readiness taken for liveness too.
+  // If the server answers for any name, `grpc:liveness` would only repeat its readiness, so the names are not used.
   const found = known.includes(UNKNOWN_NAME) ? [WHOLE_SERVER] : known
   const ready = given.ready ?? [READINESS, WHOLE_SERVER].find((probe) => found.includes(probe)) ?? null
   const live = given.live ?? (found.includes(LIVENESS) ? LIVENESS : null)

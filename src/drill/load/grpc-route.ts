@@ -6,7 +6,7 @@ export const HEALTH_CHECK_PATH = '/grpc.health.v1.Health/Check'
 /** Before each message come one byte that marks compression, and four that give the message's length. */
 export const GRPC_PREFIX_BYTES = 5
 
-/** Unary calls over HTTP/2. A request's body is its message in hex, and no body is the empty message. */
+/** Sends unary calls over HTTP/2. A request's body is its message in hex, and no body stands for the empty message. */
 export class GrpcRoute implements Route {
   readonly #http2: Http2Route
 

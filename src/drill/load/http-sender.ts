@@ -4,7 +4,7 @@ import type { Sender } from './load.js'
 import { PROTOCOLS } from './protocols.js'
 import type { Outcome, Router } from './router.js'
 
-/** Each holds a socket. */
+/** Each open request may hold a socket. */
 const MOST_OPEN = 10_000
 
 const bodyOf = ({ method }: RequestLine, plan: Plan) => (method === 'GET' || method === 'HEAD' ? undefined : plan.body)

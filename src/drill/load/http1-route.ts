@@ -6,21 +6,24 @@ import { type Answer, endingOf, type Outgoing, type Route, SAMPLE_LENGTH } from 
 /** An undici client holds one connection, and replaces it when it closes. */
 interface Slot {
   readonly client: Client
-  /** Requests on its present connection. */
+  /** How many requests the client's present connection has carried. */
   uses: number
 }
 
 const REMOVED = new Error('The router opens no connection to a replica that it has removed')
-/** undici would make an error, with its stack, for every connection. */
+/** One error is shared, since undici would otherwise build an error and a stack trace for every connection. */
 const CLOSED = new Error('The drill closed the connection')
 const connector = buildConnector({})
 
-/** A pool with no limit, so no request waits for another. undici's own would not say which connections are reused. */
+/**
+ * An HTTP/1.1 pool with no limit, so that no request waits for another. undici's own pool would not say which
+ * connections are reused.
+ */
 export class Http1Route implements Route {
   readonly #origin: string
   readonly #kind: ConnectionKind
   readonly #slots = new Set<Slot>()
-  /** Longest idle first, so that none sits long enough to race a server's idle timeout. */
+  /** The client that has been idle longest is used first, so that no connection races a server's idle timeout. */
   readonly #idle: Slot[] = []
   #removed = false
 
@@ -56,7 +59,7 @@ export class Http1Route implements Route {
   #open(): Slot {
     const client = new Client(this.#origin, {
       pipelining: this.#kind === 'new' ? 0 : 1,
-      // A proxy's usual idle timeout. The others would only duplicate the request's own.
+      // This is a proxy's usual idle timeout. The other two timeouts are off, since each request has its own.
       keepAliveTimeout: 60_000,
       headersTimeout: 0,
       bodyTimeout: 0,

@@ -9,7 +9,7 @@ const GRPC_UNKNOWN = 2
 const MAX_GRPC_STATUS = 16
 
 /**
- * One multiplexed connection at a time. It uses Node's client, because undici 7 destroys a session at its first
+ * Uses one multiplexed connection at a time. The client is Node's own, because undici 7 destroys a session at its first
  * GOAWAY, which would blame a sound server for the streams that were open.
  */
 export class Http2Route implements Route {
@@ -52,14 +52,14 @@ export class Http2Route implements Route {
     for (const session of this.#sessions) session.destroy()
   }
 
-  /** Node closes a session when it receives a GOAWAY. */
+  /** Returns the current session if it takes new streams. Node closes a session when it receives a GOAWAY. */
   #usable(): ClientHttp2Session | undefined {
     const session = this.#current
     return session && !session.closed && !session.destroyed ? session : undefined
   }
 
   #open(): ClientHttp2Session {
-    // Its streams report the same error.
+    // The session's error can be ignored, since its streams report the same error.
     const session = connect(this.#origin).on('error', () => {})
     this.#sessions.add(session)
     session.once('close', () => this.#sessions.delete(session))

@@ -9,16 +9,16 @@ import type { Outcome } from './router.js'
 
 const LATE = 250
 const HOPELESSLY_LATE = 1000
-/** A service whose drain follows the traffic may take a longer silence for the router's having let go. */
+/** A longer pause counts as a stall, since a draining service may take it for the end of its traffic. */
 const STALL = 500
 /** The load wakes at least this often, so that a stall shows at any rate. */
 const LONGEST_SLEEP = 50
 /**
- * Requests in one turn of the event loop. A drill that has fallen behind must read responses in between, or it would
- * open a connection for each request that is due, and fall further behind.
+ * At most this many requests leave in one turn of the event loop. A drill that has fallen behind must read responses in
+ * between, or it would open a connection for each request that is due, and fall further behind.
  */
 const LONGEST_BURST = 128
-/** In request timeouts. */
+/** A request is retried for this many times the request timeout. */
 const RETRY_FOR = 3
 const RETRY_PAUSE = { first: 50, longest: 1000 }
 
@@ -40,7 +40,7 @@ interface LoadContext {
 
 const noFacts = (rate: number) => ({ rate, began: 0, ended: 0, late: 0, skipped: 0, stalls: [] as Stall[] })
 
-/** Open-loop load: each request leaves when it is due, whatever became of those before it. */
+/** Sends open-loop load: each request leaves when it is due, whatever became of the requests before it. */
 export class Load {
   requests = new RequestLog()
   sent = 0
@@ -55,7 +55,7 @@ export class Load {
     this.#context = context
   }
 
-  /** After `stop()` the load can start again, and then forgets the requests so far. Their ids stay acknowledged. */
+  /** Starting again after `stop()` forgets the earlier requests, but their ids stay acknowledged. */
   start(rate: number): void {
     const { plan, sender, clock } = this.#context
     const random = seededRandom(plan.seed, 'load')
@@ -80,7 +80,7 @@ export class Load {
           if (now - due > LATE) facts.late++
           this.#begin(line)
         }
-        // Each request falls somewhere in its own slot: the rate is exact, and no rhythm hides a race.
+        // Each request leaves at a random time in its own slot, so the rate is exact and no rhythm hides a race.
         due = facts.began + ((++serial + random()) * 1000) / rate
       }
       if (due <= now) setImmediate(sendDue)
@@ -96,7 +96,7 @@ export class Load {
     this.requests.add(request)
   }
 
-  /** Begins no more, and resolves when every request is in the log. */
+  /** Stops sending, and resolves when every request is in the log. */
   async stop(): Promise<LoadFacts> {
     clearTimeout(this.#timer)
     this.#facts.ended ||= this.#context.clock()

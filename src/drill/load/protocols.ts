@@ -6,7 +6,7 @@ import type { Route } from './route.js'
 
 /** How the drill talks to a service, for its load and its probes. */
 export interface Protocol {
-  /** Its name in reports, unless it is the usual one. */
+  /** The protocol's name in reports. HTTP/1.1, the default, has none. */
   readonly label?: string
   /** Completes "Make it serve …", for a replica that gives no answer. */
   readonly requirement: string
@@ -16,9 +16,9 @@ export interface Protocol {
   readonly requestFlag: string
   /** The protocol of a probe that has a path. */
   readonly pathProbes: ProtocolName
-  /** How often a client sends a request again that the server has declined to begin. */
+  /** How many times a client resends a request that the server refused without processing it. */
   readonly maxResends: number
-  /** An id, as it must stand in the text of a request's body. */
+  /** Encodes an id for the text of a request's body. */
   idInBody(id: string): string
   openRoute(origin: string, kind: ConnectionKind): Route
 }

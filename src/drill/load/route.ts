@@ -3,14 +3,14 @@ import type { AnswerFacts, Ending } from '../timeline.js'
 export interface Outgoing {
   readonly method: string
   readonly path: string
-  /** Names in lower case. */
+  /** Header names are in lower case. */
   readonly headers: Readonly<Record<string, string>>
   readonly body: string | Buffer | undefined
-  /** For the whole exchange. Timeouts on silence would never catch a response that trickles. */
+  /** Limits the whole exchange. An idle timeout would never catch a response that trickles. */
   readonly timeout: number
-  /** Keeps the start of the response, for telling one route from another. */
+  /** Keeps the start of the response, by which probe discovery tells one path from another. */
   readonly sample?: boolean
-  /** An answer whose body lacks one of these is `unexpected`. */
+  /** An answer whose body lacks one of these texts is marked `unexpected`. */
   readonly expectedTexts?: readonly Buffer[]
 }
 
@@ -24,16 +24,16 @@ export interface Answer extends AnswerFacts {
   body?: string
 }
 
-/** One kind of connection to one origin. */
+/** The connections of one kind that the router keeps to one replica or URL. */
 export interface Route {
-  /** Nothing more can be sent here. */
+  /** True once no more requests can be sent through this upstream. */
   readonly spent: boolean
   /**
    * Sends a request once, and reads the response to its end. Never rejects. Resolves to undefined if the request
    * provably never reached the service, for a reason that makes any client take another connection.
    */
   send(request: Outgoing): Promise<Answer | undefined>
-  /** Opens no more connections. Requests in flight go on. */
+  /** Stops opening connections, because the router has removed the replica. Requests in flight go on. */
   remove(): void
   destroy(): Promise<void>
 }

@@ -9,21 +9,24 @@ import type { Outgoing, Route } from './route.js'
 
 export type Outcome = AnswerFacts & Pick<RequestFacts, 'replica' | 'connection' | 'reused'>
 
-/** More would exhaust the ephemeral ports, and say nothing new about the service. */
+/** A higher rate would exhaust the ephemeral ports, and show nothing new about the service. */
 const MOST_NEW_CONNECTIONS_A_SECOND = 200
 const LONGEST_AIM = 5000
 
-/** Takes the replicas in turn. It knows only what it is told: a failure neither removes a route nor causes a retry. */
+/**
+ * Stands for the load balancer, and sends to the replicas in turn. The router only follows `add` and `remove`: a failed
+ * request neither removes a replica nor causes a retry.
+ */
 export class Router {
   /** The replicas that take new connections. */
   readonly origins = new Map<number, string>()
   readonly #plan: Plan
   readonly #random: Random
   readonly #opened: { replica: number; route: Route }[] = []
-  /** For each kind, the next to be taken comes first. */
+  /** For each kind of connection, the upstreams in the order of their next use. */
   readonly #queues: Record<ConnectionKind, { replica: number; route: Route }[]> = { new: [], pooled: [], pinned: [] }
   readonly #inFlight = new Map<number, number>()
-  /** Emits a replica's id with each write that leaves for it. */
+  /** Emits an event, named by the replica's id, for each write request that is sent to that replica. */
   readonly #departures = new EventEmitter()
   #writeLatency = 0
 
@@ -76,7 +79,9 @@ export class Router {
     while (this.#inFlight.get(replica)) await sleep(10, undefined, { signal })
   }
 
-  /** Resolves while a write to the replica is about `progress` (0 to 1) of its way through, or else gives up. */
+  /**
+   * Resolves when a write to the replica is about `progress` (0 to 1) of its way through, or gives up after a while.
+   */
   async untilMidRequest(replica: number, progress: number): Promise<void> {
     const giveUpAt = performance.now() + LONGEST_AIM
     for (let share = progress; performance.now() < giveUpAt; share *= 0.7) {

@@ -4,9 +4,9 @@ import type { Plan } from '../plan.js'
 import type { Load } from './load.js'
 
 const FIRST_CHECK_MS = 500
-/** The checks thin out, since each one reads every request so far. */
+/** The checks become rarer, since each check reads every request so far. */
 const CHECK_BACKOFF = 1.4
-/** A false alarm only lowers the rate, so a small backlog is enough. The sooner it is seen, the sooner it is gone. */
+/** A false alarm only lowers the rate, so the thresholds are low. A backlog that is seen early also clears sooner. */
 const EARLY_SIGNS = { minGrowthMs: 300, minSteps: 2, minWaiting: 3 }
 /** The share of the measured throughput that the drill then sends. */
 const UTILIZATION = 0.5

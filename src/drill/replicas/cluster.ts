@@ -11,7 +11,7 @@ import { Replica, type ReplicaContext } from './replica.js'
 export class Cluster {
   /** Every replica ever started. */
   readonly #replicas: Replica[] = []
-  /** Those that have not been told to stop. A successor takes its predecessor's place. */
+  /** The replicas that have not been told to stop. A successor takes its predecessor's index. */
   readonly #serving: Replica[] = []
   readonly #router: Router
   readonly #context: ReplicaContext
@@ -48,7 +48,7 @@ export class Cluster {
     const retiring: Promise<void>[] = []
     for (const [place, old] of [...this.#serving].entries()) {
       await this.#fill(place)
-      // Nothing shows when a worker is ready.
+      // Nothing shows when a worker is ready, so the new worker gets some time before the old one stops.
       if (plan.target.kind === 'worker') await sleep(plan.warmUp / 2, undefined, { signal })
       retiring.push(this.#retire(old).catch(fail))
     }
@@ -93,7 +93,10 @@ export class Cluster {
     if (port > 0) this.#router.add(replica.facts.id, originOf(port))
   }
 
-  /** The later of the signal and the removal is timed from the earlier, so a slow drill cannot shorten their race. */
+  /**
+   * Stops a replica and removes it from the router, in the platform's order. The later of these two events is timed
+   * from the earlier, so that a slow drill cannot shorten the time between them.
+   */
   async #retire(replica: Replica): Promise<void> {
     const { plan, signal } = this.#context
     // A hook that outlasts the grace period is cut there.
@@ -108,7 +111,7 @@ export class Cluster {
       await Promise.all([wait(preStop).then(stop), unready.then(() => this.#remove(replica, plan.lag))])
     } else if (plan.platform === 'ecs' && !plan.signalFirst) {
       await this.#remove(replica, plan.lag)
-      // ECS waits out a deregistration delay, 300 s by default. Once the replica is idle, the rest changes nothing.
+      // ECS waits out a deregistration delay, 300 s by default. Once the replica is idle, more waiting shows nothing.
       await this.#router.untilIdle(replica.facts.id, signal)
       await stop()
     } else if (preStop >= plan.lag) {
@@ -125,7 +128,7 @@ export class Cluster {
     const { clock, signal } = this.#context
     replica.facts.removalDue = clock() + lag
     await sleep(lag, undefined, { signal })
-    // Load that a stall held back goes first, or the end of the lag would go untested.
+    // Requests that a stall held back are sent first, or the end of the lag would go untested.
     await nextTurn()
     this.#router.remove(replica.facts.id)
     replica.record('removed')

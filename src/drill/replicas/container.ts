@@ -12,7 +12,7 @@ const OUTPUT_KEPT = 8192
 const LAST_OUTPUT_WAIT = 1000
 /**
  * A write to a pipe with no reader ends most programs. This relay passes output on while the drill reads it, and then
- * discards it until the last writer has gone.
+ * discards the output until the last writer has gone.
  */
 const RELAY = 'trap "" INT TERM HUP; cat || exec cat > /dev/null'
 
@@ -21,22 +21,22 @@ interface ContainerSpec {
   args: readonly string[]
   cwd: string
   env: Environment
-  /** How `stop` ends it, and how the watchdog does if the drill dies first. */
+  /** How the processes are ended by `stop`, or by the watchdog if the drill dies first. */
   policy: StopPolicy
   /** Gets every line of stdout. */
   onLine?: ((line: string) => void) | undefined
-  /** Called as the top process ends, before the rest are killed. */
+  /** Called when the top process ends, before the other processes are killed. */
   onExit?(exit: Exit): void
 }
 
 /**
- * Runs a command as a container runtime would: when its top process ends, the rest die with it. Under a policy that
- * reaches only the foreground, they live on.
+ * Runs a command as a container runtime would: when its top process ends, the other processes are killed. Under a
+ * policy that reaches only the foreground, the other processes live on.
  */
 export class Container {
   /** Resolves when the top process ends. Rejects with `CannotRun` if it never began. */
   readonly exited: Promise<Exit>
-  /** Resolves when the rest are gone too, and `output` is complete. Never rejects. */
+  /** Resolves when the other processes are gone too, and `output` is complete. Never rejects. */
   readonly closed: Promise<void>
   output = ''
   readonly #top: ChildProcess
@@ -53,8 +53,8 @@ export class Container {
     relay?.on('error', () => {}).unref()
     relay?.stderr.destroy()
     const sink = relay?.stdin ?? 'pipe'
-    // In a group of its own, which also keeps the terminal's Ctrl+C from reaching it. An empty pipe for stdin tells
-    // its foreground from its background jobs, which get /dev/null.
+    // The command gets its own process group, which the terminal's Ctrl+C does not reach. An empty pipe for stdin tells
+    // the command's foreground processes from its background jobs, which get /dev/null.
     const top = spawn(program, args, {
       cwd,
       env,
@@ -81,7 +81,7 @@ export class Container {
     for (const pipe of pipes) {
       pipe.setEncoding('utf8').on('data', (text: string) => {
         this.output += text
-        // Cut between words, since half a secret could no longer be recognised and blanked.
+        // The output is cut between words, since half a secret could no longer be recognised and redacted.
         if (this.output.length > OUTPUT_KEPT) this.output = this.output.slice(-OUTPUT_KEPT).replace(/^\S*/, '')
       })
     }
@@ -98,7 +98,7 @@ export class Container {
     this.closed = this.exited.then(cleanUp, cleanUp)
   }
 
-  /** Notes the processes that it has started so far, so that they are found even if the top one crashes. */
+  /** Records the descendants so far, so that they can be found even if the top process crashes. */
   survey(): void {
     if (!this.#tree) return
     const descendants = this.#tree.survey()
@@ -109,7 +109,7 @@ export class Container {
     return this.#top.pid
   }
 
-  /** Ends it by its policy, with any `changes` to that. Resolves as `closed` does. */
+  /** Ends the processes by the stop policy, with any `changes` to the policy. Resolves as `closed` does. */
   stop(options: StopOptions, changes: Partial<StopPolicy> = {}): Promise<void> {
     this.survey()
     this.#stopping ??= this.#tree?.stop({ ...this.#policy, ...changes }, options)

@@ -8,17 +8,20 @@ import { Container } from './container.js'
 import type { StopPolicy } from './process-tree.js'
 
 const MAX_CALL_MS = 120_000
-/** If the drill dies, a call gets time to finish, or a container might appear after its removal. SIGCONT ends nothing. */
+/**
+ * If the drill dies, a call to the engine gets time to finish, or a container might appear after its removal. SIGCONT
+ * is used because it ends no process.
+ */
 const LET_IT_FINISH: StopPolicy = { signal: 'SIGCONT', grace: 30_000, reach: 'all' }
 const END_AT_ONCE: StopPolicy = { signal: 'SIGKILL', grace: 0, reach: 'all' }
 
 interface CallOptions {
   env?: Environment
-  /** The call lasts as long as its container runs. */
+  /** The call has no timeout, because it lasts as long as its container runs. */
   unbounded?: boolean
 }
 
-/** Runs the engine's command line. Rejects with `CannotRun`, which holds what it printed, unless it exits 0. */
+/** Runs the engine's command line. Unless the command exits 0, rejects with a `CannotRun` that holds its output. */
 export async function callEngine(engine: Engine, args: readonly string[], { env, unbounded }: CallOptions = {}) {
   const lines: string[] = []
   const call = new Container({

@@ -2,14 +2,17 @@ import { type Environment, PLATFORMS, type Platform } from '../../lifecycle/plat
 import type { DrillPlatform } from '../plan.js'
 import { LOOPBACK } from './ports.js'
 
-/** Loopback, so that a service with a platform client cannot reach the platform that the drill itself may run on. */
+/**
+ * The variables by which a service recognises each platform. Their addresses are loopback, so that a service with a
+ * platform client cannot reach the platform that the drill itself may run on.
+ */
 const MARKERS: { [Name in DrillPlatform]: Record<keyof (typeof PLATFORMS)[Name]['markers'], string> } = {
   kubernetes: { KUBERNETES_SERVICE_HOST: LOOPBACK, KUBERNETES_SERVICE_PORT: '443' },
   ecs: { ECS_CONTAINER_METADATA_URI_V4: `http://${LOOPBACK}:9/v4/drill`, AWS_EXECUTION_ENV: 'AWS_ECS_FARGATE' },
   compose: {},
 }
 
-/** `inherited`, changed to show this platform and no other, whose shorter grace period would win. */
+/** Returns `inherited` with the markers of this platform alone. Another platform's shorter grace period would win. */
 export function containerEnvironment(platform: DrillPlatform, inherited: Environment): Environment {
   const env = { ...inherited }
   for (const { markers } of Object.values<Platform>(PLATFORMS)) {

@@ -6,9 +6,10 @@ const MAX_REFUSAL_MS = 500
 const EXIT_SEEN_WITHIN_MS = 50
 
 /**
- * An engine's port forwarder accepts every connection, and drops it if the container refuses. That looks like a service
- * that hangs up. But a closed port stays closed: it shows as a quick drop of a fresh connection, after the signal and after
- * the last fresh connection that got a response. From then on, every such drop is given back as the refusal that it was.
+ * Turns the resets that a port forwarder caused back into refusals. An engine's forwarder accepts every connection, and
+ * drops it if the container refuses, which looks like a service that hangs up. But a closed port stays closed. So the
+ * port counts as closed from the first quick drop of a new connection that follows both the signal and the last
+ * answered new connection. From then on, every dropped new connection is a refusal.
  */
 export function restoreRefusals({
   replicas,

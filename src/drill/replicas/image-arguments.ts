@@ -9,11 +9,13 @@ interface Creation {
   readonly args: string[]
   /** The text of the file that `args` name. */
   readonly envFile: string
-  /** Values with a line break, which no such file can hold. The engine takes them from its own environment. */
+  /** The variables whose values have a line break, which an env file cannot hold. The engine inherits them instead. */
   readonly env: Environment
 }
 
-/** How an engine creates a replica. No variable's value is among the arguments, which every user of a machine can read. */
+/**
+ * Builds the engine's `create` call. No variable's value is in the arguments, which every user of a machine can read.
+ */
 export function creationOf(
   image: ImageTarget,
   plan: Plan,
@@ -42,7 +44,7 @@ export function creationOf(
     ...(replica.port > 0
       ? [...published].flatMap(([outer, inner]) => ['--publish', `${LOOPBACK}:${outer}:${inner}`])
       : []),
-    // Podman adds its own name for the host unasked.
+    // Podman adds its own name for the host by default.
     ...(image.engine === 'docker' ? ['--add-host', 'host.docker.internal:host-gateway'] : []),
     ...['--env-file', replica.envFile, ...multiline.flatMap(([name]) => ['--env', name])],
     ...(image.init ? ['--init'] : []),

@@ -18,15 +18,15 @@ import { registerCleanUp } from './watchdog.js'
 const EXIT_POLL_MS = 10
 const LIST_INTERVAL_MS = 1000
 const LOG_LINES = 200
-/** The watchdog gives a command two minutes, and the removal must fit in them too. */
+/** The watchdog gives a command two minutes, and the container's removal must fit in that time too. */
 const MAX_WATCHDOG_GRACE_S = 90
-/** Its arguments are the engine, the container, the grace period in seconds, and the file of variables. */
+/** The script's arguments are the engine, the container, the grace period in seconds, and the env file. */
 const CLEAN_UP_SCRIPT = 'rm -f "$3"; "$0" stop -t "$2" "$1"; "$0" rm --force --volumes "$1"'
 
 /**
- * A replica that is a container of Docker or Podman. An engine's call takes a tenth of a second or more, which would blur
- * the race that the drill is about. So where the container's PID 1 is a process of this machine, it is signalled and
- * watched directly.
+ * A replica that is a container of Docker or Podman. A call to the engine takes 100 ms or more, which would blur the
+ * race between the signal and the router. So where the container's PID 1 is a process of this machine, the drill
+ * signals and watches that process directly.
  */
 export class ImageInstance implements Instance {
   readonly started: Promise<unknown>
@@ -105,7 +105,7 @@ export class ImageInstance implements Instance {
     this.kill()
   }
 
-  /** Resolves to false if it was discarded before it could start. */
+  /** Resolves to false if the replica was discarded before its container could start. */
   async #start(port: number, envFile: string): Promise<boolean> {
     const { engine } = this.#image
     const creation = creationOf(this.#image, this.#plan, { name: this.#name, port, envFile })
@@ -120,13 +120,13 @@ export class ImageInstance implements Instance {
     const { stdout } = await callEngine(engine, ['container', 'inspect', this.#name])
     const [{ Id, State }] = JSON.parse(stdout) as [{ Id: string; State: { Pid: number } }]
     const started = startTimeOf(State.Pid)
-    // A process id from an engine's virtual machine means a stranger here.
+    // If the engine runs in a virtual machine, the same process id belongs to an unrelated process on this machine.
     if (started && isInContainer(State.Pid, Id)) this.#top = { pid: State.Pid, started }
     else if (this.#plan.kills === 0) void this.#keepListing()
     return true
   }
 
-  /** A list that was asked for at the signal would delay the signal. */
+  /** Lists the container's processes ahead of time, since asking the engine at the signal would delay the signal. */
   async #keepListing(): Promise<void> {
     while (!this.#snapshot && !this.#isGone && !this.#discarded) {
       this.#listed = await listedProcesses(this.#image.engine, this.#name).catch(() => this.#listed)
@@ -164,7 +164,7 @@ export class ImageInstance implements Instance {
     return this.#top && startTimeOf(this.#top.pid) === this.#top.started ? this.#top.pid : undefined
   }
 
-  /** For a call that fails if the container has ended meanwhile, or never began. */
+  /** Makes a call that may fail because the container has ended or never began. Resolves to undefined if it fails. */
   #attempt(...args: string[]) {
     return callEngine(this.#image.engine, args).catch(() => undefined)
   }

@@ -8,11 +8,11 @@ import { callEngine } from './engine.js'
 export interface FoundImage {
   readonly engine: Engine
   readonly name: string
-  /** Replicas are made from this, so that a build during the drill does not change them. */
+  /** Replicas are created from the id, so that a build during the drill does not change them. */
   readonly id: string
-  /** Its TCP ports. */
+  /** The TCP ports that the image exposes. */
   readonly exposed: readonly number[]
-  /** The values of its variables. */
+  /** The environment variables that the image sets. */
   readonly env: Readonly<Record<string, string>>
   readonly stopSignal: string | undefined
 }
@@ -22,7 +22,7 @@ interface Inspection {
   Config?: { ExposedPorts?: Record<string, unknown> | null; Env?: string[] | null; StopSignal?: string } | null
 }
 
-/** Asks the engine that was chosen, or else each in turn. Nothing is pulled or built. */
+/** Looks for the image in the chosen engine, or else in each engine in turn. Nothing is pulled or built. */
 export async function findImage(name: string, chosen?: Engine): Promise<FoundImage> {
   const problems: string[] = []
   let working: Engine | undefined

@@ -19,7 +19,7 @@ export async function listedProcesses(engine: Engine, container: string): Promis
       program: basename(command.split(' ')[0] ?? ''),
       command,
       preloaded: PRELOAD_SPECIFIER.test(command),
-      // The list shows none of these, and these values blame nobody.
+      // The engine's list does not show these three facts, so they get the values that lead to no finding.
       listens: false,
       catchesSignal: true,
       go: false,

@@ -3,7 +3,9 @@ import { CannotRun } from '../errors.js'
 
 let checked = false
 
-/** The command that runs `command` as PID 1 of a new namespace. That process is the only child of the returned one. */
+/**
+ * Wraps `command` so that it runs as PID 1 of a new namespace. That PID 1 is the only child of the wrapper, `unshare`.
+ */
 export function asPid1(command: readonly string[]): string[] {
   const asRoot = process.getuid?.() === 0 ? [] : ['--user', '--map-root-user']
   const flags = [...asRoot, '--pid', '--fork', '--mount-proc', '--kill-child', '--']

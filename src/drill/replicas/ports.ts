@@ -8,8 +8,9 @@ export const LOOPBACK = '127.0.0.1'
 export const originOf = (port: number) => `http://${LOOPBACK}:${port}`
 
 /**
- * A replica's port lies open while it starts, and again while the router sends to it after its exit. So ports come
- * from below the ranges that kernels hand out, in blocks, and listening on a block's first port keeps other drills off.
+ * A replica's port is unbound while the replica starts, and again while the router sends to it after its exit. No other
+ * program may take the port then. So ports come from below the ranges that kernels hand out, in blocks, and a drill
+ * reserves a block against other drills by listening on the block's first port.
  */
 const LOWEST_PORT = 10_200
 const BLOCK = 200
@@ -19,7 +20,7 @@ const SPACING = MAX_PORT_OFFSET + 1
 const untriedBlocks = Array.from({ length: 112 }, (_, index) => LOWEST_PORT + index * BLOCK)
 const untriedPorts: number[] = []
 
-/** Never the same twice: a router that still sends to a dead replica must not reach its successor. */
+/** Never returns a port twice, since a router that still sends to a dead replica must not reach its successor. */
 export async function unusedPort(): Promise<number> {
   for (;;) {
     while (untriedPorts.length === 0) await claimBlock()

@@ -8,11 +8,11 @@ import { imageOf } from '../target.js'
 import { LOOPBACK, originOf } from './ports.js'
 
 const PROBE_TIMEOUT = 1000
-/** A path that is no probe may reach a slow handler. */
+/** Discovery has a longer timeout, since a path that is no probe may reach a slow handler. */
 const DISCOVERY_TIMEOUT = 3000
 const NO_SUCH_PATH = '/lameduck-drill-no-such-path'
 
-/** In order of preference. `/healthz` is liveness beside a readiness path, and readiness when it is all there is. */
+/** The paths are in order of preference. `/healthz` counts as readiness only if there is no better readiness path. */
 const READY_PATHS = [
   '/health/ready',
   '/readyz',
@@ -29,7 +29,7 @@ export interface ProbePaths {
   live: string | null
 }
 
-/** One GET or gRPC health check on a new connection, as the platform's health checker sends it. */
+/** Sends one GET or gRPC health check on a new connection, as the platform's health checker does. */
 export async function probe(plan: Plan, port: number, path: string, timeout = PROBE_TIMEOUT): Promise<Answer> {
   const answer = await (isHealthProbe(path)
     ? checkHealth(originOf(port), path, timeout)
@@ -47,7 +47,8 @@ async function get(plan: Plan, port: number, path: string, timeout: number): Pro
 }
 
 export async function isListening(plan: Plan, port: number): Promise<boolean> {
-  // Behind a port forwarder, only a request shows whether anything is there. A server may drop one in another protocol.
+  // Behind a port forwarder, only a request shows whether anything listens. A server may drop a request in another
+  // protocol, so both gRPC and HTTP are tried.
   const responds = async (path: string) => (await probe(plan, port, path, DISCOVERY_TIMEOUT)).ending !== 'refused'
   if (imageOf(plan.target))
     return (mayHaveHealthService(plan) && (await responds(WHOLE_SERVER))) || responds(NO_SUCH_PATH)
@@ -62,7 +63,7 @@ export async function isListening(plan: Plan, port: number): Promise<boolean> {
 
 type Discovery = { paths: ProbePaths; refusesEverything: boolean } | undefined
 
-/** Finds the probe paths that the plan does not name. Undefined if the service gives no HTTP response. */
+/** Finds the probe paths that the plan does not name. Resolves to undefined if the service gives no HTTP response. */
 export async function discoverProbes(plan: Plan, port: number): Promise<Discovery> {
   const health = mayHaveHealthService(plan) ? await discoverHealth(originOf(port), plan, DISCOVERY_TIMEOUT) : undefined
   // A gRPC service's second port may serve HTTP instead.
@@ -72,7 +73,7 @@ export async function discoverProbes(plan: Plan, port: number): Promise<Discover
     return { ...answer, path, body: answer.body?.replaceAll(path, '') }
   }
   const candidates = new Set([...(plan.ready ? [] : READY_PATHS), ...(plan.live ? [] : LIVE_PATHS)])
-  // The unknown path is asked first and last, so that a service that changes meanwhile is not taken for a probe.
+  // An unknown path is requested first and last, so that a change in the service meanwhile is not taken for a probe.
   const [unknown, ...answers] = await Promise.all([NO_SUCH_PATH, ...candidates].map(ask))
   if (!unknown || [unknown, ...answers].every(({ ending }) => ending !== 'answered' && ending !== 'timeout'))
     return undefined

@@ -10,7 +10,7 @@ const GO_NOTE = '\x04\0\0\0Go\0\0'
 const LISTENING = '0A'
 const NOT_LISTENING = /^ *\d+: \S+ \S+ (?!0A)\w\w /m
 
-/** A process can end between any two calls. */
+/** Returns undefined if `call` throws, since a process can end between any two system calls. */
 export function unlessGone<Result>(call: () => Result): Result | undefined {
   try {
     return call()
@@ -29,7 +29,7 @@ export function childrenOf(pid: number): number[] {
   )
 }
 
-/** A field of proc_pid_stat(5), or undefined for a zombie. Field 2, the name, may hold spaces and brackets. */
+/** Reads a field of proc_pid_stat(5), or undefined for a zombie. Field 2, the name, may hold spaces and brackets. */
 function statField(pid: number, field: number): string | undefined {
   const stat = read(`${pid}/stat`)
   const fromState = stat.slice(stat.lastIndexOf(')') + 2).split(' ')
@@ -60,7 +60,7 @@ function hasSignal(pid: number, mask: 'SigCgt' | 'ShdPnd', signal: NodeJS.Signal
   return ((bits >> BigInt(constants.signals[signal] - 1)) & 1n) === 1n
 }
 
-/** As they appear in /proc/<pid>/fd. Those of the network that `owner` is in. */
+/** Finds the sockets that listen on `port` in the network namespace of `owner`, named as in /proc/<pid>/fd. */
 export function socketsListeningOn(port: number, owner: number | 'self' = 'self'): Set<string> {
   const suffix = `:${port.toString(16).toUpperCase().padStart(4, '0')}`
   const rows = ['tcp', 'tcp6'].flatMap(
@@ -72,7 +72,7 @@ export function socketsListeningOn(port: number, owner: number | 'self' = 'self'
   return new Set(sockets.map((fields) => `socket:[${fields[9]}]`))
 }
 
-/** Listeners come first. The rest is every connection of the machine, and reading it would stall the load. */
+/** Reads only the listeners, which come first. Reading every connection of the machine would stall the load. */
 function startOfSocketTable(path: string): string {
   const page = Buffer.alloc(4096)
   const file = openSync(path, 'r')

@@ -7,7 +7,7 @@ const HAS_PROC = process.platform === 'linux'
 /** How a tree is asked to end before it is killed. */
 export interface StopPolicy {
   readonly signal: NodeJS.Signals
-  /** Milliseconds from the signal to SIGKILL. */
+  /** The milliseconds from the signal to SIGKILL. */
   readonly grace: number
   /**
    * Who gets the signal.
@@ -22,18 +22,16 @@ export interface StopPolicy {
 export interface StopOptions {
   /** Cuts the grace period short. */
   hurry?: AbortSignal | undefined
-  /** The top process has had its signal. Many services take a second one for an order to quit at once. */
+  /** The top process has had its signal already. Many services take a second signal for an order to quit at once. */
   signalled?: boolean | undefined
 }
 
-/** Start times by process id. They tell a descendant from a stranger that was later given its id. */
+/** Process ids with their start times, which tell a descendant from an unrelated process that later got the same id. */
 export type Descendants = [pid: number, started: string][]
 
 /**
- * The leader of a process group and everything that it starts.
- *
- * A descendant may leave the group. Linux's /proc shows those, but only while their parents live, so `survey` has
- * to be called before anything that may end a parent.
+ * The leader of a process group and everything that it starts. A descendant may leave the group. Linux's /proc shows
+ * such a descendant only while its parent lives, so `scan` has to be called before anything that may end a parent.
  */
 export class ProcessTree {
   readonly leader: number
@@ -58,7 +56,7 @@ export class ProcessTree {
     return [...this.#descendants]
   }
 
-  /** Sends the signal before it returns, and SIGKILL to what is left after the grace period. */
+  /** Sends the signal synchronously, and SIGKILL to the processes that are left after the grace period. */
   async stop({ signal, grace, reach }: StopPolicy, { hurry, signalled }: StopOptions = {}): Promise<void> {
     if (this.#released) return
     const deadline = performance.now() + grace
@@ -87,12 +85,12 @@ export class ProcessTree {
     this.kill()
   }
 
-  /** Lets it run on: nothing signals it from now on. */
+  /** Lets the processes run on. This object sends them no further signal. */
   release(): void {
     this.#released = true
   }
 
-  /** Acts once, since the leader's id may be reused afterwards. */
+  /** Only the first call has an effect, since the leader's id may be reused afterwards. */
   kill(): void {
     if (this.#released) return
     this.release()
@@ -110,7 +108,7 @@ export class ProcessTree {
     return [...new Set([...membersOfGroup(this.leader), ...this.#survivors()])]
   }
 
-  /** A shell gives a background job /dev/null for its stdin, and a daemon takes a session of its own. */
+  /** Finds the foreground processes. A background job has /dev/null for its stdin, and a daemon has its own session. */
   #foreground(parents: number[]): number[] {
     const found = new Set(parents)
     for (const parent of found) {
@@ -127,7 +125,7 @@ function send(signal: NodeJS.Signals, pids: number[]): void {
   for (const pid of pids) unlessGone(() => process.kill(pid, signal))
 }
 
-/** Signal 0 would count a zombie, and an orphan stays one where PID 1 does not reap. */
+/** Linux reads /proc, since signal 0 would count a zombie, and an orphan stays a zombie where PID 1 does not reap. */
 function isRunning(pid: number): boolean {
   return HAS_PROC ? startTimeOf(pid) !== undefined : unlessGone(() => process.kill(pid, 0)) === true
 }

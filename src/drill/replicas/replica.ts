@@ -50,7 +50,7 @@ export class Replica {
     this.#context.onStep(step, this.facts)
   }
 
-  /** Resolves to its probe paths, which spare the next replica the search. */
+  /** Resolves to the replica's probe paths. Passing them to the next replica as `known` saves the search. */
   async untilReady(known: ProbePaths | undefined): Promise<ProbePaths> {
     const { plan, signal, note } = this.#context
     const { facts } = this
@@ -68,7 +68,7 @@ export class Replica {
     return startUp.paths
   }
 
-  /** Polls both probes until it exits. Resolves once a health checker would call it unready. */
+  /** Polls both probes until the replica exits. Resolves once a health checker would call the replica unready. */
   watchProbes(): Promise<void> {
     const { facts } = this
     const unready = deferred<void>()
@@ -88,14 +88,14 @@ export class Replica {
     return unready.promise
   }
 
-  /** The stop signal to the top process alone, before this returns, then SIGKILL after `grace`. Resolves once it is gone. */
+  /** Signals the top process at once, and sends SIGKILL after `grace`. Resolves once the replica is gone. */
   async stop(grace: number): Promise<void> {
-    // One that has just crashed must be reported as that, not as a replica that obeyed the signal.
+    // A replica that has just crashed must be reported as a crash, and not as having obeyed the signal.
     if (this.#isGone) return this.#ended
     this.facts.processes = this.#instance.snapshot()
     this.record('signalled')
     await this.#instance.signal()
-    // After a stall, the timer fires before news of an exit that came in time.
+    // After a stall, the timer fires before the event for an exit that came in time, so one more turn is allowed.
     if (!(await within(grace, this.#instance.gone))) await nextTurn()
     if (!this.#isGone && !this.#discarded) {
       this.record('killed')
@@ -104,7 +104,7 @@ export class Replica {
     await this.#ended
   }
 
-  /** SIGKILL, with no warning. Resolves once it is gone. */
+  /** Sends SIGKILL with no stop signal before it. Resolves once the replica is gone. */
   crash(): Promise<void> {
     if (!this.#isGone) {
       this.#instance.kill()
@@ -113,7 +113,7 @@ export class Replica {
     return this.#ended
   }
 
-  /** Stops it off the record, because the drill is over. It still gets its signal and its grace period. */
+  /** Stops the replica at the end of the drill, with its signal and its grace period. This stop is not judged. */
   discard(): Promise<void> {
     this.#discarded = true
     this.#instance.discard({ hurry: this.#context.hurry, signalled: this.facts.at.signalled !== undefined })

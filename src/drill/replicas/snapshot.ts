@@ -16,7 +16,7 @@ export function localProcesses(pid: number, listeners: Set<string>, signal: Node
   return {
     facts: describeProcess(pid, listeners, signal),
     children: childrenOf(pid).flatMap((child) => localProcesses(child, listeners, signal) ?? []),
-    // Whether a killed process has had the CPU to die yet differs from run to run.
+    // A process with a pending SIGKILL counts as ended, since the moment of its death differs from run to run.
     isRunning: () => !hasPendingKill(pid) && startTimeOf(pid) === started,
   }
 }
@@ -39,14 +39,14 @@ export class ProcessSnapshot {
     if (top) visit(top, false)
   }
 
-  /** To be called as the top process ends, or before it is killed. */
+  /** Must be called when the top process ends, or before the replica is killed. */
   noteSurvivors(): void {
     for (const { node, facts } of this.#entries) facts.survived ||= node.isRunning()
   }
 
   /**
-   * When PID 1 ends, the kernel kills the rest before we can look. But a parent with no handler cannot have passed
-   * the signal on, so what was below one is what the kernel found.
+   * Works out the survivors under PID 1, whose end makes the kernel kill the other processes before they can be seen. A
+   * parent with no handler cannot have passed the signal on, so its descendants must still have been running.
    */
   inferSurvivors(exit: Exit): void {
     // A shell whose trap interrupts its `wait` exits 143 without its child. Only a JVM ends a sound stop that way.

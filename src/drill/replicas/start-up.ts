@@ -9,14 +9,14 @@ import { probePortOf } from './probe-port.js'
 import { discoverProbes, isListening, type ProbePaths, probe } from './probes.js'
 
 const INTERVAL = 25
-/** How long an open port may give an answer that waiting is unlikely to change. Routes can be mounted late. */
+/** How long an open port may give an answer that is unlikely to change, such as 404. Routes can be mounted late. */
 const PATIENCE = 5000
 
 type StartUp = { paths: ProbePaths } | { problem: string }
 
 /**
- * Waits until a replica is ready. `known` are the paths that an earlier replica showed. `onSlow` hears once what the wait
- * is for, long before the timeout.
+ * Waits until a replica is ready. `known` holds the probe paths of an earlier replica. If the wait is long, `onSlow` is
+ * called once with the reason, well before the timeout.
  */
 export async function awaitReady(
   plan: Plan,
@@ -51,7 +51,7 @@ export async function awaitReady(
   let paths = known
   while (!paths) {
     const discovery = await discoverProbes(plan, port)
-    // A 503 on every path may be a gate that is still shut, with a probe behind it.
+    // A service that answers 503 on every path may still be starting, and show its probe later.
     if (discovery && !(discovery.refusesEverything && patient())) paths = discovery.paths
     else if (!(await again()) || !(discovery || patient())) {
       const protocol = PROTOCOLS[plan.protocol].requirement

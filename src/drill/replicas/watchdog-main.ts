@@ -1,4 +1,5 @@
-// The watchdog's process. Its stdin closes when the drill ends, even by SIGKILL, and it then does what was left undone.
+// This file is the watchdog's process. Its stdin closes when the drill ends, even by SIGKILL. The watchdog then runs
+// the clean-ups that the drill has not cancelled.
 import { spawn } from 'node:child_process'
 import { once } from 'node:events'
 import { createInterface } from 'node:readline'

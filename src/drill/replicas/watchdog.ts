@@ -3,12 +3,12 @@ import type { Writable } from 'node:stream'
 import { fileURLToPath } from 'node:url'
 import type { Descendants, StopPolicy } from './process-tree.js'
 
-/** What the watchdog does if this process ends first, however it ends. Commands run once every tree is gone. */
+/** A task that the watchdog runs if the drill's process ends first. Commands run once every process tree is gone. */
 export type CleanUp =
   | { kind: 'tree'; leader: number; descendants: Descendants; policy: StopPolicy }
   | { kind: 'command'; command: readonly string[] }
 
-/** One line of the watchdog's stdin. It replaces the clean-up with that id, or with none, cancels it. */
+/** One line of the watchdog's stdin. It sets the clean-up for `id` or, if `cleanUp` is missing, cancels it. */
 export interface WatchdogOrder {
   id: number
   cleanUp?: CleanUp | undefined
@@ -22,7 +22,7 @@ export interface Registration {
 let orders: Writable | undefined
 let lastId = 0
 
-/** A command is a program and its arguments. No shell reads it, and it may find that its work is done already. */
+/** Hands a clean-up to the watchdog. A command runs with no shell, and must cope with its work being done already. */
 export function registerCleanUp(cleanUp: CleanUp): Registration {
   const id = ++lastId
   let cancelled = false
@@ -38,7 +38,7 @@ export function registerCleanUp(cleanUp: CleanUp): Registration {
   }
 }
 
-/** Starting it takes a while, so it is started before the process that it is to clean up after. */
+/** The watchdog takes a while to start, so call this before starting a process that it must clean up after. */
 export function ensureWatchdog(): Writable {
   orders ??= startWatchdog()
   return orders
@@ -48,7 +48,7 @@ function tell(order: WatchdogOrder): void {
   ensureWatchdog().write(`${JSON.stringify(order)}\n`)
 }
 
-/** It has a session of its own, so that a SIGKILL for the drill's whole process group misses it. */
+/** The watchdog has a session of its own, so that a SIGKILL for the drill's whole process group misses it. */
 function startWatchdog(): Writable {
   const main = fileURLToPath(new URL('./watchdog-main.js', import.meta.url))
   // NODE_OPTIONS may hold a preload or a debugger's port that is meant for the service.

@@ -10,7 +10,7 @@ function blamedReplicas({ findings }: DrillResult): Set<number | undefined> {
   return new Set(findings.flatMap(({ evidence }) => evidence.map(({ replica }) => replica)))
 }
 
-/** At most `limit` of the items, in order of start. Replicas that a finding names are the last to be left out. */
+/** Picks at most `limit` items, in order of start. Replicas that a finding names are the last to be left out. */
 export function mostTelling<Item extends { readonly replica: ReplicaFacts }>(
   result: DrillResult,
   items: readonly Item[],
@@ -29,7 +29,9 @@ export interface Quote {
   readonly lines: readonly string[]
 }
 
-/** The last output of the first few replicas that a finding names, and of a deploy command that did harm. */
+/**
+ * Quotes the last output of the first few replicas that a finding names, and of the deploy command of a failed drill.
+ */
 export function quotedOutput(result: DrillResult, count: number): Quote[] {
   const { replicas, deploy } = result.timeline
   const blamed = blamedReplicas(result)

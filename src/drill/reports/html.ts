@@ -22,7 +22,7 @@ import {
 
 const STOPS_SHOWN = 50
 
-/** One page that loads nothing and runs nothing. */
+/** Renders one self-contained page, which loads no resource and runs no script. */
 export function htmlReport(result: DrillResult): string {
   const { setup, verdict } = result
   const outcome = describeOutcome(result)

@@ -38,11 +38,11 @@ export function jsonReport(result: DrillResult): string {
     series: { step, intervals },
     setup: result.setup,
   }
-  // JSON leaves these control characters as they are, and it may be printed to a terminal.
+  // `JSON.stringify` leaves these control characters unescaped, and the report may be printed to a terminal.
   return JSON.stringify(report, tidy, 2).replace(/[\x7f-\x9f]/g, (code) => `\\u00${code.charCodeAt(0).toString(16)}`)
 }
 
-/** A field with no value is null, so that the shape does not depend on the run. */
+/** Rounds fractions, and writes a missing value as null so that the report's shape does not depend on the run. */
 function tidy(_key: string, value: unknown): unknown {
   return typeof value === 'number' && !Number.isInteger(value) ? Number(value.toFixed(3)) : (value ?? null)
 }

@@ -14,7 +14,7 @@ interface Case {
 /** CI servers show a skipped test as harmless, so an inconclusive drill is an error. */
 const OUTCOMES = { pass: 'passed', fail: 'failure', inconclusive: 'error' } as const
 
-/** One case for the verdict, one for each finding, and a skipped one for each thing left unproven. */
+/** Renders one test case for the verdict, one for each finding, and a skipped case for each check left unproven. */
 export function junitReport(result: DrillResult): string {
   const { setup, unproven, timeline } = result
   const message = headline(result)

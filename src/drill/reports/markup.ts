@@ -11,7 +11,7 @@ export class Markup {
 
 export type Content = Markup | string | number | false | undefined | readonly Content[]
 
-/** A template tag. Whatever is put in stays text, in an element or a quoted attribute, unless it is `Markup`. */
+/** A template tag that escapes every value but `Markup`, for use in an element or a quoted attribute. */
 export function markup(parts: TemplateStringsArray, ...values: Content[]): Markup {
   return new Markup(parts.map((part, index) => part + render(values[index])).join(''))
 }

@@ -16,7 +16,7 @@ const MOST_LANES = 24
 
 interface Panel {
   readonly title: string
-  /** Each swatch's class, and its label. */
+  /** The CSS class and the label of each entry in the legend. */
   readonly legend: readonly (readonly [kind: string, label: string])[]
   readonly height: number
   readonly body: Content
@@ -24,7 +24,7 @@ interface Panel {
 
 type Scale = (time: number) => number
 
-/** The replicas, the requests and their latency, on one time axis. Its size does not grow with the drill's. */
+/** Plots the replicas, the requests and their latency on one time axis. The SVG's size is bounded for any drill. */
 export function plot(result: DrillResult): Markup {
   const series = seriesOf(result.timeline, 160)
   const { from, to } = series
@@ -54,7 +54,7 @@ function heading({ title, legend }: Panel): Markup {
   return markup`<text class="title" x="0" y="-15">${title}</text>${keys}`
 }
 
-/** A line through every panel at each signal. Where they would hide the data, there are none. */
+/** Draws a vertical line at each signal, unless there are so many signals that the lines would hide the data. */
 function cues({ timeline: { replicas, deploy } }: DrillResult, x: Scale, height: number): Content {
   const times = deploy ? [deploy.began, deploy.ended] : replicas.flatMap(({ at }) => at.signalled ?? at.crashed ?? [])
   return times.length <= MOST_LANES && times.map((time) => markup`<path class="cue" d="M${x(time)} 0v${height}"/>`)
@@ -129,7 +129,7 @@ interface ColumnFrame {
   y(count: number): number
 }
 
-/** Stacks the counts from the bottom up. Each key is its block's class. */
+/** Stacks the counts from the bottom up. Each key of `counts` is the CSS class of its block. */
 function column(counts: Record<string, number>, { left, right, height, y }: ColumnFrame, tip: string): Markup {
   let base = height
   const blocks = Object.entries(counts).map(([kind, count]) => {
@@ -157,7 +157,7 @@ function traffic({ retries, setup }: DrillResult, { intervals, step }: Series, x
   return { title, legend: kinds.map((kind) => [kind, kind]), height, body: [grid, columns] }
 }
 
-/** The sessions that were open at the end of each interval, on top of those that ended in it. */
+/** Plots the sessions that were open at the end of each interval, on top of the sessions that ended in the interval. */
 function openSessions(
   { setup, timeline: { sessions = [] } }: DrillResult,
   { intervals, step }: Series,

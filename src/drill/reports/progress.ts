@@ -5,14 +5,14 @@ import type { Setup } from '../result.js'
 import type { ReplicaFacts, Step } from '../timeline.js'
 import { describeConditions, describeExit, describeRehearsal, describeTarget } from './wording.js'
 
-/** A line for each step and, on a terminal only, a status line that each tick redraws. */
+/** Prints a line for each step and, on a terminal only, a status line that each tick redraws. */
 interface Progress extends Observer {
   end(): void
 }
 
 const ERASE_LINE = '\r\x1b[2K'
 
-/** After this many crashes, only every tenth part of them gets a line. */
+/** After this many crashes, a line is printed only at each 10% of the crashes. */
 const CRASHES_IN_DETAIL = 3
 
 const STYLES: Partial<Record<Step, Style>> = { signalled: 'yellow', killed: 'red', crashed: 'yellow' }

@@ -8,7 +8,7 @@ export interface Interval {
   readonly ok: number
   readonly failed: number
   readonly retried: number
-  /** Of the answered ones, in milliseconds. */
+  /** The median and the 99th percentile of the answered attempts' latency, in milliseconds. */
   readonly p50: number | undefined
   readonly p99: number | undefined
 }
@@ -20,13 +20,13 @@ export interface Series {
   readonly intervals: readonly Interval[]
 }
 
-/** The least of 1, 2, 5, 10, 20… that is at least `value`. */
+/** Rounds up to the next of 1, 2, 5, 10, 20, 50 and so on. */
 export function roundUp(value: number): number {
   const power = 10 ** Math.floor(Math.log10(Math.max(value, 1)))
   return power * ([1, 2, 5].find((factor) => factor * power >= value) ?? 10)
 }
 
-/** At most `limit` intervals, however many requests there are. A deploy begins on the edge of one. */
+/** Groups the requests into at most `limit` intervals. A deploy begins on the edge of an interval. */
 export function seriesOf({ requests, replicas, load, deploy }: Timeline, limit: number): Series {
   const end = replicas.reduce(
     (latest, { at }) => Math.max(latest, at.signalled === undefined ? 0 : (at.exited ?? 0)),

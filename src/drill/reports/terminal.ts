@@ -30,7 +30,7 @@ export function terminalReport(result: DrillResult, stream: NodeJS.WriteStream):
     ...result.findings.map((finding) => describeFinding(screen, finding)),
     section(screen, 'Not proven', result.unproven, '  - '),
     ...quotedOutput(result, 10).map((quote) => quoted(screen, quote)),
-    // By now the first line has scrolled away.
+    // The verdict is repeated, since the findings may have scrolled the first line away.
     result.findings.length > 0 ? verdict : [],
   ]
   return joinSections(sections)

@@ -30,7 +30,7 @@ export function latency(ms: number | undefined): string {
   return ms < 10 ? `${Number(ms.toFixed(1))}ms` : formatDuration(ms)
 }
 
-/** A time before or after some event. */
+/** Formats a time before or after some event, with its sign. */
 export function offset(ms: number): string {
   return Math.round(ms) > 0 ? `+${formatDuration(ms)}` : formatDuration(ms)
 }
@@ -39,7 +39,7 @@ export function brief(text: string): string {
   return clip(oneLine(text), 200)
 }
 
-/** Such as "a Kubernetes rollout". */
+/** Names what the drill rehearses, as in "a Kubernetes rollout". */
 export function describeRehearsal({ mode, kills, platform }: Setup): string {
   if (mode === 'live') return 'a live deploy'
   return mode === 'crash' ? plural(kills, 'crash', 'crashes') : ROLLOUTS[platform]

@@ -9,7 +9,7 @@ export interface Secret {
   readonly onlyAfter?: string | undefined
 }
 
-/** A shorter value inside a longer word is chance. */
+/** A shorter value that is found inside a longer word is taken for a coincidence. */
 const MIN_LENGTH_INSIDE_WORD = 8
 /** A URL inside JSON inside a JSON log line has three layers of escapes. */
 const MAX_ESCAPE_LAYERS = 3
@@ -26,11 +26,11 @@ const NAMED_ESCAPES: Record<string, string> = {
   '&apos;': "'",
 }
 const URL_USER = /(?<=:\/\/)[^\s/?#"']+(?=@)/g
-/** A row of a hex dump, by its offset or its run of bytes. A secret may be split over rows, so every row is hidden. */
+/** Matches a row of a hex dump by its offset or its run of bytes. A secret may span rows, so every row is hidden. */
 const HEX_DUMP_ROW = /(?:^[\da-f]{8}(?:: | {2})[\da-f]{2}|\b(?:[\da-f]{2} {1,2}){7}[\da-f]{2}\b).*/gim
 const BETWEEN_NAME_AND_VALUE = /["']?(?:\s*(?:=>|[=:])\s*|\s+)["']?$/
 
-/** A text with some layers of escapes undone, and for each character and for its end, the offset in the original. */
+/** A text with some layers of escapes undone. `offsets` maps each character, and the end, to the original text. */
 interface Layer {
   readonly text: string
   readonly offsets: readonly number[]
@@ -45,7 +45,7 @@ export function blankerOf(secrets: readonly Secret[]): Blank {
     layersOf(value).map(({ text }): Secret => ({ value: text, onlyAfter: onlyAfter?.toLowerCase() })),
   )
   return (raw) => {
-    // Reports drop colour codes, which would otherwise reveal a value that had one in its middle.
+    // Colour codes are removed first. A code inside a secret would defeat the search, and reports drop the code later.
     const original = stripVTControlCharacters(raw)
     const hidden = new Uint8Array(original.length)
     for (const { text, offsets } of layersOf(original)) {
@@ -71,7 +71,9 @@ function isSecretAt(text: string, at: number, { value, onlyAfter }: Secret): boo
   return name.endsWith(onlyAfter) && !/[a-z\d]/.test(name.charAt(name.length - onlyAfter.length - 1))
 }
 
-/** A form encodes a space as a plus, so every layer takes the two for the same. */
+/**
+ * Returns the text after each round of unescaping. A plus counts as a space, since HTML forms encode a space that way.
+ */
 function layersOf(text: string): Layer[] {
   let layer: Layer = { text, offsets: Array.from({ length: text.length + 1 }, (_, at) => at) }
   const layers = [layer]

@@ -3,13 +3,13 @@ import { unescape as unescapeUrl } from 'node:querystring'
 import { ID } from '../plan.js'
 import type { Secret } from './blanker.js'
 
-/** Blanking anything shorter wherever it stands would garble the text around it. */
+/** Redacting a shorter value wherever it stands would garble the text around it. */
 const MIN_LENGTH = 4
 /** A word or number this long is unlikely to stand in a text by chance. */
 const MIN_DISTINCT_LENGTH = 8
 const CREDENTIAL_NAME =
   /pass(?:word|wd|phrase|\b|_)|pwd?\b|salt|secret|token|key\b|auth(?!or\b)|cookie|credential|session|signature|\b(?:pin|otp|sig)\b/i
-/** Names in the drill's own environment, which has too many variables to blank them all. */
+/** Matches the names of secrets in the drill's own environment, which has too many variables to redact them all. */
 const CREDENTIAL_VARIABLE = /(?:PASSWORD|SECRET|TOKEN|_KEY)$/
 const COMMON_WORDS = new Set(
   `true false null none undefined auto default enabled disabled production development staging test local localhost
@@ -17,17 +17,20 @@ const COMMON_WORDS = new Set(
   token password admin root user postgres postgresql mysql redis node python java ready live health server worker
   shutdown lameduck`.split(/\s+/),
 )
-/** A small number, a duration or a media type. */
+/** Matches a small number, a duration or a media type. */
 const COMMON_SHAPE = /^(?:\d{1,3}|\d+(?:\.\d+)?(?:ms|s|m|h)|(?:application|text|\*)\/[\w.+*-]+(?:; ?charset=[\w-]+)?)$/i
 const URL_IN_TEXT = /:\/\/[^\s"']+/g
-/** As in `PGPASSWORD=x`, `--token x` and `-H 'Authorization: Bearer x'`. */
+/** Matches a setting such as `PGPASSWORD=x`, `--token x` or `-H 'Authorization: Bearer x'`. */
 const SETTING_IN_COMMAND =
   /(?=(?<![\w-])(?:(--[\w-]+) +(?!-)|([\w-]+)"?(?:=|: ?))(?:(?:Bearer|Basic) )?(?:"([^"]+)"|'([^']+)'|([^\s"';&|]+)))/g
 
 const isCommon = (value: string) => COMMON_WORDS.has(value.toLowerCase()) || COMMON_SHAPE.test(value)
 const isDistinct = (value: string) => value.length >= MIN_DISTINCT_LENGTH || (/\d/.test(value) && /[a-z]/i.test(value))
 
-/** `credential` says that it is one. Any other value is blanked everywhere only if it could not be ordinary text. */
+/**
+ * Returns the forms of one value to redact. Unless the value is known to be a `credential`, it is redacted everywhere
+ * only if it could not be ordinary text.
+ */
 function inValue(name: string, whole: string, credential = CREDENTIAL_NAME.test(name)): Secret[] {
   const pieces = whole.split(ID).filter((piece) => /[\p{L}\d]/u.test(piece) || (credential && piece === whole))
   return pieces.filter(Boolean).flatMap((value): Secret[] => {
@@ -39,7 +42,7 @@ function inValue(name: string, whole: string, credential = CREDENTIAL_NAME.test(
   })
 }
 
-/** A value with its parts: the fields of JSON, credentials in URLs, `name=value` pairs, and long words. */
+/** Finds a value and its parts: the fields of JSON, credentials in URLs, `name=value` pairs, and long words. */
 export function inSetting(name: string, value: string): Secret[] {
   const pairs = [...value.matchAll(/(?<![\w.%[\]-])([\w.%[\]-]+)="?([^\s;,&"]+)/g)]
   const words = value.split(/[\s;,"'<>]+/).filter((word) => word !== value && !word.includes('='))
@@ -78,7 +81,7 @@ export function inQuery(url: string): Secret[] {
   })
 }
 
-/** Most of a command is no secret, and a report is of little use without it. */
+/** Finds only the credentials in a command, since a report is of little use without the rest of the command. */
 export function inCommand(command: string): Secret[] {
   const settings = [...command.matchAll(SETTING_IN_COMMAND)].flatMap(([, flag, key, ...values]) => {
     const name = flag ?? key ?? ''
@@ -108,7 +111,7 @@ function inUserPart(userPart: string): Secret[] {
   return [...inValue('', userPart), ...inValue('user', user), ...inValue('password', password.join(':'))]
 }
 
-/** Undefined if it is no JSON object or array. */
+/** Returns undefined if the text is not a JSON object or array. */
 function inJson(name: string, text: string): Secret[] | undefined {
   if (!/^\s*[{[]/.test(text)) return undefined
   const inField = (key: string, value: unknown): Secret[] => {

@@ -3,12 +3,12 @@ import { ID } from '../plan.js'
 
 const ID_BYTES = 36
 const WIRE_TYPE = { varint: 0, lengthDelimited: 2 }
-/** By wire type. */
+/** The length of a fixed-size field, by wire type. */
 const FIXED_BYTES: Readonly<Record<number, number>> = { 1: 8, 5: 4 }
 /** Protobuf's own libraries read no deeper. */
 const MAX_DEPTH = 100
 
-/** The texts in a protobuf message that is given in hex. A service logs those, and not the hex. */
+/** Finds the strings in a protobuf message that is given in hex. A service logs the strings, and not the hex. */
 export function textsInMessage(hex: string): string[] {
   const message = Buffer.from(hex.replaceAll(ID, '00'.repeat(ID_BYTES)), 'hex')
   return [...delimitedFields(message, MAX_DEPTH)]

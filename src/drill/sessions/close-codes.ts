@@ -8,7 +8,9 @@ const FIRST_PRIVATE_CODE = 4000
 
 const GOODBYES = [NORMAL_CLOSURE, GOING_AWAY, NO_CODE, SERVICE_RESTART, TRY_AGAIN_LATER]
 
-/** Any other code reports an error. Only the application knows what its private codes mean, so they count as goodbyes. */
+/**
+ * Whether a close code is an orderly end. Private codes count as one, since only the application knows their meaning.
+ */
 export function isGoodbye(code: number): boolean {
   return GOODBYES.includes(code) || code >= FIRST_PRIVATE_CODE
 }

@@ -3,11 +3,14 @@ import type { AnswerFacts, Ending, SessionFacts } from '../timeline.js'
 export interface SessionRequest {
   readonly origin: string
   readonly path: string
-  /** Names in lower case. */
+  /** Header names are in lower case. */
   readonly headers: Readonly<Record<string, string>>
 }
 
-/** A client may report more than once, as its connection falls apart. Only its first word on each counts. */
+/**
+ * What a client reports about its connection. A client may report twice, and then only its first result for the
+ * handshake and its first result for the end count.
+ */
 export interface ConnectionEvents {
   opened(status: number): void
   /** The handshake gave no session. */
@@ -18,16 +21,16 @@ export interface ConnectionEvents {
 }
 
 export interface Connection {
-  /** Closes it as a client that is done does. */
+  /** Closes the connection in the orderly way of a client that is done. */
   leave(): void
   destroy(): void
-  /** What the next connection of the same client sends, to go on where this one ended. */
+  /** Returns the headers with which the same client's next connection resumes where this connection ended. */
   resumeHeaders?(): Record<string, string>
 }
 
 export type Connect = (request: SessionRequest, events: ConnectionEvents) => Connection
 
-/** A response that is no session. A success would count as served, so the part that is wrong is marked. */
+/** Reports a response that opened no session. A status below 400 would count as served, so the wrong part is marked. */
 export function declined(events: ConnectionEvents, status: number, wrongPart: 'status' | 'type' = 'status'): void {
   events.failed('answered', status, status < 400 ? wrongPart : undefined)
 }

@@ -9,7 +9,7 @@ import { EventScanner } from './event-scanner.js'
 export const connectHttp1Stream: Connect = (session, events) => {
   const reader = readerFor(events)
   const send = session.origin.startsWith('https:') ? httpsRequest : httpRequest
-  // A server that is asked to close may send no chunks, and then its end cannot be told from a cut.
+  // With `Connection: close`, a server may not use chunks, and then the stream's end cannot be told from a cut.
   const headers = { ...headersOf(session), connection: 'keep-alive' }
   let answer: IncomingMessage | undefined
   const request = send(session.origin, { path: session.path, headers, agent: false }, (response) => {
@@ -30,7 +30,7 @@ export const connectHttp1Stream: Connect = (session, events) => {
 export const connectHttp2Stream: Connect = (session, events) => {
   const reader = readerFor(events)
   const { host, ...headers } = headersOf(session)
-  // Its stream reports the same error.
+  // The session's error can be ignored, since its stream reports the same error.
   const client = connect(session.origin).on('error', () => {})
   const stream = client.request({ ...headers, ':path': session.path, ...(host && { ':authority': host }) })
   let failure: NodeJS.ErrnoException | undefined
@@ -59,7 +59,7 @@ function headersOf({ headers }: SessionRequest): Record<string, string> {
 function readerFor(events: ConnectionEvents) {
   const scanner = new EventScanner()
   return {
-    /** An EventSource takes nothing else for a stream. */
+    /** Like an EventSource, the reader accepts only a 200 with the type text/event-stream. */
     begin(status: number, contentType: string | undefined, body: Readable): void {
       body.setEncoding('latin1').on('data', (chunk: string) => scanner.read(chunk))
       if (status === 200 && /^text\/event-stream/i.test(contentType ?? '')) events.opened(status)

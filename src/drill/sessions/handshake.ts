@@ -20,7 +20,7 @@ function connectorOf({ kind }: SessionLine, { protocol }: Plan): Connect {
   return protocol === 'http1' ? connectHttp1Stream : connectHttp2Stream
 }
 
-/** Opens sessions, each on a connection of its own, and knows which connections are left. */
+/** Opens sessions, each on a connection of its own, and tracks the connections that are still open. */
 export class Handshakes {
   readonly #plan: Plan
   readonly #connections = new Set<Connection>()

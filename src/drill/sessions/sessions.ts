@@ -6,15 +6,18 @@ import { type Random, seededRandom } from '../random.js'
 import type { Clock, ReplicaFacts, SessionFacts } from '../timeline.js'
 import { Handshakes, type OpenSession } from './handshake.js'
 
-/** Clients connect at most this close together on average, so that a crowd of them overflows no listen queue. */
+/** On average, clients connect at least this far apart, so that they do not overflow a listen queue. */
 const SPACING_MS = 1
 const MIN_RECONNECT_MS = 100
 const MAX_RECONNECT_MS = 1000
 const RECONNECT_JITTER_MS = 400
-/** A client backs off after a shorter session, as it does after a failure. */
+/** A client backs off after a session that was shorter than this, as it does after a failure. */
 const STABLE_MS = 1000
 const VISIT_INTERVAL_MS = 100
-/** A server may accept a WebSocket, look its client up, and only then refuse it. A client that had left would miss that. */
+/**
+ * A visit is a new client that opens a session and leaves. On a WebSocket it stays this long, because a server may
+ * accept the connection, look the client up, and only then refuse it.
+ */
 const VISIT_MS = 250
 const MAX_OPEN_HANDSHAKES = 10_000
 /** A server that turns every handshake away must not be asked for ever. */
@@ -36,7 +39,7 @@ interface Group {
   /** An index into the plan's sessions. */
   readonly index: number
   readonly line: SessionLine
-  /** By replica, the sessions that are open or being opened. */
+  /** For each replica, the number of sessions that are open or being opened. */
   readonly held: Map<number, number>
   visits: number
 }
@@ -70,7 +73,7 @@ export class Sessions {
     this.#random = seededRandom(plan.seed, 'sessions')
   }
 
-  /** The load of a drill that has no ordinary request. */
+  /** Sends visits as the load, for a drill that has no ordinary request. */
   get sender(): Sender {
     const lines = this.#groups.map((group) => ({ hasId: false, send: () => this.#visit(group) }))
     return { lines, mostOpen: MAX_OPEN_HANDSHAKES, retries: false }
@@ -89,7 +92,7 @@ export class Sessions {
     if (plan.requests.length > 0) for (const group of this.#groups) this.#keepVisiting(group).catch(fail)
   }
 
-  /** Lets the sessions of replicas that are gone end, and their clients reconnect. Nobody connects after that. */
+  /** Waits for the sessions of exited replicas to end, and for their clients to reconnect. No client connects later. */
   async settle(replicas: readonly ReplicaFacts[]): Promise<void> {
     const gone = new Set(replicas.filter(({ exit }) => exit !== undefined).map(({ id }) => id))
     await this.#pollWhile(() => [...this.#open.values()].some(({ replica }) => gone.has(replica)))
@@ -97,7 +100,7 @@ export class Sessions {
     await Promise.all(this.#pending)
   }
 
-  /** Closes the sessions that are still open, and gives the record of all. */
+  /** Closes the sessions that are still open, and resolves to the record of all sessions. */
   async close(): Promise<SessionFacts[]> {
     for (const session of this.#open.keys()) {
       this.#record(session, { ending: 'left' })
@@ -129,7 +132,7 @@ export class Sessions {
     }
   }
 
-  /** Takes the replica with the fewest sessions, as balancers of long connections do, so that every stop meets some. */
+  /** Connects to the replica with the fewest sessions, as load balancers do, so that every stop meets some sessions. */
   async #hold(group: Group, resume: Record<string, string>) {
     const { router, clock } = this.#context
     const heldBy = (replica: number) => group.held.get(replica) ?? 0
@@ -144,7 +147,7 @@ export class Sessions {
     return { session, ...facts }
   }
 
-  /** New clients arrive during a stop too. Reconnects alone would not show that a replica turns them away too soon. */
+  /** Keeps new clients arriving during a stop. Reconnects alone would not show that a replica refuses them too soon. */
   async #keepVisiting(group: Group): Promise<void> {
     const { clock, signal, fail } = this.#context
     while (!this.#stopping && !signal.aborted) {
@@ -154,7 +157,7 @@ export class Sessions {
     }
   }
 
-  /** Opens a session with the next replica in turn. The outcome is that of the handshake, and does not wait for the end. */
+  /** Opens a short session with the next replica in turn, and resolves to the handshake's outcome at once. */
   async #visit(group: Group): Promise<Outcome> {
     const { router, clock, fail } = this.#context
     const replicas = [...router.origins.keys()]

@@ -9,7 +9,7 @@ const NO_CLOSE_FRAME = 1006
 /** How long the server gets to close the connection, once a close frame has passed. */
 const CLOSE_TIMEOUT_MS = 1000
 
-/** It sends no message of its own, and answers pings. */
+/** Opens a WebSocket that answers pings, and sends no message of its own. */
 export const connectWebSocket: Connect = (request, events) => {
   const socket = open(request)
   socket.on('open', () => events.opened(101))

@@ -1,11 +1,13 @@
 import type { Runtime } from '../runtime.js'
 
-/** All that is said about one finding. `Facts` is what the code that observes the finding knows about it. */
+/** The texts of one finding. `Facts` is what the code that observes the finding knows about it. */
 export interface FindingEntry<Facts = never> {
-  /** What happened, with its figures. */
+  /** Says what happened, with the figures. */
   message(facts: Facts): string
-  /** What to change. A runtime with no advice of its own gets the generic one, and `grpc` is for any runtime. */
+  /** Says what to change. A runtime with no entry gets `generic`. In a gRPC drill, `grpc` wins over the runtime. */
   readonly advice: { readonly generic: string; readonly grpc?: string } & Partial<Record<Runtime, string>>
-  /** The advice for a service that shows the finding under lameduck/register. Null if the preload does not mend it. */
+  /**
+   * The advice for a service that shows the finding under lameduck/register. Null if the preload cannot fix the fault.
+   */
   readonly despitePreload: string | null
 }

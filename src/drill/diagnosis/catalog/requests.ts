@@ -4,9 +4,9 @@ import type { FindingEntry } from './entry.js'
 
 export interface LossFacts {
   readonly loss: Loss
-  /** Such as `GET /, POST /orders`. */
+  /** The routes that lost requests, such as `GET /, POST /orders`. */
   readonly routes: string
-  /** Such as `, the first 3ms after SIGTERM`. Empty where time does not apply. */
+  /** A clause on the first loss, such as `, the first 3ms after SIGTERM`. It is empty where time does not apply. */
   readonly first: string
   readonly live: boolean
   /** Each of the routes failed whenever it was tried with nothing being stopped. */

@@ -5,14 +5,14 @@ import type { FindingEntry } from './entry.js'
 export interface PathLoss extends SessionLine {
   readonly count: number
   readonly midEvent: number
-  /** How many were closed with an error code, and those codes. */
+  /** How many sessions were closed with an error code. `codes` lists the codes. */
   readonly errors: number
   readonly codes: readonly number[]
 }
 
 export interface SessionLoss {
   readonly paths: readonly PathLoss[]
-  /** How many of them ended before their replica's signal, or before the deploy. */
+  /** How many of the lost sessions ended before their replica's signal, or before the deploy. */
   readonly undisturbed: number
 }
 

@@ -89,7 +89,7 @@ function describeEarlyKill({ earlyKill, summary, signal }: Stop): string {
 
 function describeUnheard({ unheard, traffic, signal }: Stop): string {
   const { processes, at } = traffic.replica
-  // Only its name: the rest of a command line can hold secrets.
+  // Only the program's name is shown, since the rest of a command line can hold secrets.
   const top = processes[0]?.command.split(' ')[0] || processes[0]?.program
   if (unheard === 'ignored') return `${top} showed no sign of handling ${signal}, and ran until SIGKILL.`
   const outcome = at.killed === undefined ? 'exited and left the service to be killed' : 'did not pass it on'
