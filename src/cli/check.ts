@@ -11,8 +11,7 @@ import { RULES } from '../check/rules/index.js'
 import { readBaseline, writeBaseline } from './baseline-file.js'
 import { inputFrom } from './input.js'
 import { claimReportFiles } from './report-file.js'
-import { COULD_NOT_RUN, parseFlags, usageError } from './usage.js'
-import { version } from './version.js'
+import { COULD_NOT_RUN, parseFlags, usageError, version } from './usage.js'
 
 const HELP = `Usage: lameduck check [paths | -] [flags]
 

@@ -1,13 +1,21 @@
-import { validateHeaderName, validateHeaderValue } from 'node:http'
-import { MAX_TIMER_MS, parseDuration } from '../common/duration.js'
-import { isHealthProbe } from '../drill/load/grpc-health.js'
-import { carriesId } from '../drill/load/http-sender.js'
-import { completePlan, DRILL_PLATFORMS, ID, type Plan, type RequestLine } from '../drill/plan.js'
-import { withoutQueryOrUser } from '../drill/secrets.js'
+import { carriesId } from '../drill/load/senders.js'
+import { completePlan, DRILL_PLATFORMS, type DrillPlan, ID } from '../drill/plan.js'
 import type { TargetOptions } from '../drill/target.js'
+import {
+  countOf,
+  durationOf,
+  expectationOf,
+  headerOf,
+  oneOf,
+  pathOf,
+  probeOf,
+  probePortFrom,
+  requestOf,
+  stopSignalOf,
+  urlOf,
+} from './drill-flag-values.js'
 import { grpcOptions, withGrpcMethods } from './drill-grpc.js'
 import { refuseEngineCommand } from './drill-image.js'
-import { probePortFrom, stopSignalOf } from './drill-replica-flags.js'
 import { parseFlags, usageError } from './usage.js'
 
 const text = { type: 'string' } as const
@@ -95,6 +103,7 @@ const EXCLUDES: [Flag, Flag[]][] = [
   ['worker', ['websocket', 'stream', 'sessions']],
   ['kill', ['rounds', 'lag', 'pre-stop', 'signal-first', 'remove-on']],
 ]
+/** For each flag, the flags that must come with it. */
 const NEEDS: [Flag, Flag[]][] = [
   ['url', ['deploy']],
   ['deploy', ['url']],
@@ -103,10 +112,6 @@ const NEEDS: [Flag, Flag[]][] = [
   ['workload', ['from']],
   ['values', ['from']],
 ]
-/** The HTTP client sets these headers itself, and would refuse a request that has one. */
-const CONNECTION_HEADERS =
-  /^(connection|keep-alive|upgrade|transfer-encoding|content-length|expect|te|proxy-connection)$/i
-
 export function readDrillFlags(args: string[]) {
   const { values, positionals } = parseFlags('lameduck drill', {
     args: withGrpcMethods(args),
@@ -127,13 +132,13 @@ export function hasEffect(flag: Flag, flags: DrillFlags): boolean {
 export function planFrom(
   flags: DrillFlags,
   command: string[],
-  env?: Plan['env'],
+  env?: DrillPlan['env'],
   image?: TargetOptions['image'],
-): Plan {
+): DrillPlan {
   refuseCombinations(flags, command)
   const duration = (name: Flag) => optional(flags[name], (value) => durationOf(value, name))
-  const count = (name: Flag, least: number, most: number) =>
-    optional(flags[name], (value) => countOf(value, name, least, most))
+  const count = (name: Flag, min: number, max: number) =>
+    optional(flags[name], (value) => countOf(value, name, min, max))
   const url = optional(flags.url, urlOf)
   const path = url ? url.pathname.replaceAll(encodeURI(ID), ID) + url.search : '/'
   const sessions = (['websocket', 'stream'] as const).flatMap((kind) =>
@@ -182,7 +187,7 @@ export function planFrom(
     requestTimeout: duration('timeout'),
     startTimeout: duration('start-timeout'),
   })
-  refuseSenselessPlan(plan)
+  validatePlan(plan)
   return plan
 }
 
@@ -207,7 +212,7 @@ export function refuseCombinations(flags: DrillFlags, command: string[]): void {
   }
 }
 
-function refuseSenselessPlan(plan: Plan): void {
+function validatePlan(plan: DrillPlan): void {
   const { target } = plan
   if (plan.preStop > 0 && plan.platform !== 'kubernetes') throw usageError('--pre-stop is for --platform kubernetes.')
   if (plan.signalFirst && plan.platform !== 'ecs') throw usageError('--signal-first is for --platform ecs.')
@@ -228,77 +233,4 @@ function refuseSenselessPlan(plan: Plan): void {
 
 function optional<Value>(flag: unknown, parse: (value: string) => Value): Value | undefined {
   return typeof flag === 'string' ? parse(flag) : undefined
-}
-
-function durationOf(value: string, flag: Flag): number {
-  const ms = value === '0' ? 0 : parseDuration(value, `--${flag}`)
-  if (ms === 0 && flag.endsWith('timeout')) throw usageError(`--${flag} is ${value}. Give a time above 0, as in: 10s`)
-  if (ms > MAX_TIMER_MS) throw usageError(`--${flag} is ${value}. Give at most 24d.`)
-  return ms
-}
-
-function countOf(value: string, flag: Flag, least: number, most: number): number {
-  if (/^\d+$/.test(value) && Number(value) >= least && Number(value) <= most) return Number(value)
-  throw usageError(`--${flag} is "${value}". Give a whole number from ${least} to ${most}.`)
-}
-
-function oneOf<Choice extends string>(value: string, flag: Flag, choices: readonly Choice[]): Choice {
-  const choice = choices.find((each) => each === value)
-  if (!choice) throw usageError(`--${flag} is "${value}". Give one of: ${choices.join(', ')}.`)
-  return choice
-}
-
-function pathOf(value: string, flag: string): string {
-  if (!/^\/\S*$/.test(value))
-    throw usageError(
-      `${flag} has the path "${withoutQueryOrUser(value)}". Give one that starts with / and has no spaces.`,
-    )
-  return value.replace(/[^\x21-\x7e]+/g, encodeURIComponent)
-}
-
-function probeOf(value: string, flag: string): string {
-  return isHealthProbe(value) ? value : pathOf(value, flag)
-}
-
-function requestOf(value: string): RequestLine {
-  const [, method = 'GET', path = ''] = /^\s*(?:([a-z]+)\s+)?(.*?)\s*$/is.exec(value) ?? []
-  if (/^connect$/i.test(method)) throw usageError('--request cannot be a CONNECT. Give a request that gets a response.')
-  return { method: method.toUpperCase(), path: pathOf(path, '--request') }
-}
-
-/** Three digits are a status, and anything else is a text. */
-function expectationOf(values: string[]): Plan['expect'] {
-  const isStatus = (value: string) => /^\d{3}$/.test(value)
-  if (values.includes('')) throw usageError('--expect is empty. Give a status, or a text that the body must hold.')
-  return {
-    statuses: values.filter(isStatus).map((value) => countOf(value, 'expect', 200, 499)),
-    texts: values.filter((value) => !isStatus(value)),
-  }
-}
-
-/** The error never quotes the flag, which may hold a credential. */
-function headerOf(header: string, index: number): [string, string] {
-  const [, name = '', template = ''] = /^([^:]*):(.*)$/s.exec(header) ?? []
-  const value = template.replace(/\{env:(\w+)\}/g, (_, variable: string) => {
-    const found = process.env[variable]?.trim()
-    if (!found)
-      throw usageError(`--header number ${index + 1} reads the variable ${variable}, which is empty or not set.`)
-    return found
-  })
-  try {
-    validateHeaderName(name.trim())
-    validateHeaderValue(name, value.trim())
-  } catch {
-    throw usageError(`--header number ${index + 1} is not valid. Write it on one line, as 'Name: value'.`)
-  }
-  if (CONNECTION_HEADERS.test(name.trim())) throw usageError(`--header cannot set ${name}: the drill's client does.`)
-  return [name.trim(), value.trim()]
-}
-
-function urlOf(value: string): URL {
-  const url = URL.canParse(value) ? new URL(value) : undefined
-  if (!url || !/^https?:$/.test(url.protocol)) throw usageError('--url must start with http:// or https://.')
-  if (url.username || url.password)
-    throw usageError("--url holds credentials. Send them as --header 'Authorization: …'.")
-  return url
 }

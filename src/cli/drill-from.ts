@@ -11,7 +11,7 @@ import type { ContainerSettings } from './drill-image.js'
 import { inputFrom } from './input.js'
 import { usageError } from './usage.js'
 
-const MOST_LISTED = 20
+const MAX_LISTED = 20
 
 export interface Deployment {
   /** The flags from the command line, completed with values from the deployment files. */
@@ -77,7 +77,7 @@ async function chooseWorkload(path: string, { workload: name, values }: DrillFla
   const all = (await readWorkloads(repository, { values })).filter(({ platform }) => platform !== 'image')
   if (all.length === 0) {
     const skipped = repository.skipped
-      .slice(0, MOST_LISTED)
+      .slice(0, MAX_LISTED)
       .map(({ file, line, reason }) => `Skipped ${file}:${line}: ${reason}`)
     throw usageError([`--from found no workload in ${path}.`, ...skipped].map(oneLine).join('\n'))
   }
@@ -93,9 +93,9 @@ async function chooseWorkload(path: string, { workload: name, values }: DrillFla
 
 function list(workloads: Workload[]): string {
   const lines = workloads
-    .slice(0, MOST_LISTED)
+    .slice(0, MAX_LISTED)
     .map((workload) => `  ${oneLine(`${workload.name} (${placeOf(workload)})`)}`)
-  return [...lines, ...(workloads.length > MOST_LISTED ? [`  and ${workloads.length - MOST_LISTED} more`] : [])].join(
+  return [...lines, ...(workloads.length > MAX_LISTED ? [`  and ${workloads.length - MAX_LISTED} more`] : [])].join(
     '\n',
   )
 }

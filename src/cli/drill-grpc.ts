@@ -1,4 +1,4 @@
-import { HEALTH_CHECK_PATH } from '../drill/load/grpc-route.js'
+import { HEALTH_CHECK_PATH } from '../drill/load/grpc-upstream.js'
 import { ID, type PlanOptions, type RequestLine } from '../drill/plan.js'
 import { usageError } from './usage.js'
 

@@ -5,8 +5,8 @@ import { type FoundImage, findImage } from '../drill/replicas/image.js'
 import { ENGINES, type TargetOptions } from '../drill/target.js'
 import { signalName } from '../programs/signal-name.js'
 import { oneLine } from '../terminal/text.js'
+import { probePortFrom } from './drill-flag-values.js'
 import type { DrillFlags } from './drill-flags.js'
-import { probePortFrom } from './drill-replica-flags.js'
 import { usageError } from './usage.js'
 
 const VARIABLE_NAME = /^[a-z_][\w.-]*$/i

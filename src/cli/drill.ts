@@ -2,14 +2,14 @@ import { writeFileSync } from 'node:fs'
 import { constants } from 'node:os'
 import { runDrill } from '../drill/drill.js'
 import { CannotRun } from '../drill/errors.js'
-import type { Plan } from '../drill/plan.js'
+import type { DrillPlan } from '../drill/plan.js'
 import { htmlReport } from '../drill/reports/html.js'
 import { jsonReport } from '../drill/reports/json.js'
 import { junitReport } from '../drill/reports/junit.js'
 import { createProgress } from '../drill/reports/progress.js'
 import { describeCannotRun, terminalReport } from '../drill/reports/terminal.js'
-import type { Verdict } from '../drill/result.js'
-import { blankerFor, setupOf, withoutQueryOrUser } from '../drill/secrets.js'
+import type { DrillVerdict } from '../drill/result.js'
+import { redactorFor, setupOf, withoutQueryOrUser } from '../drill/secrets.js'
 import { type DrillFlags, planFrom, readDrillFlags, refuseCombinations } from './drill-flags.js'
 import { readImage, variablesFrom } from './drill-image.js'
 import { claimReportFiles } from './report-file.js'
@@ -95,7 +95,7 @@ Exit code: 0 pass, 1 fail, 2 could not run, 3 inconclusive.`
 const INTERRUPTS = ['SIGINT', 'SIGTERM', 'SIGHUP', 'SIGQUIT'] as const
 /** Under npx, one Ctrl+C arrives twice: from the terminal, and passed on by npm. */
 const SAME_INTERRUPT_MS = 500
-const EXIT_CODES: Record<Verdict, number> = { pass: 0, fail: 1, inconclusive: 3 }
+const EXIT_CODES: Record<DrillVerdict, number> = { pass: 0, fail: 1, inconclusive: 3 }
 
 export async function drillCommand(args: string[]): Promise<number> {
   const separator = args.includes('--') ? args.indexOf('--') : args.length
@@ -119,14 +119,14 @@ export async function drillCommand(args: string[]): Promise<number> {
   const env = { ...deployment?.env, ...variables }
   const found = await readImage(deployment?.flags ?? flags, env, deployment?.settings)
   const plan = planFrom(found.flags, deployment?.command ?? command, env, found.image)
-  if (deployment) console.error(blankerFor(plan)(deployment.description))
+  if (deployment) console.error(redactorFor(plan)(deployment.description))
   return drill(plan, flags)
 }
 
-async function drill(plan: Plan, { json, junit, html }: DrillFlags): Promise<number> {
+async function drill(plan: DrillPlan, { json, junit, html }: DrillFlags): Promise<number> {
   const interruption = new AbortController()
   const { signal } = interruption
-  const hurry = new AbortController()
+  const skipGrace = new AbortController()
   const progress = createProgress(process.stderr, setupOf(plan))
   let interruptedAt = 0
   function interrupt(name: NodeJS.Signals): void {
@@ -134,12 +134,12 @@ async function drill(plan: Plan, { json, junit, html }: DrillFlags): Promise<num
       interruptedAt = performance.now()
       progress.note('interrupted: what is running gets its grace period. Press Ctrl+C again to kill it now')
       interruption.abort(name)
-    } else if (name === 'SIGINT' && performance.now() - interruptedAt > SAME_INTERRUPT_MS) hurry.abort()
+    } else if (name === 'SIGINT' && performance.now() - interruptedAt > SAME_INTERRUPT_MS) skipGrace.abort()
   }
   for (const name of INTERRUPTS) process.on(name, interrupt)
 
   try {
-    const result = await runDrill(plan, { signal, hurry: hurry.signal, observer: progress }).finally(() =>
+    const result = await runDrill(plan, { signal, skipGrace: skipGrace.signal, observer: progress }).finally(() =>
       progress.end(),
     )
     const forPeople = json ? process.stderr : process.stdout

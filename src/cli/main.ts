@@ -1,7 +1,9 @@
 #!/usr/bin/env node
+// The `lameduck` command. Each subcommand has a file of its name, which is loaded only when the subcommand runs. That
+// file reads the flags, calls the tool, prints the report and returns the exit code.
+
 import { LameduckError } from '../common/errors.js'
-import { COULD_NOT_RUN, parseFlags, usageError } from './usage.js'
-import { version } from './version.js'
+import { COULD_NOT_RUN, parseFlags, usageError, version } from './usage.js'
 
 const HELP = `Usage: lameduck <command>
 

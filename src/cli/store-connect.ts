@@ -20,7 +20,7 @@ export type OpenStore = Pick<
   'status' | 'retryJob' | 'discardJob' | 'retryMessage' | 'discardMessage'
 > & { readonly [SOURCE]: Source }
 
-export interface Place {
+export interface StoreAddress {
   /** A PostgreSQL URL or the path of an SQLite file. */
   location: string
   /** The flag or variable that gave `location`. Errors name this instead, since a URL may hold a password. */
@@ -29,13 +29,13 @@ export interface Place {
   schema: string | undefined
 }
 
-interface Connection {
+interface StoreConnection {
   open(options: PostgresOptions): Promise<unknown>
   close(): unknown
 }
 
 /** Maps a package's name to the way to connect through it. The first package that the project has is used. */
-type Drivers = Record<string, (library: never, location: string) => Connection>
+type Drivers = Record<string, (library: never, location: string) => StoreConnection>
 
 type PostgresJsModule = (
   url: string,
@@ -64,7 +64,7 @@ const SQLITE_DRIVERS: Drivers = {
 }
 
 /** Unlike `sqliteStore`, this function does not set the journal mode, since that would change the file for good. */
-function throughSqlite(Database: SqliteClass, file: string): Connection {
+function throughSqlite(Database: SqliteClass, file: string): StoreConnection {
   const handle = new Database(file)
   return {
     async open(options) {
@@ -76,7 +76,7 @@ function throughSqlite(Database: SqliteClass, file: string): Connection {
   }
 }
 
-function connectThrough(drivers: Drivers, location: string): Connection {
+function connectThrough(drivers: Drivers, location: string): StoreConnection {
   const require = createRequire(join(process.cwd(), 'package.json'))
   const problems: string[] = []
   for (const [name, connect] of Object.entries(drivers)) {
@@ -91,7 +91,7 @@ function connectThrough(drivers: Drivers, location: string): Connection {
   throw new Error([advice, ...problems].join('\n'))
 }
 
-function connect({ location, origin, schema }: Place): Connection {
+function connect({ location, origin, schema }: StoreAddress): StoreConnection {
   if (POSTGRES_URL.test(location)) {
     // The driver would take a piece of an unescaped password for the host or the database, and print it in an error.
     if (/^[^/?#]*[/?#].*@/s.test(location.replace(POSTGRES_URL, ''))) {
@@ -120,22 +120,25 @@ function isFile(path: string): boolean {
 /**
  * Opens the store without migrating it, and runs `work`. Errors are safe to print: they hold no secret from the URL.
  */
-export async function withStore<Result>(place: Place, work: (store: OpenStore) => Promise<Result>): Promise<Result> {
-  const { prefix, schema } = place
-  let connection: Connection | undefined
+export async function withStore<Result>(
+  address: StoreAddress,
+  work: (store: OpenStore) => Promise<Result>,
+): Promise<Result> {
+  const { prefix, schema } = address
+  let connection: StoreConnection | undefined
   try {
-    connection = connect(place)
+    connection = connect(address)
     return await work(
       (await connection.open({ prefix, migrate: false, ...(schema !== undefined && { schema }) })) as OpenStore,
     )
   } catch (error) {
-    throw explained(error, place)
+    throw explained(error, address)
   } finally {
     await connection?.close()
   }
 }
 
-function explained(error: unknown, { location, origin, prefix, schema }: Place): LameduckError {
+function explained(error: unknown, { location, origin, prefix, schema }: StoreAddress): LameduckError {
   if (!(error instanceof LameduckError)) {
     // A host with several addresses fails with an AggregateError, whose own message is empty.
     const causes = error instanceof AggregateError ? error.errors : [error]

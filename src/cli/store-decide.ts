@@ -6,7 +6,7 @@ import type { Decision } from './store-flags.js'
 import { safeJson } from './store-print.js'
 import { COULD_NOT_RUN } from './usage.js'
 
-const IDS_IN_A_PAGE = 10_000
+const IDS_PER_PAGE = 10_000
 const CALLS = {
   jobs: { retry: 'retryJob', discard: 'discardJob' },
   messages: { retry: 'retryMessage', discard: 'discardMessage' },
@@ -19,7 +19,7 @@ async function matchingIds(
 ): Promise<string[]> {
   const ids: string[] = []
   do {
-    const page = { limit: Math.min(IDS_IN_A_PAGE, limit - ids.length), after }
+    const page = { limit: Math.min(IDS_PER_PAGE, limit - ids.length), after }
     const { items, next } = await listIds(store[SOURCE], subject, filter, page)
     ids.push(...items)
     after = next

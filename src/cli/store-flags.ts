@@ -2,7 +2,7 @@ import { parseDuration } from '../common/duration.js'
 import { DEFAULT_PREFIX } from '../store/schema.js'
 import { type Filter, MESSAGE_STATES, type Subject } from '../store/status/lists.js'
 import { JOB_STATES } from '../store/status/status.js'
-import type { Place } from './store-connect.js'
+import type { StoreAddress } from './store-connect.js'
 import { parseFlags, usageError } from './usage.js'
 
 const DEFAULT_VARIABLE = 'DATABASE_URL'
@@ -52,7 +52,7 @@ const TIME_WITH_ZONE = /^\d{4}-\d\d-\d\dT\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d
 const STATES = { jobs: JOB_STATES, messages: MESSAGE_STATES }
 const FAILED_STATES = { jobs: ['dead'], messages: ['parked', 'failing'] }
 
-export interface Selection {
+interface Selection {
   subject: Subject
   filter: Filter
   limit: number | undefined
@@ -64,7 +64,7 @@ export interface Decision extends Selection {
   yes: boolean
 }
 
-export type StoreRequest = { place: Place; json: boolean } & (
+export type StoreRequest = { address: StoreAddress; json: boolean } & (
   | { action: 'status' }
   | ({ action: 'list' } & Selection)
   | Decision
@@ -92,7 +92,7 @@ export function readStoreRequest(args: string[]): StoreRequest | undefined {
       if (values[flag as keyof typeof values] === '') throw refuse(`--${flag} is empty.`)
     }
   }
-  const common = () => ({ place: placeOf(values), json: values.json === true })
+  const common = () => ({ address: addressOf(values), json: values.json === true })
 
   const [command, ...rest] = positionals
   if (command === 'status') {
@@ -120,7 +120,7 @@ export function readStoreRequest(args: string[]): StoreRequest | undefined {
 
 type TextFlags = { [Flag in Exclude<keyof typeof ALL, 'json' | 'yes'>]?: string | undefined }
 
-function placeOf({ db, 'db-env': variable, prefix = DEFAULT_PREFIX, schema }: TextFlags): Place {
+function addressOf({ db, 'db-env': variable, prefix = DEFAULT_PREFIX, schema }: TextFlags): StoreAddress {
   if (db !== undefined && variable !== undefined) throw refuse('Give --db or --db-env, not both.')
   if (db !== undefined) return { location: db, origin: '--db', prefix, schema }
   const name = variable ?? DEFAULT_VARIABLE

@@ -10,7 +10,7 @@ import { jobLines, listText, messageLines, safeJson, statusText } from './store-
 export async function storeCommand(args: string[]): Promise<number> {
   try {
     const request = readStoreRequest(args)
-    if (request) return await withStore(request.place, (store) => answer(store, request))
+    if (request) return await withStore(request.address, (store) => answer(store, request))
     console.log(HELP)
     return 0
   } catch (error) {

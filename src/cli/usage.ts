@@ -1,3 +1,4 @@
+import { readFileSync } from 'node:fs'
 import { type ParseArgsConfig, parseArgs } from 'node:util'
 import { LameduckError } from '../common/errors.js'
 
@@ -20,4 +21,8 @@ export function parseFlags<Config extends ParseArgsConfig>(
     const [problem] = (error as Error).message.split('. ')
     throw usageError(`${problem}. See "${command} --help".`)
   }
+}
+
+export function version(): string {
+  return JSON.parse(readFileSync(new URL('../../package.json', import.meta.url), 'utf8')).version
 }

@@ -1,22 +1,22 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { CannotRun } from './errors.js'
 import type { Ids } from './ids.js'
-import type { Plan } from './plan.js'
+import type { DrillPlan } from './plan.js'
 import { runShell } from './shell.js'
-import type { Clock, EffectsFacts, IdList } from './timeline.js'
+import type { DrillClock, EffectsFacts, IdList } from './timeline.js'
 
-const POLL = 300
-const COMMAND_TIMEOUT = 120_000
+const POLL_MS = 300
+const COMMAND_TIMEOUT_MS = 120_000
 /** A failed command is run again, since its database may be locked only for a moment. */
-const TRIES = 3
-const SETTLED = 3000
+const MAX_TRIES = 3
+const SETTLE_MS = 3000
 /**
  * The wait is longer while effects are missing, since their work may be waiting for a dead worker's lease to run out.
  */
-const SETTLED_WITH_MISSING = 20_000
+const SETTLE_WITH_MISSING_MS = 20_000
 /** The wait has a limit, since effects that keep multiplying never settle. */
-const LONGEST_WAIT = 600_000
-const EXAMPLES = 5
+const MAX_WAIT_MS = 600_000
+const MAX_EXAMPLES = 5
 
 interface Listing {
   command: string
@@ -26,7 +26,12 @@ interface Listing {
 }
 
 /** Runs the effects commands until their output has stopped changing, and compares the output with the issued ids. */
-export async function settleEffects(plan: Plan, ids: Ids, clock: Clock, signal: AbortSignal): Promise<EffectsFacts> {
+export async function settleEffects(
+  plan: DrillPlan,
+  ids: Ids,
+  clock: DrillClock,
+  signal: AbortSignal,
+): Promise<EffectsFacts> {
   const began = clock()
   let previous: Listing[] = []
   let settledAt = began
@@ -37,13 +42,13 @@ export async function settleEffects(plan: Plan, ids: Ids, clock: Clock, signal: 
     if (listings.some(({ counts }, index) => !sameCounts(counts, previous[index]?.counts))) settledAt = clock()
     previous = listings
     const facts = { ...compare(listings, ids), settledAt, watchedUntil }
-    const quietFor = plan.settle ?? (facts.lost > 0 ? SETTLED_WITH_MISSING : SETTLED)
-    if (clock() - settledAt >= quietFor || clock() - began >= LONGEST_WAIT + quietFor) return facts
-    await sleep(POLL, undefined, { signal })
+    const quietFor = plan.settle ?? (facts.lost > 0 ? SETTLE_WITH_MISSING_MS : SETTLE_MS)
+    if (clock() - settledAt >= quietFor || clock() - began >= MAX_WAIT_MS + quietFor) return facts
+    await sleep(POLL_MS, undefined, { signal })
   }
 }
 
-async function list(command: string, plan: Plan, ids: Ids, signal: AbortSignal): Promise<Listing> {
+async function list(command: string, plan: DrillPlan, ids: Ids, signal: AbortSignal): Promise<Listing> {
   for (let tries = 1; ; tries++) {
     const listing = { command, counts: new Uint32Array(ids.issued), foreignLines: 0 }
     const onLine = (line: string) => {
@@ -51,12 +56,12 @@ async function list(command: string, plan: Plan, ids: Ids, signal: AbortSignal):
       if (serial !== undefined) listing.counts[serial] = (listing.counts[serial] ?? 0) + 1
       else if (line.trim()) listing.foreignLines++
     }
-    const { problem, output } = await runShell(command, plan, { timeout: COMMAND_TIMEOUT, signal, onLine })
+    const { problem, output } = await runShell(command, plan, { timeout: COMMAND_TIMEOUT_MS, signal, onLine })
     if (!problem) return listing
-    if (tries === TRIES) {
+    if (tries === MAX_TRIES) {
       throw new CannotRun(`The effects command ${problem}. It must print one id a line and exit 0: ${command}`, output)
     }
-    await sleep(POLL, undefined, { signal })
+    await sleep(POLL_MS, undefined, { signal })
   }
 }
 
@@ -69,7 +74,7 @@ function compare(listings: Listing[], ids: Ids): Omit<EffectsFacts, 'settledAt' 
     const examples: string[] = []
     let count = 0
     for (let serial = 0; serial < ids.issued; serial++) {
-      if (test(serial) && ++count <= EXAMPLES) examples.push(ids.text(serial))
+      if (test(serial) && ++count <= MAX_EXAMPLES) examples.push(ids.text(serial))
     }
     return { count, examples }
   }

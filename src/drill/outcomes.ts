@@ -3,8 +3,9 @@ import type { FailureKind } from './result.js'
 import type { AnswerFacts, Exit } from './timeline.js'
 
 export const TOO_MANY_REQUESTS = 429
+export const GRPC_UNIMPLEMENTED = 12
 /** A crash drill also retries after these statuses, since the first attempt may still be running. */
-export const TRY_AGAIN = [408, 409, 425, TOO_MANY_REQUESTS]
+const RETRY_STATUSES = [408, 409, 425, TOO_MANY_REQUESTS]
 
 /** The HTTP status that google.rpc.Code maps each gRPC status to, indexed by the gRPC status. */
 const HTTP_STATUS_OF_GRPC = [200, 499, 500, 400, 504, 404, 409, 403, 429, 400, 409, 400, 501, 500, 503, 500, 401]
@@ -37,7 +38,7 @@ export function isServerError(kind: FailureKind | undefined): boolean {
 /** Whether a client that retries would send the request again. */
 export function callsForRetry(answer: AnswerFacts): boolean {
   const status = statusOf(answer)
-  return answer.ending !== 'answered' || status >= 500 || TRY_AGAIN.includes(status)
+  return answer.ending !== 'answered' || status >= 500 || RETRY_STATUSES.includes(status)
 }
 
 export function noFailures(): Record<FailureKind, number> {

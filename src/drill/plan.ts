@@ -1,6 +1,6 @@
 import { type Environment, PLATFORMS, timeAfterPreStop } from '../lifecycle/platforms.js'
 import type { ProtocolName } from './load/protocols.js'
-import type { ProbePort } from './replicas/probe-port.js'
+import type { ProbePort } from './replicas/ports.js'
 import { type Target, type TargetOptions, targetOf } from './target.js'
 import type { ConnectionKind } from './timeline.js'
 
@@ -28,12 +28,12 @@ export function sessionName({ kind, path }: SessionLine): string {
 }
 
 /** Lists the ordinary requests, and then one handshake for each session path. A request's `line` indexes this list. */
-export function requestLines({ requests, sessions }: Plan): RequestLine[] {
+export function requestLines({ requests, sessions }: DrillPlan): RequestLine[] {
   return [...requests, ...sessions.map(({ kind, path }) => ({ method: SESSION_LABELS[kind], path }))]
 }
 
 /** What to rehearse. Times are milliseconds. */
-export interface Plan {
+export interface DrillPlan {
   readonly target: Target
   readonly cwd: string
   /** The variables that replicas get on top of the inherited environment. */
@@ -94,27 +94,27 @@ export interface Plan {
   readonly requestTimeout: number
 }
 
-export type PlanOptions = TargetOptions & { [Key in Exclude<keyof Plan, 'target'>]?: Plan[Key] | undefined }
+export type PlanOptions = TargetOptions & { [Key in Exclude<keyof DrillPlan, 'target'>]?: DrillPlan[Key] | undefined }
 
-export type Mode = 'rollout' | 'crash' | 'live'
+export type DrillMode = 'rollout' | 'crash' | 'live'
 
-export function modeOf({ target, kills }: Plan): Mode {
+export function modeOf({ target, kills }: DrillPlan): DrillMode {
   if (target.kind === 'url') return 'live'
   return kills > 0 ? 'crash' : 'rollout'
 }
 
 /** Returns the time from the stop signal to SIGKILL. */
-export function graceAfterSignal({ grace, preStop }: Pick<Plan, 'grace' | 'preStop'>): number {
+export function graceAfterSignal({ grace, preStop }: Pick<DrillPlan, 'grace' | 'preStop'>): number {
   return preStop > 0 ? timeAfterPreStop(grace, preStop) : grace
 }
 
-export function completePlan(options: PlanOptions): Plan {
+export function completePlan(options: PlanOptions): DrillPlan {
   const target = targetOf(options)
   const platform = options.platform ?? 'kubernetes'
   // Kubernetes balances connections, so an open connection keeps its pod. The other platforms balance requests.
   const outlivesRemoval = platform === 'kubernetes' && target.kind !== 'url'
   const requests = options.requests ?? (options.sessions?.length ? [] : [{ method: 'GET', path: '/' }])
-  const defaults: Plan = {
+  const defaults: DrillPlan = {
     target,
     cwd: process.cwd(),
     env: {},

@@ -1,7 +1,7 @@
-import type { Mode, Plan, SessionLine } from './plan.js'
-import type { Ending, ReplicaFacts, Timeline } from './timeline.js'
+import type { DrillMode, DrillPlan, SessionLine } from './plan.js'
+import type { DrillTimeline, Ending, ReplicaFacts } from './timeline.js'
 
-export type Verdict = 'pass' | 'fail' | 'inconclusive'
+export type DrillVerdict = 'pass' | 'fail' | 'inconclusive'
 
 /**
  * `grpc` is a grpc-status that stands for a 5xx. `unexpected` is an answer that breaks `--expect`, or that its route
@@ -10,8 +10,8 @@ export type Verdict = 'pass' | 'fail' | 'inconclusive'
 export type FailureKind = Exclude<Ending, 'answered'> | '5xx' | 'grpc' | 'unexpected'
 
 /** The plan as reports may show it, with no header value, body or variable. */
-export interface Setup extends Omit<Plan, 'env' | 'headers' | 'body'> {
-  readonly mode: Mode
+export interface Setup extends Omit<DrillPlan, 'env' | 'headers' | 'body'> {
+  readonly mode: DrillMode
   readonly headerNames: readonly string[]
 }
 
@@ -27,7 +27,7 @@ export interface Evidence {
   readonly after?: number
 }
 
-export interface Finding {
+export interface DrillFinding {
   readonly id: string
   readonly severity: 'error' | 'warning'
   /** Says in plain text what happened, with the figures. */
@@ -82,9 +82,9 @@ export interface SessionSummary extends SessionLine {
 
 export interface Diagnosis {
   /** The timeline that was judged, with each answer that only a stop brought marked as `unexpected`. */
-  readonly timeline: Timeline
+  readonly timeline: DrillTimeline
   /** The verdict is `fail` if any finding is an error. */
-  readonly verdict: Verdict
+  readonly verdict: DrillVerdict
   /** Logical requests: an attempt that was retried counts only in `retries`. */
   readonly requests: { readonly sent: number; readonly ok: number; readonly failed: number }
   readonly retries: number
@@ -98,7 +98,7 @@ export interface Diagnosis {
   /** The latency of answered requests in milliseconds, `before` the end of the baseline and `during` the rest. */
   readonly p99: { readonly before: number | undefined; readonly during: number | undefined }
   /** Errors come before warnings. */
-  readonly findings: readonly Finding[]
+  readonly findings: readonly DrillFinding[]
   /** Sentences on what this run could not prove, and why. They explain an `inconclusive` verdict. */
   readonly unproven: readonly string[]
   readonly stops: readonly StopSummary[]
@@ -109,4 +109,10 @@ export interface Diagnosis {
 /** What `runDrill` resolves to. Secrets are redacted from every text, the service's output included. */
 export interface DrillResult extends Diagnosis {
   readonly setup: Setup
+}
+
+/** Names routes for a message, as in `GET /, POST /orders`. `lines` are indexes into the setup's `requests`. */
+export function routeNames(lines: readonly number[], { requests, target }: Setup): string {
+  if (target.kind === 'worker') return 'the feed command'
+  return lines.map((line) => `${requests[line]?.method} ${requests[line]?.path}`).join(', ')
 }

@@ -1,8 +1,8 @@
 import { expect, test } from 'vitest'
 import { completePlan, type PlanOptions } from './plan.js'
-import { blankerFor, setupOf } from './secrets.js'
+import { redactorFor, setupOf } from './secrets.js'
 
-const blank = (options: PlanOptions, text: string) => blankerFor(completePlan(options))(text)
+const redact = (options: PlanOptions, text: string) => redactorFor(completePlan(options))(text)
 const header = (name: string, value: string): PlanOptions => ({ headers: [[name, value]] })
 const path = (path: string): PlanOptions => ({ requests: [{ method: 'GET', path }] })
 
@@ -18,7 +18,7 @@ test.for([
   ['in HTML', 'a&#x2F;b&amp;c &quot;d&#34;+é%41\\z'],
   ['in base64', Buffer.from(AWKWARD).toString('base64')],
 ])('a secret is blanked %s', ([, form]) => {
-  expect(blank({ body: JSON.stringify({ password: AWKWARD }) }, `got <${form}> 100%25`)).toBe('got <***> 100%25')
+  expect(redact({ body: JSON.stringify({ password: AWKWARD }) }, `got <${form}> 100%25`)).toBe('got <***> 100%25')
 })
 
 test.for<[PlanOptions, string, string]>([
@@ -43,7 +43,7 @@ test.for<[PlanOptions, string, string]>([
   [{ command: ['app', '--api-key', 'sesame'] }, 'wrong: sesame', 'wrong: ***'],
   [{}, 'redis://:p@ss@cache:6379/0', 'redis://***@cache:6379/0'],
 ])('given %j, %j is shown as %j', ([options, text, shown]) => {
-  expect(blank(options, text)).toBe(shown)
+  expect(redact(options, text)).toBe(shown)
 })
 
 test('short and common values leave ordinary text alone', () => {
@@ -58,7 +58,7 @@ test('short and common values leave ordinary text alone', () => {
     env: { NODE_ENV: 'production', LOG_LEVEL: 'info', WORKERS: '2', LAMEDUCK_DRAIN_DELAY: '2500ms' },
   }
   const text = 'info: listening in production, 2 of 3 open, 1 connection, name true, application/json, 2500ms'
-  expect(blank(options, text)).toBe(text)
+  expect(redact(options, text)).toBe(text)
 })
 
 test('the setup keeps the words that the drill itself goes by', () => {
@@ -77,5 +77,5 @@ test('a hex dump is blanked, though it splits the secret', () => {
     'got <Buffer 7b 22 70 61 73 73 77 6f 72>',
     '20260131 12:00 took 10 ms',
   ]
-  expect(blank({ body: '{"password":"hunter"}' }, dump.join('\n'))).toBe(`***\n***\ngot <Buffer ***\n${dump[3]}`)
+  expect(redact({ body: '{"password":"hunter"}' }, dump.join('\n'))).toBe(`***\n***\ngot <Buffer ***\n${dump[3]}`)
 })

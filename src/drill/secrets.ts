@@ -1,8 +1,11 @@
-import { modeOf, type Plan, requestLines } from './plan.js'
+// Keeps secrets out of everything that the drill prints. secrets/find.ts collects the secret values from the plan, and
+// secrets/redactor.ts replaces them in any text.
+
+import { type DrillPlan, modeOf, requestLines } from './plan.js'
 import type { Setup } from './result.js'
-import { type Blank, blankerOf } from './secrets/blanker.js'
 import { inBody, inCommand, inHeader, inInheritedVariable, inQuery, inSetting } from './secrets/find.js'
 import { textsInMessage } from './secrets/protobuf.js'
+import { type Redact, redactorOf } from './secrets/redactor.js'
 import { mapTexts } from './target.js'
 
 /** The fields of a plan or a timeline, at any depth, that hold a path with its query. */
@@ -10,13 +13,13 @@ const PATH_FIELDS = ['path', 'ready', 'live', 'readyPath', 'livePath']
 /** The fields that hold text from the user or the service. All other fields hold the drill's own words. */
 const TEXT_FIELDS = [...PATH_FIELDS, 'command', 'effects', 'output', 'reason', 'message', 'text', 'texts']
 
-export function blankerFor(plan: Plan): Blank {
+export function redactorFor(plan: DrillPlan): Redact {
   const commands = [...plan.effects]
   const paths: string[] = []
   mapTexts(plan.target, collectIn(commands))
   mapFields({ ...plan, env: {} }, PATH_FIELDS, collectIn(paths))
   const variables = Object.entries(plan.env).filter(([name]) => !name.startsWith('LAMEDUCK_'))
-  return blankerOf([
+  return redactorOf([
     ...plan.headers.flatMap(([name, value]) => inHeader(name, value)),
     ...paths.flatMap(inQuery),
     ...inBody(plan.body ?? ''),
@@ -27,20 +30,20 @@ export function blankerFor(plan: Plan): Blank {
   ])
 }
 
-export function setupOf(plan: Plan): Setup {
-  const blank = blankerFor(plan)
+export function setupOf(plan: DrillPlan): Setup {
+  const redact = redactorFor(plan)
   const { env: _env, body: _body, headers, target, ...shown } = plan
   return {
-    ...withoutSecrets({ ...shown, requests: requestLines(plan) }, blank),
+    ...withoutSecrets({ ...shown, requests: requestLines(plan) }, redact),
     mode: modeOf(plan),
     headerNames: headers.map(([name]) => name),
-    target: mapTexts(target, blank),
-    expect: { ...plan.expect, texts: plan.expect.texts.map(blank) },
+    target: mapTexts(target, redact),
+    expect: { ...plan.expect, texts: plan.expect.texts.map(redact) },
   }
 }
 
-export function withoutSecrets<Facts>(facts: Facts, blank: Blank): Facts {
-  return mapFields(facts, TEXT_FIELDS, blank) as Facts
+export function withoutSecrets<Facts>(facts: Facts, redact: Redact): Facts {
+  return mapFields(facts, TEXT_FIELDS, redact) as Facts
 }
 
 /** Redacts a URL or a path for an error message. A refused value is in no plan, so `redactorFor` cannot cover it. */

@@ -2,9 +2,9 @@ import { once } from 'node:events'
 import { formatDuration } from '../common/duration.js'
 import { within } from '../common/wait.js'
 import { howItEnded } from './outcomes.js'
-import type { Plan } from './plan.js'
-import { Container } from './replicas/container.js'
+import type { DrillPlan } from './plan.js'
 import type { StopPolicy } from './replicas/process-tree.js'
+import { Subprocess } from './replicas/subprocess.js'
 import { imageOf } from './target.js'
 
 /** A feed or effects command has little to clean up, and a command that hangs holds up the verdict. */
@@ -20,7 +20,7 @@ interface ShellOptions {
   timeout: number
   signal: AbortSignal
   /** Cuts the grace period short. */
-  hurry?: AbortSignal | undefined
+  skipGrace?: AbortSignal | undefined
   onLine?: (line: string) => void
   /** The command changes a real system, so it gets the whole grace period, and its background jobs live on. */
   deploys?: boolean
@@ -32,8 +32,8 @@ interface ShellOptions {
  */
 export async function runShell(
   command: string,
-  plan: Plan,
-  { timeout, signal, hurry, onLine, deploys }: ShellOptions,
+  plan: DrillPlan,
+  { timeout, signal, skipGrace, onLine, deploys }: ShellOptions,
 ): Promise<ShellRun> {
   signal.throwIfAborted()
   const grace = deploys ? plan.grace : Math.min(plan.grace, MAX_SHORT_GRACE_MS)
@@ -43,12 +43,12 @@ export async function runShell(
     : { signal: 'SIGTERM', grace, reach: 'all' }
   // A container's variables, such as its PATH or its database's address, would mislead a command on this machine.
   const env = { ...process.env, ...(!imageOf(plan.target) && plan.env) }
-  const shell = new Container({ program: '/bin/sh', args: ['-c', command], cwd: plan.cwd, env, onLine, policy })
+  const shell = new Subprocess({ program: '/bin/sh', args: ['-c', command], cwd: plan.cwd, env, onLine, policy })
   const done = new AbortController()
   const aborted = once(signal, 'abort', { signal: done.signal })
   const inTime = await within(timeout, Promise.race([shell.exited, aborted])).finally(() => done.abort())
   if (!inTime || signal.aborted) {
-    void shell.stop({ hurry }, { grace, signal: signal.reason === 'SIGINT' ? 'SIGINT' : 'SIGTERM' })
+    void shell.stop({ skipGrace }, { grace, signal: signal.reason === 'SIGINT' ? 'SIGINT' : 'SIGTERM' })
   }
   await shell.closed
   const exit = await shell.exited

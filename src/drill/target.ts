@@ -7,12 +7,12 @@ export interface CommandTarget {
 }
 
 export const ENGINES = ['docker', 'podman'] as const
-export type Engine = (typeof ENGINES)[number]
+export type ContainerEngine = (typeof ENGINES)[number]
 
 /** An image that a container engine holds, run with its own entrypoint and user. */
 export interface ImageTarget {
   readonly kind: 'image'
-  readonly engine: Engine
+  readonly engine: ContainerEngine
   readonly name: string
   readonly id: string
   /** The container's port, which replaces `{port}` in the command. It is 0 for a worker. */
@@ -26,10 +26,10 @@ export interface ImageTarget {
 }
 
 /** What each replica runs. */
-export type ReplicaProgram = CommandTarget | ImageTarget
+type ReplicaProgram = CommandTarget | ImageTarget
 
 /** Replicas that have no port, as queue consumers have none. */
-export interface WorkerTarget {
+interface WorkerTarget {
   readonly kind: 'worker'
   readonly program: ReplicaProgram
   /** A shell command that supplies one piece of work. */
@@ -37,7 +37,7 @@ export interface WorkerTarget {
 }
 
 /** A service that is running already. No replica is started. */
-export interface UrlTarget {
+interface UrlTarget {
   readonly kind: 'url'
   readonly origin: string
   /** The shell command that redeploys the service. */

@@ -1,5 +1,5 @@
 /** Milliseconds since the drill began. Every time in a timeline is read from one clock. */
-export type Clock = () => number
+export type DrillClock = () => number
 
 /**
  * `new` is a connection for one request. `pooled` is a proxy's pool, which it drops when it learns of the removal.
@@ -184,7 +184,7 @@ export interface EffectsFacts {
 }
 
 /** The record of what happened in a drill, which `diagnose` then judges. */
-export interface Timeline {
+export interface DrillTimeline {
   /** A drill of a live URL has no replicas. */
   readonly replicas: readonly ReplicaFacts[]
   /**

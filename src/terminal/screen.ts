@@ -1,9 +1,12 @@
+// The reports of the drill and of check draw through `Screen`, which adds colour and width. text.ts has the functions
+// that make untrusted text safe to print, and that wrap it.
+
 import { styleText } from 'node:util'
 import { wrap } from './text.js'
 
 export type Style = 'bold' | 'dim' | 'red' | 'green' | 'yellow' | 'cyan'
 
-const WIDEST = 100
+const MAX_COLUMNS = 100
 
 /** Draws for one output stream, according to its width and to whether it can show colours and redraw a line. */
 export class Screen {
@@ -19,7 +22,7 @@ export class Screen {
 
   /** The width is read each time, since a window can be resized. */
   get width(): number {
-    return Math.min(this.#stream.columns || WIDEST, WIDEST)
+    return Math.min(this.#stream.columns || MAX_COLUMNS, MAX_COLUMNS)
   }
 
   paint(style: Style | Style[], text: string): string {

@@ -6,13 +6,13 @@ import { join } from 'node:path'
 import { describe, type TestContext, test } from 'vitest'
 import { planFrom, readDrillFlags } from '../../src/cli/drill-flags.js'
 import { readDeployment } from '../../src/cli/drill-from.js'
-import { httpSender } from '../../src/drill/load/http-sender.js'
 import { Router } from '../../src/drill/load/router.js'
+import { httpSender } from '../../src/drill/load/senders.js'
 import { htmlReport } from '../../src/drill/reports/html.js'
 import { jsonReport } from '../../src/drill/reports/json.js'
 import { junitReport } from '../../src/drill/reports/junit.js'
 import { terminalReport } from '../../src/drill/reports/terminal.js'
-import { blankerFor } from '../../src/drill/secrets.js'
+import { redactorFor } from '../../src/drill/secrets.js'
 import { DRAIN, errorIds, fixture, quickDrill, ROOT, scratchFolder } from './support.js'
 
 const HEALTH = '/grpc.health.v1.Health/Check'
@@ -52,7 +52,7 @@ describe('--grpc', () => {
     const hex = (text) => Buffer.from(text).toString('hex')
     const token = 'k'.repeat(40)
     const body = `08 96 01  12 24 {id}  1a 0f 0d 00000000 0a 08 ${hex('hunter22')}  22 28 ${hex(token)}`
-    expect(blankerFor(planOf('--grpc', '--body', body))(`got hunter22 and ${token}`)).toBe('got *** and ***')
+    expect(redactorFor(planOf('--grpc', '--body', body))(`got hunter22 and ${token}`)).toBe('got *** and ***')
   })
 
   test('makes --from take gRPC probes', async (context) => {

@@ -1,9 +1,9 @@
 import { describeStatus, failureOf, statusOf, TOO_MANY_REQUESTS } from '../outcomes.js'
 import type { Setup } from '../result.js'
-import type { RequestFacts, Timeline } from '../timeline.js'
+import type { DrillTimeline, RequestFacts } from '../timeline.js'
 import { failsMoreOften } from './baseline.js'
 import { findBursts } from './bursts.js'
-import type { Census } from './census.js'
+import type { RequestCounts } from './request-counts.js'
 
 /** A body may be this much shorter than usual without having been cut, as when a number in it has fewer digits. */
 const MAX_JITTER_BYTES = 8
@@ -32,18 +32,18 @@ class RouteAnswers {
  * Marks the answers that a stop brought about: a status, or an empty or cut body, that the route does not give
  * otherwise. Replicas that are not being stopped show what is usual, so an answer that changes with time is no loss.
  */
-export function markUnexpectedAnswers(timeline: Timeline, setup: Setup, census: Census): Timeline {
+export function markUnexpectedAnswers(timeline: DrillTimeline, setup: Setup, counts: RequestCounts): DrillTimeline {
   if (setup.mode === 'crash' || setup.target.kind === 'worker') return timeline
   const { requests, load } = timeline
   const routes = setup.requests.map(() => new RouteAnswers())
   const routeOf = ({ line }: RequestFacts) => routes[line] as RouteAnswers
 
-  function placeOf(request: RequestFacts): 'usual' | 'stop' | undefined {
+  function periodOf(request: RequestFacts): 'usual' | 'stop' | undefined {
     if (failureOf(request)) return undefined
     // A live drill has no other replica to compare with. A 429 that outlasts the deploy was not caused by the deploy.
     const isLimited =
       setup.mode === 'live' && statusOf(request) === TOO_MANY_REQUESTS && request.sentAt > load.ended - AFTER_DEPLOY_MS
-    return isLimited || census.isUndisturbed(request) ? 'usual' : 'stop'
+    return isLimited || counts.isUndisturbed(request) ? 'usual' : 'stop'
   }
 
   function hasBadBody(request: RequestFacts): boolean {
@@ -61,7 +61,7 @@ export function markUnexpectedAnswers(timeline: Timeline, setup: Setup, census: 
   }
 
   for (const request of requests) {
-    if (placeOf(request) !== 'usual') continue
+    if (periodOf(request) !== 'usual') continue
     const route = routeOf(request)
     route.usualStatuses.add(describeStatus(request))
     if (!request.bodyBytes || statusOf(request) >= 300) continue
@@ -69,9 +69,9 @@ export function markUnexpectedAnswers(timeline: Timeline, setup: Setup, census: 
     route.longestBody = Math.max(route.longestBody, request.bodyBytes)
   }
   for (const request of requests) {
-    const place = placeOf(request)
-    if (!place) continue
-    const sample = routeOf(request)[place]
+    const period = periodOf(request)
+    if (!period) continue
+    const sample = routeOf(request)[period]
     const form = formOf(request)
     sample.total++
     sample.forms.set(form, (sample.forms.get(form) ?? 0) + 1)
@@ -80,7 +80,7 @@ export function markUnexpectedAnswers(timeline: Timeline, setup: Setup, census: 
     return timeline
 
   /** Names the part of an answer that would count as a loss if the stop caused it. */
-  function doubtfulPart(request: RequestFacts): RequestFacts['unexpected'] {
+  function suspectPart(request: RequestFacts): RequestFacts['unexpected'] {
     const status = statusOf(request)
     const isUsual = routeOf(request).usualStatuses.has(describeStatus(request))
     const isExpected = setup.expect.statuses.includes(status)
@@ -89,10 +89,10 @@ export function markUnexpectedAnswers(timeline: Timeline, setup: Setup, census: 
     return isUsual && hasBadBody(request) ? 'body' : undefined
   }
 
-  const outcomeOf = (request: RequestFacts) => (placeOf(request) && doubtfulPart(request) ? formOf(request) : undefined)
-  const isInBurst = findBursts(requests, { placeOf, outcomeOf })
+  const outcomeOf = (request: RequestFacts) => (periodOf(request) && suspectPart(request) ? formOf(request) : undefined)
+  const isInBurst = findBursts(requests, { periodOf, outcomeOf })
 
-  function isBroughtByStop(request: RequestFacts): boolean {
+  function isCausedByStop(request: RequestFacts): boolean {
     const { usual, stop } = routeOf(request)
     const form = formOf(request)
     if (usual.total === 0) return false
@@ -104,8 +104,8 @@ export function markUnexpectedAnswers(timeline: Timeline, setup: Setup, census: 
 
   function* marked(): Generator<RequestFacts> {
     for (const request of requests) {
-      const unexpected = placeOf(request) === 'stop' && doubtfulPart(request)
-      yield unexpected && isBroughtByStop(request) ? { ...request, unexpected } : request
+      const unexpected = periodOf(request) === 'stop' && suspectPart(request)
+      yield unexpected && isCausedByStop(request) ? { ...request, unexpected } : request
     }
   }
   return { ...timeline, requests: { [Symbol.iterator]: marked } }

@@ -4,7 +4,7 @@ import type { RequestFacts } from '../timeline.js'
 const SLOT_MS = 10
 
 /** The thresholds that tell a backlog from a route that is merely slow, or that pauses once. */
-export interface BacklogSigns {
+interface BacklogThresholds {
   /** Even the quickest answers must have slowed down by this much. */
   readonly minGrowthMs: number
   /** The latency must have grown in at least this many steps. */
@@ -13,14 +13,15 @@ export interface BacklogSigns {
   readonly minWaiting: number
 }
 
-export interface Backlog {
+export interface RouteBacklog {
+  /** The route, as an index into the setup's `requests`. */
   readonly line: number
   readonly growthMs: number
   /** The route's throughput over all replicas. */
   readonly answersPerSecond: number
 }
 
-interface Slot {
+interface TimeSlot {
   quickest: number
   count: number
 }
@@ -30,7 +31,7 @@ class RouteLatencies {
   firstSent = Infinity
   lastAnswered = 0
   /** The slots, keyed by the queue that the requests wait in, and then by the time of sending. */
-  readonly slots = new Map<string, Map<number, Slot>>()
+  readonly slots = new Map<string, Map<number, TimeSlot>>()
 
   add({ replica, reused, sentAt, endedAt }: RequestFacts, answered: boolean): void {
     const latency = answered ? endedAt - sentAt : Infinity
@@ -46,7 +47,7 @@ class RouteLatencies {
   }
 
   #addToQueue(queue: string, time: number, latency: number): void {
-    const slots = this.slots.get(queue) ?? new Map<number, Slot>()
+    const slots = this.slots.get(queue) ?? new Map<number, TimeSlot>()
     const slot = slots.get(time) ?? { quickest: Infinity, count: 0 }
     this.slots.set(queue, slots.set(time, slot))
     slot.count++
@@ -61,9 +62,9 @@ class RouteLatencies {
  */
 export function findBacklog(
   requests: Iterable<RequestFacts>,
-  signs: BacklogSigns,
+  thresholds: BacklogThresholds,
   disturbedAt: (request: RequestFacts) => number = () => Infinity,
-): Backlog | undefined {
+): RouteBacklog | undefined {
   const routes = new Map<number, RouteLatencies>()
   for (const request of requests) {
     const { sentAt, endedAt, ending } = request
@@ -71,7 +72,7 @@ export function findBacklog(
     const answered = endedAt < until && ending === 'answered'
     // The longer a queue is, the fewer of its requests end before the stop. So a request that had already waited long
     // at the stop counts too.
-    const leftWaiting = endedAt < until ? ending === 'timeout' : until - sentAt >= signs.minGrowthMs
+    const leftWaiting = endedAt < until ? ending === 'timeout' : until - sentAt >= thresholds.minGrowthMs
     if (!answered && !leftWaiting) continue
     const route = routes.get(request.line) ?? new RouteLatencies()
     routes.set(request.line, route)
@@ -79,14 +80,17 @@ export function findBacklog(
   }
   const backlogs = [...routes].map(([line, { slots, answers, firstSent, lastAnswered }]) => ({
     line,
-    growthMs: Math.max(...[...slots.values()].map((ofQueue) => growthOf(ofQueue, signs))),
+    growthMs: Math.max(...[...slots.values()].map((ofQueue) => growthOf(ofQueue, thresholds))),
     answersPerSecond: (answers * 1000) / (lastAnswered - firstSent),
   }))
   return backlogs.filter(({ growthMs }) => growthMs > 0).sort((a, b) => a.answersPerSecond - b.answersPerSecond)[0]
 }
 
 /** Returns how far the least latency in one queue climbed, or 0 if the climb shows no backlog. */
-function growthOf(slotsByTime: Map<number, Slot>, { minGrowthMs, minSteps, minWaiting }: BacklogSigns): number {
+function growthOf(
+  slotsByTime: Map<number, TimeSlot>,
+  { minGrowthMs, minSteps, minWaiting }: BacklogThresholds,
+): number {
   const slots = [...slotsByTime].sort(([a], [b]) => a - b).map(([, slot]) => slot)
   // Read from the end, each level is the least latency of all the requests from some moment on.
   const levels: number[] = []

@@ -1,8 +1,8 @@
 import { failureOf, isServerError, noFailures } from '../outcomes.js'
 import type { FailureKind, Setup } from '../result.js'
-import type { RequestFacts, Timeline } from '../timeline.js'
+import type { DrillTimeline, RequestFacts } from '../timeline.js'
 import { findBursts } from './bursts.js'
-import type { Census } from './census.js'
+import type { RequestCounts } from './request-counts.js'
 
 /**
  * When a request was made, in relation to its replica's life.
@@ -11,15 +11,15 @@ import type { Census } from './census.js'
  * - `steady`: later, on a replica that was not being stopped.
  * - `disturbed`: ending after the replica's signal or crash, or after the deploy began.
  */
-export type Phase = 'young' | 'baseline' | 'steady' | 'disturbed'
+type RequestPhase = 'justReady' | 'baseline' | 'steady' | 'disturbed'
 
-const LONGEST_YOUTH = 1000
+const MAX_JUST_READY_MS = 1000
 /** Requests are not handled in the order sent, so a start-up failure can follow the first success by this much. */
-const OVERTAKING = 250
+const MAX_REORDERING_MS = 250
 /** Two equal failure rates exceed this G statistic, in one direction, about once in 4,000 comparisons. */
-const BEYOND_CHANCE = 12
+const MIN_G_STATISTIC = 12
 
-const PLACES = { young: undefined, baseline: 'usual', steady: 'usual', disturbed: 'stop' } as const
+const PERIODS = { justReady: undefined, baseline: 'usual', steady: 'usual', disturbed: 'stop' } as const
 
 interface Sample {
   /** Counts the requests that were not refused. A closed port says nothing about how often the handler fails. */
@@ -31,18 +31,18 @@ interface Sample {
 export class Baseline {
   /** Whether the request failed amid far more such failures than the route has outside a stop. */
   readonly isInBurst: (request: RequestFacts) => boolean
-  readonly #census: Census
+  readonly #counts: RequestCounts
   readonly #loadBegan: number
-  readonly #youth: number
-  readonly #routes: Record<Phase, Sample>[]
+  readonly #justReadyMs: number
+  readonly #routes: Record<RequestPhase, Sample>[]
 
-  constructor({ requests, load }: Timeline, setup: Setup, census: Census) {
+  constructor({ requests, load }: DrillTimeline, setup: Setup, counts: RequestCounts) {
     const empty = () => ({ reached: 0, failures: noFailures() })
-    this.#census = census
+    this.#counts = counts
     this.#loadBegan = load.began
-    this.#youth = Math.min(LONGEST_YOUTH, setup.warmUp / 2)
+    this.#justReadyMs = Math.min(MAX_JUST_READY_MS, setup.warmUp / 2)
     this.#routes = setup.requests.map(() => ({
-      young: empty(),
+      justReady: empty(),
       baseline: empty(),
       steady: empty(),
       disturbed: empty(),
@@ -54,46 +54,50 @@ export class Baseline {
       if (failure !== 'refused') sample.reached++
       if (failure) sample.failures[failure]++
     }
-    this.isInBurst = findBursts(requests, { outcomeOf: failureOf, placeOf: (request) => PLACES[this.phaseOf(request)] })
+    this.isInBurst = findBursts(requests, {
+      outcomeOf: failureOf,
+      periodOf: (request) => PERIODS[this.phaseOf(request)],
+    })
   }
 
-  phaseOf(request: RequestFacts): Phase {
+  phaseOf(request: RequestFacts): RequestPhase {
     const { sentAt, line } = request
-    const census = this.#census
-    const undisturbed = census.isUndisturbed(request)
-    if (census.isBroken(line)) return undisturbed ? 'baseline' : 'disturbed'
-    const traffic = census.traffic.get(request.replica)
+    const counts = this.#counts
+    const undisturbed = counts.isUndisturbed(request)
+    if (counts.isBroken(line)) return undisturbed ? 'baseline' : 'disturbed'
+    const traffic = counts.traffic.get(request.replica)
     const neverWorkedYet =
-      traffic?.failedUndisturbed[line] && sentAt < (traffic.firstSuccess[line] ?? Infinity) + OVERTAKING
-    if (neverWorkedYet && (undisturbed || isServerError(failureOf(request)))) return 'young'
+      traffic?.failedUndisturbed[line] && sentAt < (traffic.firstSuccess[line] ?? Infinity) + MAX_REORDERING_MS
+    if (neverWorkedYet && (undisturbed || isServerError(failureOf(request)))) return 'justReady'
     if (!undisturbed) return 'disturbed'
-    if (traffic && sentAt < Math.max(traffic.replica.at.ready ?? 0, this.#loadBegan) + this.#youth) return 'young'
-    return sentAt < census.baselineEnd ? 'baseline' : 'steady'
+    if (traffic && sentAt < Math.max(traffic.replica.at.ready ?? 0, this.#loadBegan) + this.#justReadyMs)
+      return 'justReady'
+    return sentAt < counts.baselineEnd ? 'baseline' : 'steady'
   }
 
   /** Whether the baseline had this kind of failure on this route, and `phase` has no more of it than chance allows. */
-  explains(line: number, phase: Phase, kind: FailureKind): boolean {
+  explains(line: number, phase: RequestPhase, kind: FailureKind): boolean {
     const route = this.#routes[line]
     if (!route || route.baseline.failures[kind] === 0) return false
-    if (this.#census.isBroken(line)) return true
-    return !failsMoreOften(outcomes(route[phase], kind), outcomes(route.baseline, kind))
+    if (this.#counts.isBroken(line)) return true
+    return !failsMoreOften(failureRate(route[phase], kind), failureRate(route.baseline, kind))
   }
 }
 
-type Outcomes = readonly [failed: number, sent: number]
+type FailureRate = readonly [failed: number, sent: number]
 
-function outcomes({ reached, failures }: Sample, kind: FailureKind): Outcomes {
+function failureRate({ reached, failures }: Sample, kind: FailureKind): FailureRate {
   return [failures[kind], kind === 'refused' ? reached + failures.refused : reached]
 }
 
 /** Whether `sample` fails more often than `usual` beyond chance, by a one-sided G-test of two proportions. */
-export function failsMoreOften(sample: Outcomes, usual: Outcomes): boolean {
+export function failsMoreOften(sample: FailureRate, usual: FailureRate): boolean {
   if (sample[0] / sample[1] <= usual[0] / usual[1]) return false
   const together = logLikelihood([sample[0] + usual[0], sample[1] + usual[1]])
-  return 2 * (logLikelihood(sample) + logLikelihood(usual) - together) > BEYOND_CHANCE
+  return 2 * (logLikelihood(sample) + logLikelihood(usual) - together) > MIN_G_STATISTIC
 }
 
-function logLikelihood([failed, sent]: Outcomes): number {
+function logLikelihood([failed, sent]: FailureRate): number {
   const term = (count: number) => (count === 0 ? 0 : count * Math.log(count / sent))
   return term(failed) + term(sent - failed)
 }

@@ -3,16 +3,16 @@ import type { RequestFacts } from '../timeline.js'
 /** Outcomes at their usual rate reach this log-likelihood ratio in fewer than one in 1,000 stops. */
 const MIN_BURST_SCORE = 12
 /** If a route's bad outcomes always come in bursts, a burst in a stop must score this many times as high. */
-const USUAL_CLUSTER_FACTOR = 2
+const USUAL_BURST_FACTOR = 2
 
 interface Classifier {
   /** Names the bad outcome of a request, if it had one. */
   outcomeOf(request: RequestFacts): string | undefined
   /** Says whether the request was made during a stop. Undefined leaves the request out. */
-  placeOf(request: RequestFacts): 'usual' | 'stop' | undefined
+  periodOf(request: RequestFacts): 'usual' | 'stop' | undefined
 }
 
-interface Cluster {
+interface Burst {
   readonly replica: number
   readonly from: number
   to: number
@@ -24,25 +24,25 @@ interface Cluster {
  * Detects bursts of one outcome on one route, with Page's CUSUM test. The test weighs the usual rate of the outcome
  * against a rate that is halfway between the usual rate and 100%.
  */
-class Detector {
-  readonly clusters: Cluster[] = []
+class BurstDetector {
+  readonly bursts: Burst[] = []
   usualCount = 0
   usualPeak = 0
-  readonly #open = { usual: new Map<number, Cluster>(), stop: new Map<number, Cluster>() }
+  readonly #open = { usual: new Map<number, Burst>(), stop: new Map<number, Burst>() }
 
-  add({ replica, endedAt }: RequestFacts, place: 'usual' | 'stop', isHit: boolean, usualTotal: number): void {
-    const open = this.#open[place]
-    const cluster = open.get(replica) ?? (isHit && { replica, from: endedAt, to: endedAt, score: 0, peak: 0 })
-    if (!cluster) return
+  add({ replica, endedAt }: RequestFacts, period: 'usual' | 'stop', isHit: boolean, usualTotal: number): void {
+    const open = this.#open[period]
+    const burst = open.get(replica) ?? (isHit && { replica, from: endedAt, to: endedAt, score: 0, peak: 0 })
+    if (!burst) return
     const rate = (this.usualCount + 1) / (usualTotal + 2)
-    cluster.score += Math.log(isHit ? (1 + rate) / 2 / rate : 1 / 2)
-    if (cluster.score > cluster.peak) {
-      if (place === 'usual') this.usualPeak = Math.max(this.usualPeak, cluster.score)
-      else if (cluster.peak <= MIN_BURST_SCORE && cluster.score > MIN_BURST_SCORE) this.clusters.push(cluster)
-      cluster.peak = cluster.score
-      cluster.to = endedAt
+    burst.score += Math.log(isHit ? (1 + rate) / 2 / rate : 1 / 2)
+    if (burst.score > burst.peak) {
+      if (period === 'usual') this.usualPeak = Math.max(this.usualPeak, burst.score)
+      else if (burst.peak <= MIN_BURST_SCORE && burst.score > MIN_BURST_SCORE) this.bursts.push(burst)
+      burst.peak = burst.score
+      burst.to = endedAt
     }
-    if (cluster.score > 0) open.set(replica, cluster)
+    if (burst.score > 0) open.set(replica, burst)
     else open.delete(replica)
   }
 }
@@ -53,17 +53,17 @@ class Detector {
  */
 export function findBursts(
   requests: Iterable<RequestFacts>,
-  { outcomeOf, placeOf }: Classifier,
+  { outcomeOf, periodOf }: Classifier,
 ): (request: RequestFacts) => boolean {
-  const routes: { usualTotal: number; detectors: Map<string, Detector> }[] = []
+  const routes: { usualTotal: number; detectors: Map<string, BurstDetector> }[] = []
   for (const request of requests) {
-    const route = routes[request.line] ?? { usualTotal: 0, detectors: new Map<string, Detector>() }
+    const route = routes[request.line] ?? { usualTotal: 0, detectors: new Map<string, BurstDetector>() }
     routes[request.line] = route
-    const isUsual = placeOf(request) === 'usual'
+    const isUsual = periodOf(request) === 'usual'
     if (isUsual) route.usualTotal++
     const outcome = outcomeOf(request)
     if (outcome === undefined) continue
-    const detector = route.detectors.get(outcome) ?? new Detector()
+    const detector = route.detectors.get(outcome) ?? new BurstDetector()
     route.detectors.set(outcome, detector)
     if (isUsual) detector.usualCount++
   }
@@ -71,20 +71,20 @@ export function findBursts(
 
   for (const request of requests) {
     const route = routes[request.line]
-    const place = placeOf(request)
-    if (!route || !place) continue
+    const period = periodOf(request)
+    if (!route || !period) continue
     const outcome = outcomeOf(request)
-    for (const [name, detector] of route.detectors) detector.add(request, place, name === outcome, route.usualTotal)
+    for (const [name, detector] of route.detectors) detector.add(request, period, name === outcome, route.usualTotal)
   }
   return (request) => {
     const detector = routes[request.line]?.detectors.get(outcomeOf(request) ?? '')
-    if (!detector || placeOf(request) !== 'stop') return false
-    return detector.clusters.some(
+    if (!detector || periodOf(request) !== 'stop') return false
+    return detector.bursts.some(
       ({ replica, from, to, peak }) =>
         replica === request.replica &&
         request.endedAt >= from &&
         request.endedAt <= to &&
-        peak > detector.usualPeak * USUAL_CLUSTER_FACTOR,
+        peak > detector.usualPeak * USUAL_BURST_FACTOR,
     )
   }
 }

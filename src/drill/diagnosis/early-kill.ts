@@ -1,5 +1,5 @@
 import type { ProcessFacts } from '../timeline.js'
-import type { Traffic } from './census.js'
+import type { ReplicaTraffic } from './request-counts.js'
 import { isInit, isWrapper, serviceProcesses } from './runtime.js'
 
 /** These programs pass the signal on, and send SIGKILL two seconds later whatever the service does. */
@@ -18,8 +18,8 @@ export interface EarlyKill {
  * `lastMoment`, which is shortly before its end. No test here depends on which of two processes dies first.
  */
 export function earlyKillOf(
-  { replica, failed, firstRefusal }: Traffic,
-  heard: boolean,
+  { replica, failed, firstRefusal }: ReplicaTraffic,
+  gotSignal: boolean,
   lastMoment: number,
 ): EarlyKill | undefined {
   const service = serviceProcesses(replica).filter(({ program }) => !KILLS_ON_A_TIMER.test(program))
@@ -32,8 +32,8 @@ export function earlyKillOf(
 
   const timer = wrappers.find(({ program }) => KILLS_ON_A_TIMER.test(program))
   const leftBehind = service.every(({ survived }) => survived)
-  if (timer && (heard || !leftBehind)) return { wrapper: timer, certain: true }
-  if (replica.exit === EXIT_CODE_OF_SIGKILL || (heard && leftBehind)) return { wrapper, certain: true }
-  const endedAbruptly = heard && failed > 0 && firstRefusal > lastMoment
+  if (timer && (gotSignal || !leftBehind)) return { wrapper: timer, certain: true }
+  if (replica.exit === EXIT_CODE_OF_SIGKILL || (gotSignal && leftBehind)) return { wrapper, certain: true }
+  const endedAbruptly = gotSignal && failed > 0 && firstRefusal > lastMoment
   return endedAbruptly && isWrapper(wrapper) ? { wrapper, certain: false } : undefined
 }

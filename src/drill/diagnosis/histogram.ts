@@ -1,17 +1,17 @@
-const GROWTH = Math.log(1.01)
+const LOG_BUCKET_RATIO = Math.log(1.01)
 const BUCKETS = 2048
 
 /** Counts latencies in constant memory. A percentile is too high by at most 1% plus 0.01 ms. */
 export class Histogram {
   readonly #counts = new Uint32Array(BUCKETS)
   #total = 0
-  #largest = 0
+  #max = 0
 
   add(ms: number): void {
-    const bucket = Math.min(Math.ceil(Math.log1p(Math.max(ms, 0)) / GROWTH), BUCKETS - 1)
+    const bucket = Math.min(Math.ceil(Math.log1p(Math.max(ms, 0)) / LOG_BUCKET_RATIO), BUCKETS - 1)
     this.#counts[bucket] = (this.#counts[bucket] ?? 0) + 1
     this.#total++
-    this.#largest = Math.max(this.#largest, ms)
+    this.#max = Math.max(this.#max, ms)
   }
 
   percentile(share: number): number | undefined {
@@ -21,6 +21,6 @@ export class Histogram {
       left -= count
       return left <= 0
     })
-    return Math.min(Math.expm1(bucket * GROWTH), this.#largest)
+    return Math.min(Math.expm1(bucket * LOG_BUCKET_RATIO), this.#max)
   }
 }

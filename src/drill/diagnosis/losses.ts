@@ -2,9 +2,9 @@ import { formatDuration } from '../../common/duration.js'
 import { plural } from '../../common/text.js'
 import { describeStatus, failureOf, noFailures } from '../outcomes.js'
 import type { Evidence, FailureKind } from '../result.js'
-import type { RequestFacts, Stall, Timeline } from '../timeline.js'
+import type { DrillTimeline, RequestFacts, Stall } from '../timeline.js'
 import type { FindingId } from './catalog/index.js'
-import { causeOf, type Scene } from './causes.js'
+import { causeOf, type DiagnosisInput } from './causes.js'
 
 /** The lost requests that share a cause. */
 export class Loss {
@@ -66,20 +66,23 @@ function describeAnswer(request: RequestFacts): string {
 }
 
 /** Groups the lost requests by cause. No request counts under two causes. */
-export function attributeLosses({ requests, deploy, load }: Timeline, scene: Scene): Map<FindingId, Loss> {
+export function attributeLosses(
+  { requests, deploy, load }: DrillTimeline,
+  input: DiagnosisInput,
+): Map<FindingId, Loss> {
   const losses = new Map<FindingId, Loss>()
-  if (scene.census.requests.failed + scene.census.retries === 0) return losses
+  if (input.counts.requests.failed + input.counts.retries === 0) return losses
   for (const request of requests) {
     if (request.retried) continue
-    const kind = failureOf(request) ?? (scene.census.gaveUp(request) ? 'other' : undefined)
-    const cause = kind && causeOf(request, kind, scene)
+    const kind = failureOf(request) ?? (input.counts.gaveUp(request) ? 'other' : undefined)
+    const cause = kind && causeOf(request, kind, input)
     if (!kind || !cause) continue
-    const at = scene.census.traffic.get(request.replica)?.replica.at
+    const at = input.counts.traffic.get(request.replica)?.replica.at
     const origin = cause === 'ready-too-early' ? at?.ready : (at?.signalled ?? deploy?.began)
     const after = origin === undefined || cause === 'baseline-fails' ? Infinity : request.endedAt - origin
     const loss = losses.get(cause) ?? new Loss()
     loss.add(request, kind, after)
-    const inStop = cause !== 'baseline-fails' && isSuspect(request, scene, load.stalls)
+    const inStop = cause !== 'baseline-fails' && isSuspect(request, input, load.stalls)
     if (inStop || timedOutInStall(request, load.stalls)) loss.suspect++
     losses.set(cause, loss)
   }
@@ -90,7 +93,11 @@ export function attributeLosses({ requests, deploy, load }: Timeline, scene: Sce
  * Whether the drill itself may have caused the loss. A drill that is short of CPU sends to a stopping replica for
  * longer than the lag, or pauses so long that the replica takes the traffic to have ended.
  */
-function isSuspect({ replica, sentAt, connection, reused }: RequestFacts, { stops }: Scene, stalls: readonly Stall[]) {
+function isSuspect(
+  { replica, sentAt, connection, reused }: RequestFacts,
+  { stops }: DiagnosisInput,
+  stalls: readonly Stall[],
+) {
   const stop = stops.get(replica)
   if (!stop) return false
   const outlivesRemoval = connection === 'pinned' && reused

@@ -3,10 +3,10 @@ import { failureOf } from '../outcomes.js'
 import { sessionName } from '../plan.js'
 import type { Evidence, SessionSummary } from '../result.js'
 import { NO_CODE } from '../sessions/close-codes.js'
-import type { RequestFacts, SessionFacts, Timeline } from '../timeline.js'
+import type { DrillTimeline, RequestFacts, SessionFacts } from '../timeline.js'
 import { FINDINGS } from './catalog/index.js'
-import type { Scene } from './causes.js'
-import { handshakesOn, type JudgedSession, judgePath } from './session-fates.js'
+import type { DiagnosisInput } from './causes.js'
+import { handshakesOn, type JudgedSession, judgePath } from './session-results.js'
 
 const isOpenAt = (time: number) => (session: SessionFacts) => session.openedAt <= time && session.endedAt >= time
 
@@ -14,36 +14,36 @@ function codesOf(sessions: readonly SessionFacts[]): number[] {
   return [...new Set(sessions.flatMap(({ code }) => code ?? []))].sort((a, b) => a - b)
 }
 
-export function summarizeSessions(timeline: Timeline, scene: Scene): SessionSummary[] {
-  return scene.setup.sessions.map(({ kind, path }, line) => {
-    const { sessions } = judgePath(line, timeline, scene)
-    const fates = { goodbye: 0, noGoodbye: 0, usualError: 0, killed: 0, suspect: 0, left: 0 }
+export function summarizeSessions(timeline: DrillTimeline, input: DiagnosisInput): SessionSummary[] {
+  return input.setup.sessions.map(({ kind, path }, line) => {
+    const { sessions } = judgePath(line, timeline, input)
+    const results = { goodbye: 0, noGoodbye: 0, usualError: 0, killed: 0, suspect: 0, left: 0 }
     const closeCodes: Record<number, number> = {}
     for (const session of sessions) {
-      fates[session.fate]++
+      results[session.result]++
       if (session.code !== undefined) closeCodes[session.code] = (closeCodes[session.code] ?? 0) + 1
     }
     let failedHandshakes = 0
-    for (const request of handshakesOn(line, timeline, scene)) {
+    for (const request of handshakesOn(line, timeline, input)) {
       if (failureOf(request) || request.status >= 400) failedHandshakes++
     }
-    const { goodbye, noGoodbye, usualError, suspect, killed, left } = fates
+    const { goodbye, noGoodbye, usualError, suspect, killed, left } = results
     const ends = { goodbye, noGoodbye: noGoodbye + suspect, usualError, killed, openAtEnd: left }
     return { kind, path, opened: sessions.length, ...ends, closeCodes, failedHandshakes }
   })
 }
 
-export function observeSessions(timeline: Timeline, scene: Scene) {
-  const { setup, census } = scene
-  const all = setup.sessions.flatMap((_, line) => judgePath(line, timeline, scene).sessions)
-  if (!all.some(({ fate }) => fate === 'noGoodbye')) return []
+export function observeSessions(timeline: DrillTimeline, input: DiagnosisInput) {
+  const { setup, counts } = input
+  const all = setup.sessions.flatMap((_, line) => judgePath(line, timeline, input).sessions)
+  if (!all.some(({ result }) => result === 'noGoodbye')) return []
   const lost = all
-    .filter(({ fate }) => fate === 'noGoodbye' || fate === 'suspect')
+    .filter(({ result }) => result === 'noGoodbye' || result === 'suspect')
     .sort((a, b) => a.endedAt - b.endedAt)
   const byReplica = new Map<number, Evidence>()
   let undisturbed = 0
   for (const { replica, endedAt } of lost) {
-    const after = endedAt - (census.traffic.get(replica)?.disturbedAt ?? census.baselineEnd)
+    const after = endedAt - (counts.traffic.get(replica)?.disturbedAt ?? counts.baselineEnd)
     if (after < 0) undisturbed++
     // Sessions are in order of ending, so the first time that is found is the earliest.
     const share = {
@@ -71,13 +71,13 @@ export function observeSessions(timeline: Timeline, scene: Scene) {
 }
 
 /** Lists the reasons why a run with no error still proves too little about its sessions. */
-export function sessionDoubts(timeline: Timeline, scene: Scene): string[] {
-  return scene.setup.sessions.flatMap((path, line) => {
-    const { sessions, refused } = judgePath(line, timeline, scene)
+export function inconclusiveSessionReasons(timeline: DrillTimeline, input: DiagnosisInput): string[] {
+  return input.setup.sessions.flatMap((path, line) => {
+    const { sessions, refused } = judgePath(line, timeline, input)
     const name = sessionName(path)
     if (refused.length > 0) return describeRefusals(name, `--${path.kind}`, refused)
-    if (sessions.length > 0) return doubtAbout(name, sessions, timeline, scene) ?? []
-    const [first] = handshakesOn(line, timeline, scene)
+    if (sessions.length > 0) return whyInconclusive(name, sessions, timeline, input) ?? []
+    const [first] = handshakesOn(line, timeline, input)
     return `The ${name} never gave a session${whyNoSession(`--${path.kind}`, first)}`
   })
 }
@@ -97,36 +97,41 @@ function whyNoSession(flag: string, handshake: RequestFacts | undefined): string
   return `${answer}${type}. Check the path of ${flag}, and give any credentials with --header.`
 }
 
-function doubtAbout(name: string, all: readonly JudgedSession[], { replicas, deploy }: Timeline, scene: Scene) {
+function whyInconclusive(
+  name: string,
+  all: readonly JudgedSession[],
+  { replicas, deploy }: DrillTimeline,
+  input: DiagnosisInput,
+) {
   // A session that ended with the path's usual error says nothing of how a stop would have ended it.
-  const sessions = all.filter(({ fate }) => fate !== 'usualError')
-  const codes = codesOf(all.filter(({ fate }) => fate === 'usualError'))
+  const sessions = all.filter(({ result }) => result !== 'usualError')
+  const codes = codesOf(all.filter(({ result }) => result === 'usualError'))
   const met = (id: number, time: number) => sessions.filter(isOpenAt(time)).some(({ replica }) => replica === id)
-  const mend =
+  const advice =
     codes.length > 0
       ? `Those that the service closed with code ${codes.join(', ')} do not count. Give any credentials with --header, or raise --sessions.`
       : 'Raise --sessions, or give a path whose sessions stay open.'
-  const missed = [...scene.stops].filter(([id, { signalled }]) => !met(id, signalled)).map(([id]) => id)
+  const missed = [...input.stops].filter(([id, { signalled }]) => !met(id, signalled)).map(([id]) => id)
   if (missed.length > 0)
-    return `No session on the ${name} was open at the stop of replica ${missed.join(', ')}. ${mend}`
+    return `No session on the ${name} was open at the stop of replica ${missed.join(', ')}. ${advice}`
   // Sessions gather on the replicas that were spared, so a later kill may well find none.
   const kills = replicas.flatMap(({ id, at }) => (at.crashed === undefined ? [] : met(id, at.crashed)))
-  if (kills.length > 0 && !kills.includes(true)) return `No session on the ${name} was open at any kill. ${mend}`
+  if (kills.length > 0 && !kills.includes(true)) return `No session on the ${name} was open at any kill. ${advice}`
   if (deploy) {
     const before = sessions.filter(isOpenAt(deploy.began))
     const staying = before.filter(({ ending }) => ending === 'left').length
-    if (before.length === 0) return `No session on the ${name} was open when the deploy began. ${mend}`
+    if (before.length === 0) return `No session on the ${name} was open when the deploy began. ${advice}`
     if (staying > 0) {
       return `${plural(staying, 'session')} on the ${name} outlasted the deploy, so an old replica's goodbye is untested. Raise --settle.`
     }
   }
-  const suspect = sessions.filter(({ fate }) => fate === 'suspect').length
+  const suspect = sessions.filter(({ result }) => result === 'suspect').length
   if (suspect === 0) return undefined
   return `${plural(suspect, 'session')} got no goodbye, but began only after the drill itself had fallen behind. Use a quieter machine.`
 }
 
 /** Lists the checks that a run with sessions could not make. These gaps do not change the verdict. */
-export function sessionGaps({ setup }: Scene): string[] {
+export function untestedSessionChecks({ setup }: DiagnosisInput): string[] {
   if (setup.requests.length > setup.sessions.length) return []
   return ['Every request was a handshake, so ordinary routes are unproven. If there are any, add one with --request.']
 }

@@ -1,44 +1,43 @@
 import { formatDuration } from '../../common/duration.js'
 import { plural } from '../../common/text.js'
-import { HEALTH_CHECK_PATH } from '../load/grpc-route.js'
+import { HEALTH_CHECK_PATH } from '../load/grpc-upstream.js'
 import { PROTOCOLS } from '../load/protocols.js'
-import type { Stall, Timeline } from '../timeline.js'
-import type { Scene } from './causes.js'
+import { routeNames } from '../result.js'
+import type { DrillTimeline, Stall } from '../timeline.js'
+import type { DiagnosisInput } from './causes.js'
 import { describeShortWatch, effectsWatchedFor } from './effects-watch.js'
 import { isMostlyAfter } from './losses.js'
-import { routeNames } from './route-names.js'
-import type { Stop } from './stop.js'
+import type { ReplicaStop } from './stop.js'
 import { untestedRoutes } from './untested-routes.js'
 
-const FEWEST_REQUESTS = 10
+const MIN_REQUESTS = 10
 /** The drill may skip this share of the load, or one second of load if that is more. A late request is no skip. */
-const TOLERATED_SKIPS = 0.05
+const MAX_SKIPPED_SHARE = 0.05
 
-type Candidates = (string | false | undefined)[]
+type OptionalSentences = (string | false | undefined)[]
 
-const sentences = (candidates: Candidates) => candidates.filter((line) => typeof line === 'string')
+const sentences = (candidates: OptionalSentences) => candidates.filter((line) => typeof line === 'string')
 
 /**
  * Lists the reasons why a run with no error is still no pass. `suspect` counts losses that the drill may have caused.
  */
-export function doubtsOf(timeline: Timeline, scene: Scene, suspect: number): string[] {
+export function inconclusiveReasons(timeline: DrillTimeline, input: DiagnosisInput, suspect: number): string[] {
   const { load, effects, deploy } = timeline
-  const { setup, census, stops, backlog } = scene
+  const { setup, counts, stops, backlog } = input
   const serves = setup.target.kind !== 'worker'
-  const { sent, ok } = census.requests
+  const { sent, ok } = counts.requests
   const stallsInDeploy = load.stalls.filter(({ to }) => to > (deploy?.began ?? Infinity))
-  const stalledInLag = ({ signalled, traffic }: Stop) =>
+  const stalledInLag = ({ signalled, traffic }: ReplicaStop) =>
     load.stalls.some((stall) => isMostlyAfter(stall, signalled) && stall.from < (traffic.replica.at.removed ?? 0))
-  const feedFails = !serves && sent > 0 && (ok === 0 || census.isBroken(0))
-  const acknowledged = effects?.acknowledged ?? (setup.mode === 'crash' ? ok - census.clientErrors : undefined)
+  const feedFails = !serves && sent > 0 && (ok === 0 || counts.isBroken(0))
+  const acknowledged = effects?.acknowledged ?? (setup.mode === 'crash' ? ok - counts.clientErrors : undefined)
   return sentences([
-    sent < FEWEST_REQUESTS &&
-      `${plural(sent, 'request')} went out, and a verdict needs ${FEWEST_REQUESTS}. Raise --rate.`,
-    load.skipped > Math.max(1, setup.rate, (sent + load.skipped) * TOLERATED_SKIPS) &&
+    sent < MIN_REQUESTS && `${plural(sent, 'request')} went out, and a verdict needs ${MIN_REQUESTS}. Raise --rate.`,
+    load.skipped > Math.max(1, setup.rate, (sent + load.skipped) * MAX_SKIPPED_SHARE) &&
       `The drill could not keep up its rate: ${load.late} late and ${load.skipped} skipped, of ${sent + load.skipped}. Lower --rate, or use a quieter machine.`,
     backlog &&
       `${plural(setup.rate, 'request')} a second overloaded the service: with nothing being stopped, the latency of ${routeNames([backlog.line], setup)} grew by ${formatDuration(backlog.growthMs)}. Lower --rate.`,
-    ...(serves && !backlog ? untestedRoutes(timeline, scene) : []),
+    ...(serves && !backlog ? untestedRoutes(timeline, input) : []),
     feedFails &&
       'The feed command failed every time before the stop, so the workers had no work to lose. Check --feed.',
     !feedFails && acknowledged === 0 && 'Nothing was acknowledged, so no effect could be checked.',
@@ -62,11 +61,11 @@ function describeStalls(stalls: readonly Stall[]): string {
 }
 
 /** Lists the checks that this run could not make. These gaps do not change the verdict. */
-export function gapsOf(timeline: Timeline, { setup, census, stops }: Scene): string[] {
+export function untestedChecks(timeline: DrillTimeline, { setup, counts, stops }: DiagnosisInput): string[] {
   const { replicas, effects, load } = timeline
   const serves = setup.target.kind !== 'worker'
   const stopped = serves ? [...stops.values()].map(({ traffic }) => traffic) : []
-  const crashes = serves ? census.crashes() : []
+  const crashes = serves ? counts.crashes() : []
   const shortWatch = describeShortWatch(effectsWatchedFor(timeline))
   return sentences([
     setup.mode !== 'live' &&

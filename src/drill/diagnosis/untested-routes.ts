@@ -1,14 +1,12 @@
 import { formatDuration } from '../../common/duration.js'
 import { PROTOCOLS } from '../load/protocols.js'
-import { describeStatus, failureOf, statusOf, TOO_MANY_REQUESTS } from '../outcomes.js'
-import type { Setup } from '../result.js'
-import type { RequestFacts, Timeline } from '../timeline.js'
-import type { Scene } from './causes.js'
-import { routeNames } from './route-names.js'
+import { describeStatus, failureOf, GRPC_UNIMPLEMENTED, statusOf, TOO_MANY_REQUESTS } from '../outcomes.js'
+import { routeNames, type Setup } from '../result.js'
+import type { DrillTimeline, RequestFacts } from '../timeline.js'
+import type { DiagnosisInput } from './causes.js'
 
 /** Unlike a redirect to a login page or to HTTPS, these statuses come from a handler that has done its work. */
 const HANDLED_REDIRECTS = [303, 304]
-const GRPC_UNIMPLEMENTED = 12
 const MIN_HANDLED_SHARE = 0.1
 const MAX_RATE_LIMITED_SHARE = 0.05
 
@@ -21,7 +19,7 @@ interface RouteTally {
 }
 
 /** Returns a sentence for each route whose handler the drill hardly reached, with the flag to change. */
-export function untestedRoutes({ requests, sessions }: Timeline, { setup, census }: Scene): string[] {
+export function untestedRoutes({ requests, sessions }: DrillTimeline, { setup, counts }: DiagnosisInput): string[] {
   const tallies = setup.requests.map((): RouteTally => ({ sent: 0, handled: 0, rateLimited: 0, others: new Map() }))
   for (const request of requests) {
     const tally = tallies[request.line]
@@ -47,7 +45,7 @@ export function untestedRoutes({ requests, sessions }: Timeline, { setup, census
     if (rateLimited > sent * MAX_RATE_LIMITED_SHARE) {
       return `A rate limit turned away ${rateLimited} of ${sent} requests to ${route}. Lower --rate.`
     }
-    const { undisturbedOk = 0, undisturbedFailed = 0 } = census.routes[line] ?? {}
+    const { undisturbedOk = 0, undisturbedFailed = 0 } = counts.routes[line] ?? {}
     const [commonest] = [...others.values()].sort((a, b) => b.count - a.count)
     if (!commonest || (handled >= sent * MIN_HANDLED_SHARE && undisturbedFailed <= undisturbedOk)) return []
     const { example } = commonest

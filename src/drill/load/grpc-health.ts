@@ -1,7 +1,7 @@
-import { describeStatus, statusOf } from '../outcomes.js'
-import type { Plan } from '../plan.js'
-import { GRPC_PREFIX_BYTES, GrpcRoute, HEALTH_CHECK_PATH } from './grpc-route.js'
-import type { Answer } from './route.js'
+import { describeStatus, GRPC_UNIMPLEMENTED, statusOf } from '../outcomes.js'
+import type { DrillPlan } from '../plan.js'
+import { GRPC_PREFIX_BYTES, GrpcUpstream, HEALTH_CHECK_PATH } from './grpc-upstream.js'
+import type { Answer } from './upstream.js'
 
 /** In place of a probe's path, `grpc` asks the health service about the whole server, and `grpc:NAME` about one name. */
 const HEALTH_PROBE = /^grpc(?::(\S*))?$/
@@ -15,18 +15,16 @@ const SERVICE_TAG = 0x0a
 const STATUS_TAG = 0x08
 const SERVING_STATUSES = ['UNKNOWN', 'SERVING', 'NOT_SERVING', 'SERVICE_UNKNOWN']
 
-const UNIMPLEMENTED = 12
-
 export const isHealthProbe = (path: string) => HEALTH_PROBE.test(path)
 
-export function mayHaveHealthService({ protocol, ready = '', live = '' }: Plan): boolean {
+export function mayHaveHealthService({ protocol, ready = '', live = '' }: DrillPlan): boolean {
   return protocol === 'grpc' || isHealthProbe(ready) || isHealthProbe(live)
 }
 
 /** Makes one health check on a new connection, as the kubelet does. `status` is what an HTTP probe would have got. */
 export async function checkHealth(origin: string, probe: string, timeout: number): Promise<Answer> {
-  const route = new GrpcRoute(origin, 'new')
-  const answer = await route.send({
+  const upstream = new GrpcUpstream(origin, 'new')
+  const answer = await upstream.send({
     method: 'POST',
     path: HEALTH_CHECK_PATH,
     headers: { 'user-agent': 'kube-probe/1.33' },
@@ -34,14 +32,14 @@ export async function checkHealth(origin: string, probe: string, timeout: number
     timeout,
     sample: true,
   })
-  await route.destroy()
+  await upstream.destroy()
   if (!answer) return { ending: 'refused', status: 0, reused: false }
   const { ending, grpcStatus, body = '' } = answer
   if (ending !== 'answered') return { ending, status: 0, reused: false }
   if (grpcStatus === undefined) return answer
   if (grpcStatus !== 0) {
     // A missing health service counts as 404, because waiting for it is as useless as waiting for a missing path.
-    const status = grpcStatus === UNIMPLEMENTED ? 404 : statusOf(answer)
+    const status = grpcStatus === GRPC_UNIMPLEMENTED ? 404 : statusOf(answer)
     return { ending, status, statusName: describeStatus(answer), reused: false }
   }
   const statusName = decodeResponse(Buffer.from(body).subarray(GRPC_PREFIX_BYTES))
@@ -53,7 +51,7 @@ export async function checkHealth(origin: string, probe: string, timeout: number
  */
 export async function discoverHealth(
   origin: string,
-  given: Pick<Plan, 'ready' | 'live'>,
+  given: Pick<DrillPlan, 'ready' | 'live'>,
   timeout: number,
 ): Promise<{ paths: { ready: string | null; live: string | null }; refusesEverything: boolean } | undefined> {
   const probes = [UNKNOWN_NAME, WHOLE_SERVER, READINESS, LIVENESS]

@@ -1,8 +1,8 @@
 import type { ConnectionKind } from '../timeline.js'
-import { GrpcRoute } from './grpc-route.js'
-import { Http1Route } from './http1-route.js'
-import { Http2Route } from './http2-route.js'
-import type { Route } from './route.js'
+import { GrpcUpstream } from './grpc-upstream.js'
+import { Http1Upstream } from './http1-upstream.js'
+import { Http2Upstream } from './http2-upstream.js'
+import type { Upstream } from './upstream.js'
 
 /** How the drill talks to a service, for its load and its probes. */
 export interface Protocol {
@@ -20,7 +20,7 @@ export interface Protocol {
   readonly maxResends: number
   /** Encodes an id for the text of a request's body. */
   idInBody(id: string): string
-  openRoute(origin: string, kind: ConnectionKind): Route
+  openUpstream(origin: string, kind: ConnectionKind): Upstream
 }
 
 export type ProtocolName = 'http1' | 'http2' | 'grpc'
@@ -33,14 +33,14 @@ export const PROTOCOLS: Record<ProtocolName, Protocol> = {
     ...HTTP,
     pathProbes: 'http1',
     requirement: 'HTTP/1.1 (or add --http2 or --grpc)',
-    openRoute: (origin, kind) => new Http1Route(origin, kind),
+    openUpstream: (origin, kind) => new Http1Upstream(origin, kind),
   },
   http2: {
     ...HTTP,
     pathProbes: 'http2',
     label: 'HTTP/2',
     requirement: 'HTTP/2 with prior knowledge',
-    openRoute: (origin, kind) => new Http2Route(origin, kind),
+    openUpstream: (origin, kind) => new Http2Upstream(origin, kind),
   },
   grpc: {
     label: 'gRPC',
@@ -51,6 +51,6 @@ export const PROTOCOLS: Record<ProtocolName, Protocol> = {
     // A gRPC client makes one transparent retry, and passes a second refusal on to its caller as UNAVAILABLE.
     maxResends: 1,
     idInBody: (id) => Buffer.from(id).toString('hex'),
-    openRoute: (origin, kind) => new GrpcRoute(origin, kind),
+    openUpstream: (origin, kind) => new GrpcUpstream(origin, kind),
   },
 }

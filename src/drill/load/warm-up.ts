@@ -1,13 +1,13 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { findBacklog } from '../diagnosis/backlog.js'
-import type { Plan } from '../plan.js'
+import type { DrillPlan } from '../plan.js'
 import type { Load } from './load.js'
 
 const FIRST_CHECK_MS = 500
 /** The checks become rarer, since each check reads every request so far. */
 const CHECK_BACKOFF = 1.4
 /** A false alarm only lowers the rate, so the thresholds are low. A backlog that is seen early also clears sooner. */
-const EARLY_SIGNS = { minGrowthMs: 300, minSteps: 2, minWaiting: 3 }
+const WARM_UP_THRESHOLDS = { minGrowthMs: 300, minSteps: 2, minWaiting: 3 }
 /** The share of the measured throughput that the drill then sends. */
 const UTILIZATION = 0.5
 const MAX_RESTARTS = 3
@@ -16,7 +16,12 @@ const MAX_RESTARTS = 3
  * Starts the load, and resolves at the end of the baseline. If no rate was given and a backlog grows, it lets the
  * service catch up and begins again at a lower rate. A service that holds the first rate loses no time.
  */
-export async function warmUp(load: Load, plan: Plan, signal: AbortSignal, note: (text: string) => void): Promise<void> {
+export async function warmUp(
+  load: Load,
+  plan: DrillPlan,
+  signal: AbortSignal,
+  note: (text: string) => void,
+): Promise<void> {
   let { rate } = plan
   for (let restarts = 0; ; restarts++) {
     signal.throwIfAborted()
@@ -32,12 +37,12 @@ export async function warmUp(load: Load, plan: Plan, signal: AbortSignal, note: 
 }
 
 /** Resolves to the rate that the service can just serve, or to undefined if the warm-up ends with no backlog. */
-async function watchForBacklog(load: Load, plan: Plan, signal: AbortSignal): Promise<number | undefined> {
+async function watchForBacklog(load: Load, plan: DrillPlan, signal: AbortSignal): Promise<number | undefined> {
   for (let waited = 0; waited < plan.warmUp; ) {
     const next = Math.min(Math.max(FIRST_CHECK_MS, waited * CHECK_BACKOFF), plan.warmUp)
     await sleep(next - waited, undefined, { signal })
     waited = next
-    const backlog = findBacklog(load.requests, EARLY_SIGNS)
+    const backlog = findBacklog(load.requests, WARM_UP_THRESHOLDS)
     // Each route gets an equal share of the rate.
     if (backlog) return backlog.answersPerSecond * (plan.requests.length || plan.sessions.length)
   }

@@ -5,14 +5,14 @@ import { graceAfterSignal } from '../plan.js'
 import type { ReplicaFacts } from '../timeline.js'
 import { originOf, unusedPort } from './ports.js'
 import type { ProbePaths } from './probes.js'
-import { Replica, type ReplicaContext } from './replica.js'
+import { DrillReplica, type ReplicaContext } from './replica.js'
 
 /** Starts and stops replicas, and tells the router, as the platform does. */
 export class Cluster {
   /** Every replica ever started. */
-  readonly #replicas: Replica[] = []
+  readonly #replicas: DrillReplica[] = []
   /** The replicas that have not been told to stop. A successor takes its predecessor's index. */
-  readonly #serving: Replica[] = []
+  readonly #serving: DrillReplica[] = []
   readonly #router: Router
   readonly #context: ReplicaContext
   #probePaths: ProbePaths | undefined
@@ -26,17 +26,17 @@ export class Cluster {
     return this.#replicas.map((replica) => replica.facts)
   }
 
-  serving(place: number): Replica {
-    return this.#serving[place] as Replica
+  serving(index: number): DrillReplica {
+    return this.#serving[index] as DrillReplica
   }
 
   /** How long the newest replica has been ready. */
-  youngestAge(): number {
+  newestReplicaAge(): number {
     return this.#context.clock() - (this.#replicas.at(-1)?.facts.at.ready ?? 0)
   }
 
   async start(): Promise<void> {
-    await Promise.all(Array.from({ length: this.#context.plan.replicas }, (_, place) => this.#fill(place)))
+    await Promise.all(Array.from({ length: this.#context.plan.replicas }, (_, index) => this.#startAt(index)))
   }
 
   /**
@@ -46,8 +46,8 @@ export class Cluster {
   async rollOut(): Promise<void> {
     const { plan, signal, fail } = this.#context
     const retiring: Promise<void>[] = []
-    for (const [place, old] of [...this.#serving].entries()) {
-      await this.#fill(place)
+    for (const [index, old] of [...this.#serving].entries()) {
+      await this.#startAt(index)
       // Nothing shows when a worker is ready, so the new worker gets some time before the old one stops.
       if (plan.target.kind === 'worker') await sleep(plan.warmUp / 2, undefined, { signal })
       retiring.push(this.#retire(old).catch(fail))
@@ -55,7 +55,7 @@ export class Cluster {
     await Promise.all(retiring)
   }
 
-  async crash(victim: Replica): Promise<void> {
+  async crash(victim: DrillReplica): Promise<void> {
     const gone = victim.crash()
     this.#router.remove(victim.facts.id)
     await gone
@@ -71,7 +71,7 @@ export class Cluster {
       successor.discard()
     }
     const signal = AbortSignal.any([this.#context.signal, failure.signal])
-    await this.#fill(this.#serving.indexOf(victim), { ...this.#context, signal, fail }).catch(fail)
+    await this.#startAt(this.#serving.indexOf(victim), { ...this.#context, signal, fail }).catch(fail)
   }
 
   async destroy(): Promise<void> {
@@ -79,17 +79,17 @@ export class Cluster {
     await Promise.all(this.#replicas.map((replica) => replica.discard()))
   }
 
-  async #fill(place: number, context = this.#context): Promise<void> {
+  async #startAt(index: number, context = this.#context): Promise<void> {
     const { plan, signal } = context
     const port = plan.target.kind !== 'worker' ? await unusedPort() : 0
     // Nothing may start once the drill is over, or destroy() would miss it.
     signal.throwIfAborted()
-    const replaces = this.#serving[place]?.facts.id
-    const replica = new Replica({ id: this.#replicas.length + 1, port, replaces }, context)
+    const replaces = this.#serving[index]?.facts.id
+    const replica = new DrillReplica({ id: this.#replicas.length + 1, port, replaces }, context)
     this.#replicas.push(replica)
     this.#probePaths = await replica.untilReady(this.#probePaths)
     signal.throwIfAborted()
-    this.#serving[place] = replica
+    this.#serving[index] = replica
     if (port > 0) this.#router.add(replica.facts.id, originOf(port))
   }
 
@@ -97,7 +97,7 @@ export class Cluster {
    * Stops a replica and removes it from the router, in the platform's order. The later of these two events is timed
    * from the earlier, so that a slow drill cannot shorten the time between them.
    */
-  async #retire(replica: Replica): Promise<void> {
+  async #retire(replica: DrillReplica): Promise<void> {
     const { plan, signal } = this.#context
     // A hook that outlasts the grace period is cut there.
     const preStop = Math.min(plan.preStop, plan.grace)
@@ -124,7 +124,7 @@ export class Cluster {
     }
   }
 
-  async #remove(replica: Replica, lag: number): Promise<void> {
+  async #remove(replica: DrillReplica, lag: number): Promise<void> {
     const { clock, signal } = this.#context
     replica.facts.removalDue = clock() + lag
     await sleep(lag, undefined, { signal })

@@ -1,13 +1,13 @@
-import { graceAfterSignal, type Plan } from '../plan.js'
+import { type DrillPlan, graceAfterSignal } from '../plan.js'
 import type { CommandTarget } from '../target.js'
 import type { Exit, ProcessFacts } from '../timeline.js'
-import { Container } from './container.js'
 import { containerEnvironment } from './environment.js'
 import type { Instance } from './instance.js'
 import { asPid1 } from './pid1.js'
-import { probePortVariables } from './probe-port.js'
+import { probePortVariables } from './ports.js'
 import { childrenOf, socketsListeningOn, unlessGone } from './proc.js'
 import { localProcesses, ProcessSnapshot } from './snapshot.js'
+import { Subprocess } from './subprocess.js'
 
 /** A replica that is a command on this machine. */
 export class CommandInstance implements Instance {
@@ -15,21 +15,21 @@ export class CommandInstance implements Instance {
   readonly gone: Promise<unknown>
   readonly exited: Promise<Exit>
   readonly closed: Promise<void>
-  readonly #plan: Plan
+  readonly #plan: DrillPlan
   readonly #port: number
   readonly #pid1: boolean
-  readonly #container: Container
+  readonly #subprocess: Subprocess
   #listeners = new Set<string>()
   #snapshot: ProcessSnapshot | undefined
 
-  constructor({ command, pid1 }: CommandTarget, plan: Plan, port: number) {
+  constructor({ command, pid1 }: CommandTarget, plan: DrillPlan, port: number) {
     const words = command.map((word) => word.replaceAll('{port}', String(port)))
     const [program = '', ...args] = pid1 ? asPid1(words) : words
     const ports = { ...probePortVariables(plan.probePort, port), PORT: String(port) }
     this.#plan = plan
     this.#port = port
     this.#pid1 = pid1
-    this.#container = new Container({
+    this.#subprocess = new Subprocess({
       program,
       args,
       cwd: plan.cwd,
@@ -37,17 +37,17 @@ export class CommandInstance implements Instance {
       policy: { signal: plan.stopSignal, grace: graceAfterSignal(plan), reach: pid1 ? 'pid1' : 'top' },
       onExit: (exit) => (pid1 ? this.#snapshot?.inferSurvivors(exit) : this.#snapshot?.noteSurvivors()),
     })
-    this.exited = this.#container.exited
+    this.exited = this.#subprocess.exited
     this.gone = this.exited.catch(() => {})
-    this.closed = this.#container.closed
+    this.closed = this.#subprocess.closed
   }
 
   async output(): Promise<string> {
-    return this.#container.output
+    return this.#subprocess.output
   }
 
-  survey(): void {
-    this.#container.survey()
+  scan(): void {
+    this.#subprocess.scan()
     if (this.#port > 0 && this.#plan.kills === 0) this.#listeners = socketsListeningOn(this.#port)
   }
 
@@ -55,7 +55,7 @@ export class CommandInstance implements Instance {
     const top = this.#top()
     if (top === undefined) return []
     const { stopSignal } = this.#plan
-    this.#container.survey()
+    this.#subprocess.scan()
     this.#snapshot = new ProcessSnapshot(localProcesses(top, this.#listeners, stopSignal), stopSignal)
     return this.#snapshot.facts
   }
@@ -68,15 +68,15 @@ export class CommandInstance implements Instance {
   kill(): void {
     this.#snapshot?.noteSurvivors()
     this.#snapshot = undefined
-    this.#container.kill()
+    this.#subprocess.kill()
   }
 
   discard(options: Parameters<Instance['discard']>[0]): void {
-    void this.#container.stop(options)
+    void this.#subprocess.stop(options)
   }
 
   #top(): number | undefined {
-    const { pid } = this.#container
+    const { pid } = this.#subprocess
     return pid !== undefined && this.#pid1 ? childrenOf(pid)[0] : pid
   }
 }

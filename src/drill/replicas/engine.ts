@@ -3,9 +3,9 @@ import { within } from '../../common/wait.js'
 import type { Environment } from '../../lifecycle/platforms.js'
 import { CannotRun } from '../errors.js'
 import { howItEnded } from '../outcomes.js'
-import type { Engine } from '../target.js'
-import { Container } from './container.js'
+import type { ContainerEngine } from '../target.js'
 import type { StopPolicy } from './process-tree.js'
+import { Subprocess } from './subprocess.js'
 
 const MAX_CALL_MS = 120_000
 /**
@@ -22,9 +22,13 @@ interface CallOptions {
 }
 
 /** Runs the engine's command line. Unless the command exits 0, rejects with a `CannotRun` that holds its output. */
-export async function callEngine(engine: Engine, args: readonly string[], { env, unbounded }: CallOptions = {}) {
+export async function callEngine(
+  engine: ContainerEngine,
+  args: readonly string[],
+  { env, unbounded }: CallOptions = {},
+) {
   const lines: string[] = []
-  const call = new Container({
+  const call = new Subprocess({
     program: engine,
     args,
     cwd: process.cwd(),

@@ -1,4 +1,4 @@
-import type { RequestFacts, Timeline } from '../timeline.js'
+import type { DrillTimeline, RequestFacts } from '../timeline.js'
 
 /** A forwarder that finds nothing listening drops the connection sooner than this. slirp4netns takes 200 ms. */
 const MAX_REFUSAL_MS = 500
@@ -14,7 +14,7 @@ const EXIT_SEEN_WITHIN_MS = 50
 export function restoreRefusals({
   replicas,
   requests,
-}: Pick<Timeline, 'replicas' | 'requests'>): Iterable<RequestFacts> {
+}: Pick<DrillTimeline, 'replicas' | 'requests'>): Iterable<RequestFacts> {
   const isDropped = ({ ending, reused }: RequestFacts) => ending === 'reset' && !reused
   const lastOpen = new Map(replicas.map(({ id, at }) => [id, at.signalled ?? at.crashed ?? Infinity]))
   const lastOpenOf = (replica: number) => lastOpen.get(replica) ?? Infinity

@@ -1,11 +1,10 @@
 import type { Environment } from '../../lifecycle/platforms.js'
-import type { Plan } from '../plan.js'
+import type { DrillPlan } from '../plan.js'
 import type { ImageTarget } from '../target.js'
 import { containerEnvironment } from './environment.js'
-import { LOOPBACK } from './ports.js'
-import { probePortOf, probePortVariables } from './probe-port.js'
+import { LOOPBACK, probePortOf, probePortVariables } from './ports.js'
 
-interface Creation {
+interface CreateCall {
   readonly args: string[]
   /** The text of the file that `args` name. */
   readonly envFile: string
@@ -16,11 +15,11 @@ interface Creation {
 /**
  * Builds the engine's `create` call. No variable's value is in the arguments, which every user of a machine can read.
  */
-export function creationOf(
+export function createCallOf(
   image: ImageTarget,
-  plan: Plan,
+  plan: DrillPlan,
   replica: { name: string; port: number; envFile: string },
-): Creation {
+): CreateCall {
   const { probePort } = plan
   const variables = Object.entries({
     ...containerEnvironment(plan.platform, {}),

@@ -4,11 +4,11 @@ import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { deferred, within } from '../../common/wait.js'
-import { graceAfterSignal, type Plan } from '../plan.js'
+import { type DrillPlan, graceAfterSignal } from '../plan.js'
 import type { ImageTarget } from '../target.js'
 import type { Exit, ProcessFacts } from '../timeline.js'
 import { callEngine } from './engine.js'
-import { creationOf } from './image-arguments.js'
+import { createCallOf } from './image-arguments.js'
 import type { Instance } from './instance.js'
 import { listedProcesses } from './listed-processes.js'
 import { isInContainer, socketsListeningOn, startTimeOf, unlessGone } from './proc.js'
@@ -34,7 +34,7 @@ export class ImageInstance implements Instance {
   readonly exited: Promise<Exit>
   readonly closed: Promise<void>
   readonly #image: ImageTarget
-  readonly #plan: Plan
+  readonly #plan: DrillPlan
   readonly #name = `lameduck-drill-${randomBytes(8).toString('hex')}`
   readonly #gone = deferred<void>()
   #isGone = false
@@ -45,7 +45,7 @@ export class ImageInstance implements Instance {
   #snapshot: ProcessSnapshot | undefined
   #lastOutput: string | undefined
 
-  constructor(image: ImageTarget, plan: Plan, port: number) {
+  constructor(image: ImageTarget, plan: DrillPlan, port: number) {
     this.#image = image
     this.#plan = plan
     const envFile = join(tmpdir(), `${this.#name}.env`)
@@ -72,7 +72,7 @@ export class ImageInstance implements Instance {
     return this.#lastOutput ?? (logs ? logs.output : '')
   }
 
-  survey(): void {
+  scan(): void {
     const pid = this.#localPid()
     if (pid && this.#image.port > 0 && this.#plan.kills === 0)
       this.#listeners = socketsListeningOn(this.#image.port, pid)
@@ -95,23 +95,23 @@ export class ImageInstance implements Instance {
     void this.#send('SIGKILL')
   }
 
-  async discard({ hurry, signalled }: Parameters<Instance['discard']>[0]): Promise<void> {
+  async discard({ skipGrace, signalled }: Parameters<Instance['discard']>[0]): Promise<void> {
     if (this.#discarded) return
     this.#discarded = true
     await this.started
     if (!signalled) await this.signal()
     const deadline = performance.now() + graceAfterSignal(this.#plan)
-    while (!this.#isGone && !hurry?.aborted && performance.now() < deadline) await sleep(EXIT_POLL_MS)
+    while (!this.#isGone && !skipGrace?.aborted && performance.now() < deadline) await sleep(EXIT_POLL_MS)
     this.kill()
   }
 
   /** Resolves to false if the replica was discarded before its container could start. */
   async #start(port: number, envFile: string): Promise<boolean> {
     const { engine } = this.#image
-    const creation = creationOf(this.#image, this.#plan, { name: this.#name, port, envFile })
+    const createCall = createCallOf(this.#image, this.#plan, { name: this.#name, port, envFile })
     try {
-      await writeFile(envFile, creation.envFile, { mode: 0o600, flag: 'wx' })
-      await callEngine(engine, creation.args, { env: creation.env })
+      await writeFile(envFile, createCall.envFile, { mode: 0o600, flag: 'wx' })
+      await callEngine(engine, createCall.args, { env: createCall.env })
     } finally {
       await rm(envFile, { force: true })
     }

@@ -1,12 +1,12 @@
 import { signalName } from '../../programs/signal-name.js'
 import { lastLines, oneLine } from '../../terminal/text.js'
 import { CannotRun } from '../errors.js'
-import { ENGINES, type Engine } from '../target.js'
+import { type ContainerEngine, ENGINES } from '../target.js'
 import { callEngine } from './engine.js'
 
 /** An image that an engine on this machine holds. */
 export interface FoundImage {
-  readonly engine: Engine
+  readonly engine: ContainerEngine
   readonly name: string
   /** Replicas are created from the id, so that a build during the drill does not change them. */
   readonly id: string
@@ -23,9 +23,9 @@ interface Inspection {
 }
 
 /** Looks for the image in the chosen engine, or else in each engine in turn. Nothing is pulled or built. */
-export async function findImage(name: string, chosen?: Engine): Promise<FoundImage> {
+export async function findImage(name: string, chosen?: ContainerEngine): Promise<FoundImage> {
   const problems: string[] = []
-  let working: Engine | undefined
+  let working: ContainerEngine | undefined
   for (const engine of chosen ? [chosen] : ENGINES) {
     const inspection = await callEngine(engine, ['image', 'inspect', name]).catch(() => undefined)
     if (inspection) return imageFrom(engine, name, JSON.parse(inspection.stdout)[0])
@@ -52,7 +52,7 @@ export async function findImage(name: string, chosen?: Engine): Promise<FoundIma
   )
 }
 
-function imageFrom(engine: Engine, name: string, { Id, Config }: Inspection): FoundImage {
+function imageFrom(engine: ContainerEngine, name: string, { Id, Config }: Inspection): FoundImage {
   const ports = Object.keys(Config?.ExposedPorts ?? {}).filter((port) => /^\d+(\/tcp)?$/.test(port))
   return {
     engine,

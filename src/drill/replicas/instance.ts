@@ -13,12 +13,12 @@ export interface Instance {
   /** Resolves to the end of the instance's stdout and stderr. */
   output(): Promise<string>
   /** Records the instance's processes and sockets. It is called when the replica has become ready. */
-  survey(): void
+  scan(): void
   /** Lists the processes just before the signal. Their `survived` is set later, when the instance ends or is killed. */
   snapshot(): ProcessFacts[]
   /** Sends the stop signal to the top process alone. The signal is on its way before this method returns. */
   signal(): Promise<void>
   kill(): void
   /** Stops the instance with its stop signal, and kills it after the grace period or when `skipGrace` aborts. */
-  discard(options: { hurry: AbortSignal | undefined; signalled: boolean }): void
+  discard(options: { skipGrace: AbortSignal | undefined; signalled: boolean }): void
 }

@@ -1,13 +1,13 @@
 import { basename } from 'node:path'
 import { PRELOAD_SPECIFIER } from '../../preload/specifier.js'
-import type { Engine } from '../target.js'
+import type { ContainerEngine } from '../target.js'
 import { callEngine } from './engine.js'
 import type { ProcessNode } from './snapshot.js'
 
-const COLUMNS: Record<Engine, string[]> = { docker: ['-o', 'pid,ppid,args'], podman: ['pid', 'ppid', 'args'] }
+const COLUMNS: Record<ContainerEngine, string[]> = { docker: ['-o', 'pid,ppid,args'], podman: ['pid', 'ppid', 'args'] }
 
 /** A container's processes as its engine lists them, for an engine that runs in a virtual machine. */
-export async function listedProcesses(engine: Engine, container: string): Promise<ProcessNode | undefined> {
+export async function listedProcesses(engine: ContainerEngine, container: string): Promise<ProcessNode | undefined> {
   const { stdout } = await callEngine(engine, ['top', container, ...COLUMNS[engine]])
   const rows = [...stdout.matchAll(/^\s*(\d+)\s+(\d+)\s+(.*\S)/gm)].map(([, pid, parent, command = '']) => ({
     pid,

@@ -21,7 +21,7 @@ export interface StopPolicy {
 
 export interface StopOptions {
   /** Cuts the grace period short. */
-  hurry?: AbortSignal | undefined
+  skipGrace?: AbortSignal | undefined
   /** The top process has had its signal already. Many services take a second signal for an order to quit at once. */
   signalled?: boolean | undefined
 }
@@ -43,7 +43,7 @@ export class ProcessTree {
     this.#descendants = new Map(descendants)
   }
 
-  survey(): Descendants {
+  scan(): Descendants {
     const parents = new Set([this.leader, ...this.#survivors()])
     for (const parent of parents) {
       for (const child of childrenOf(parent)) {
@@ -57,10 +57,10 @@ export class ProcessTree {
   }
 
   /** Sends the signal synchronously, and SIGKILL to the processes that are left after the grace period. */
-  async stop({ signal, grace, reach }: StopPolicy, { hurry, signalled }: StopOptions = {}): Promise<void> {
+  async stop({ signal, grace, reach }: StopPolicy, { skipGrace, signalled }: StopOptions = {}): Promise<void> {
     if (this.#released) return
     const deadline = performance.now() + grace
-    const mayWait = () => !this.#released && !hurry?.aborted && performance.now() < deadline
+    const mayWait = () => !this.#released && !skipGrace?.aborted && performance.now() < deadline
     const untilGone = async (pids: number[]) => {
       while (pids.some(isRunning) && mayWait()) await sleep(POLL_MS)
     }
@@ -73,7 +73,7 @@ export class ProcessTree {
       return this.release()
     }
     if (reach !== 'all') {
-      this.survey()
+      this.scan()
       if (!signalled) send(signal, reach === 'pid1' ? childrenOf(this.leader) : [this.leader])
       await untilGone([this.leader])
     }
@@ -94,7 +94,7 @@ export class ProcessTree {
   kill(): void {
     if (this.#released) return
     this.release()
-    this.survey()
+    this.scan()
     send('SIGKILL', [-this.leader, ...this.#survivors().flatMap((pid) => [-pid, pid])])
   }
 
@@ -104,7 +104,7 @@ export class ProcessTree {
 
   #members(): number[] {
     if (!HAS_PROC) return [-this.leader]
-    this.survey()
+    this.scan()
     return [...new Set([...membersOfGroup(this.leader), ...this.#survivors()])]
   }
 

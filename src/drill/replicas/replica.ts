@@ -2,26 +2,26 @@ import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promi
 import { deferred, within } from '../../common/wait.js'
 import { CannotRun } from '../errors.js'
 import { howItEnded, passes } from '../outcomes.js'
-import type { Plan } from '../plan.js'
+import type { DrillPlan } from '../plan.js'
 import { imageOf, programOf } from '../target.js'
-import type { Clock, Exit, ProbeFacts, ReplicaFacts, Step } from '../timeline.js'
+import type { DrillClock, Exit, ProbeFacts, ReplicaFacts, Step } from '../timeline.js'
 import { CommandInstance } from './command-instance.js'
 import { ImageInstance } from './image-instance.js'
 import type { Instance } from './instance.js'
-import { probePortOf } from './probe-port.js'
+import { probePortOf } from './ports.js'
 import { isListening, type ProbePaths, probe } from './probes.js'
 import { awaitReady } from './start-up.js'
 
-const PROBE_INTERVAL = 100
+const PROBE_INTERVAL_MS = 100
 const FAILURE_THRESHOLD = 3
 
 export interface ReplicaContext {
-  readonly plan: Plan
-  readonly clock: Clock
+  readonly plan: DrillPlan
+  readonly clock: DrillClock
   /** Aborts when the drill is over. */
   readonly signal: AbortSignal
   /** Aborts when the user will not wait for the last replicas' grace period. */
-  readonly hurry: AbortSignal | undefined
+  readonly skipGrace: AbortSignal | undefined
   onStep(step: Step, replica: ReplicaFacts): void
   note(text: string): void
   /** Ends the drill with no verdict. */
@@ -29,7 +29,7 @@ export interface ReplicaContext {
 }
 
 /** One running copy of the service, and the record of its life. A worker has port 0. */
-export class Replica {
+export class DrillReplica {
   readonly facts: ReplicaFacts
   readonly #context: ReplicaContext
   readonly #instance: Instance
@@ -61,7 +61,7 @@ export class Replica {
         ? await awaitReady(plan, facts.port, known, signal, onSlow)
         : { paths: { ready: null, live: null } }
     if ('problem' in startUp) throw this.#cannotRun(startUp.problem, await this.#instance.output())
-    this.#instance.survey()
+    this.#instance.scan()
     facts.readyPath = startUp.paths.ready
     facts.livePath = startUp.paths.live
     this.record('ready')
@@ -116,12 +116,12 @@ export class Replica {
   /** Stops the replica at the end of the drill, with its signal and its grace period. This stop is not judged. */
   discard(): Promise<void> {
     this.#discarded = true
-    this.#instance.discard({ hurry: this.#context.hurry, signalled: this.facts.at.signalled !== undefined })
+    this.#instance.discard({ skipGrace: this.#context.skipGrace, signalled: this.facts.at.signalled !== undefined })
     return this.#ended
   }
 
   #pause(): Promise<void> {
-    return sleep(PROBE_INTERVAL, undefined, { signal: this.#context.signal })
+    return sleep(PROBE_INTERVAL_MS, undefined, { signal: this.#context.signal })
   }
 
   async #probe(kind: ProbeFacts['probe'], path: string): Promise<boolean> {
@@ -137,7 +137,7 @@ export class Replica {
     await this.#instance.gone
     this.#isGone = true
     const goneAt = this.#context.clock()
-    const unasked = !this.#discarded && (this.facts.at.signalled ?? this.facts.at.crashed) === undefined
+    const isUnexpected = !this.#discarded && (this.facts.at.signalled ?? this.facts.at.crashed) === undefined
     const exit = await this.#instance.exited.catch(async (error) => {
       await this.#instance.closed
       throw error
@@ -148,7 +148,7 @@ export class Replica {
     }
     await this.#instance.closed
     this.facts.output = await this.#instance.output()
-    if (unasked) throw this.#cannotRun(this.#describeEarlyExit(exit), this.facts.output)
+    if (isUnexpected) throw this.#cannotRun(this.#describeEarlyExit(exit), this.facts.output)
   }
 
   #describeEarlyExit(exit: Exit): string {
@@ -174,7 +174,7 @@ export class Replica {
   }
 }
 
-function startInstance(plan: Plan, port: number): Instance {
+function startInstance(plan: DrillPlan, port: number): Instance {
   const program = programOf(plan.target)
   if (!program) throw new Error('A live drill has no replicas')
   return program.kind === 'image' ? new ImageInstance(program, plan, port) : new CommandInstance(program, plan, port)

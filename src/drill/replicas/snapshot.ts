@@ -25,6 +25,7 @@ export function localProcesses(pid: number, listeners: Set<string>, signal: Node
 export class ProcessSnapshot {
   readonly facts: ProcessFacts[] = []
   readonly #signal: NodeJS.Signals
+  /** A process is `shielded` from the signal if one of its ancestors has no handler that could pass the signal on. */
   readonly #entries: { node: ProcessNode; shielded: boolean; facts: ProcessFacts }[] = []
 
   constructor(top: ProcessNode | undefined, signal: NodeJS.Signals) {

@@ -4,7 +4,7 @@ import { spawn } from 'node:child_process'
 import { once } from 'node:events'
 import { createInterface } from 'node:readline'
 import { ProcessTree } from './process-tree.js'
-import type { CleanUp, WatchdogOrder } from './watchdog.js'
+import type { CleanUp, WatchdogMessage } from './watchdog.js'
 
 const COMMAND_TIMEOUT_MS = 120_000
 
@@ -13,9 +13,9 @@ for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(signal, () => {
 
 const pending = new Map<number, CleanUp>()
 for await (const line of createInterface({ input: process.stdin })) {
-  const order = parseOrder(line)
-  if (order?.cleanUp) pending.set(order.id, order.cleanUp)
-  else if (order) pending.delete(order.id)
+  const message = parseMessage(line)
+  if (message?.cleanUp) pending.set(message.id, message.cleanUp)
+  else if (message) pending.delete(message.id)
 }
 
 const cleanUps = [...pending.values()]
@@ -25,7 +25,7 @@ await Promise.allSettled(
 await Promise.allSettled(cleanUps.map((each) => each.kind === 'command' && run(each.command)))
 
 /** SIGKILL can cut the last line short. */
-function parseOrder(line: string): WatchdogOrder | undefined {
+function parseMessage(line: string): WatchdogMessage | undefined {
   try {
     return JSON.parse(line)
   } catch {

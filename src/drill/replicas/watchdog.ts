@@ -9,7 +9,7 @@ export type CleanUp =
   | { kind: 'command'; command: readonly string[] }
 
 /** One line of the watchdog's stdin. It sets the clean-up for `id` or, if `cleanUp` is missing, cancels it. */
-export interface WatchdogOrder {
+export interface WatchdogMessage {
   id: number
   cleanUp?: CleanUp | undefined
 }
@@ -19,20 +19,20 @@ export interface Registration {
   cancel(): void
 }
 
-let orders: Writable | undefined
+let watchdogStdin: Writable | undefined
 let lastId = 0
 
 /** Hands a clean-up to the watchdog. A command runs with no shell, and must cope with its work being done already. */
 export function registerCleanUp(cleanUp: CleanUp): Registration {
   const id = ++lastId
   let cancelled = false
-  tell({ id, cleanUp })
+  send({ id, cleanUp })
   return {
     replace(next) {
-      if (!cancelled) tell({ id, cleanUp: next })
+      if (!cancelled) send({ id, cleanUp: next })
     },
     cancel() {
-      if (!cancelled) tell({ id })
+      if (!cancelled) send({ id })
       cancelled = true
     },
   }
@@ -40,12 +40,12 @@ export function registerCleanUp(cleanUp: CleanUp): Registration {
 
 /** The watchdog takes a while to start, so call this before starting a process that it must clean up after. */
 export function ensureWatchdog(): Writable {
-  orders ??= startWatchdog()
-  return orders
+  watchdogStdin ??= startWatchdog()
+  return watchdogStdin
 }
 
-function tell(order: WatchdogOrder): void {
-  ensureWatchdog().write(`${JSON.stringify(order)}\n`)
+function send(message: WatchdogMessage): void {
+  ensureWatchdog().write(`${JSON.stringify(message)}\n`)
 }
 
 /** The watchdog has a session of its own, so that a SIGKILL for the drill's whole process group misses it. */

@@ -4,14 +4,14 @@ import { lastLines } from '../../terminal/text.js'
 import type { DrillResult } from '../result.js'
 import type { ReplicaFacts } from '../timeline.js'
 
-const QUOTED_REPLICAS = 3
+const MAX_QUOTED_REPLICAS = 3
 
 function blamedReplicas({ findings }: DrillResult): Set<number | undefined> {
   return new Set(findings.flatMap(({ evidence }) => evidence.map(({ replica }) => replica)))
 }
 
 /** Picks at most `limit` items, in order of start. Replicas that a finding names are the last to be left out. */
-export function mostTelling<Item extends { readonly replica: ReplicaFacts }>(
+export function mostRelevant<Item extends { readonly replica: ReplicaFacts }>(
   result: DrillResult,
   items: readonly Item[],
   limit: number,
@@ -41,7 +41,7 @@ export function quotedOutput(result: DrillResult, count: number): Quote[] {
   if (deploy && result.verdict === 'fail') sources.push({ name: 'the deploy command', output: deploy.output })
   return sources
     .filter(({ output }) => output.trim() !== '')
-    .slice(0, QUOTED_REPLICAS)
+    .slice(0, MAX_QUOTED_REPLICAS)
     .map(({ name, output }) => ({ title: `Last output of ${name}`, lines: lastLines(output, count) }))
 }
 

@@ -1,7 +1,7 @@
 import { plural } from '../../common/text.js'
-import type { DrillResult, Finding, SessionSummary, StopSummary } from '../result.js'
-import { describeCrashes, mostTelling, quotedOutput } from './digest.js'
-import { type Content, type Markup, markup } from './markup.js'
+import type { DrillFinding, DrillResult, SessionSummary, StopSummary } from '../result.js'
+import { describeCrashes, mostRelevant, quotedOutput } from './digest.js'
+import { type Markup, type MarkupContent, markup } from './markup.js'
 import { plot } from './plot.js'
 import { sessionCounts, sessionTitle } from './sessions.js'
 import { STYLESHEET } from './stylesheet.js'
@@ -20,7 +20,7 @@ import {
   offset,
 } from './wording.js'
 
-const STOPS_SHOWN = 50
+const MAX_STOPS_SHOWN = 50
 
 /** Renders one self-contained page, which loads no resource and runs no script. */
 export function htmlReport(result: DrillResult): string {
@@ -58,7 +58,7 @@ ${quotes.map(({ title, lines }) => section(title, [markup`<pre class="card">${li
 `.source
 }
 
-function section(title: string, cards: Markup[]): Content {
+function section(title: string, cards: Markup[]): MarkupContent {
   return cards.length > 0 && markup`<section><h2>${title}</h2>${cards}</section>`
 }
 
@@ -66,8 +66,8 @@ function sentences(texts: readonly string[]): Markup[] {
   return texts.length > 0 ? [markup`<div class="card">${texts.map((text) => markup`<p>${text}</p>`)}</div>`] : []
 }
 
-function total(label: string, value: number | string, harm = false): Markup {
-  return markup`<div class="${harm && value !== 0 && 'error'}"><dt>${label}</dt><dd>${value}</dd></div>`
+function total(label: string, value: number | string, countsLosses = false): Markup {
+  return markup`<div class="${countsLosses && value !== 0 && 'error'}"><dt>${label}</dt><dd>${value}</dd></div>`
 }
 
 function sessionCard(summary: SessionSummary): Markup {
@@ -94,13 +94,13 @@ function totals(result: DrillResult): Markup {
   ]}</dl>`
 }
 
-function findingCard({ id, severity, message, fix }: Finding): Markup {
+function findingCard({ id, severity, message, fix }: DrillFinding): Markup {
   return markup`<article class="card ${severity}"><h3><span class="badge">${severity}</span> ${id}</h3>
 <p>${message}</p><p><b>Fix:</b> ${fix}</p></article>`
 }
 
 function stopTable(result: DrillResult): Markup[] {
-  const stops = mostTelling(result, result.stops, STOPS_SHOWN)
+  const stops = mostRelevant(result, result.stops, MAX_STOPS_SHOWN)
   if (stops.length === 0) return []
   const omitted = result.stops.length - stops.length
   const labels = ['replica', 'end', 'in flight', 'sent later', 'failed', ...MILESTONES.map(([label]) => label)]

@@ -1,10 +1,10 @@
-import type { DrillResult, Finding, SessionSummary } from '../result.js'
+import type { DrillFinding, DrillResult, SessionSummary } from '../result.js'
 import { quotedOutput } from './digest.js'
-import { type Content, type Markup, markup } from './markup.js'
+import { type Markup, type MarkupContent, markup } from './markup.js'
 import { sessionCounts, sessionTitle } from './sessions.js'
 import { describeConditions, describeRehearsal, describeTarget, headline } from './wording.js'
 
-interface Case {
+interface JunitCase {
   readonly name: string
   readonly outcome: 'passed' | 'failure' | 'error' | 'skipped'
   readonly message: string
@@ -18,7 +18,7 @@ const OUTCOMES = { pass: 'passed', fail: 'failure', inconclusive: 'error' } as c
 export function junitReport(result: DrillResult): string {
   const { setup, unproven, timeline } = result
   const message = headline(result)
-  const cases: Case[] = [
+  const cases: JunitCase[] = [
     {
       name: `survives ${describeRehearsal(setup)}`,
       outcome: OUTCOMES[result.verdict],
@@ -26,11 +26,11 @@ export function junitReport(result: DrillResult): string {
       detail: [message, describeConditions(setup), ...result.sessions.map(describeSessions), ...unproven].join('\n'),
     },
     ...result.findings.map(caseOf),
-    ...unproven.map((text, index): Case => {
+    ...unproven.map((text, index): JunitCase => {
       return { name: `unproven ${index + 1}`, outcome: 'skipped', message: text, detail: text }
     }),
   ]
-  const count = (wanted: Case['outcome']) => cases.filter(({ outcome }) => outcome === wanted).length
+  const count = (wanted: JunitCase['outcome']) => cases.filter(({ outcome }) => outcome === wanted).length
   const time = (timeline.load.ended - timeline.load.began) / 1000
   const totals = markup`tests="${cases.length}" failures="${count('failure')}" errors="${count('error')}" time="${time}"`
   const output = quotedOutput(result, 40).map(({ title, lines }) => `${title}:\n${lines.join('\n')}\n`)
@@ -48,13 +48,13 @@ function describeSessions(summary: SessionSummary): string {
   return `${sessionTitle(summary)}: ${counts.join(', ')}.`
 }
 
-function caseOf({ id, severity, message, fix }: Finding): Case {
+function caseOf({ id, severity, message, fix }: DrillFinding): JunitCase {
   const outcome = severity === 'error' ? 'failure' : 'passed'
   return { name: id, outcome, message, detail: `${severity}: ${message}\nFix: ${fix}` }
 }
 
-function testCase({ name, outcome, message, detail }: Case): Markup {
-  const body: Content =
+function testCase({ name, outcome, message, detail }: JunitCase): Markup {
+  const body: MarkupContent =
     outcome === 'passed'
       ? markup`<system-out>${detail}</system-out>`
       : markup`<${outcome} message="${message}">${detail}</${outcome}>`

@@ -9,14 +9,14 @@ export class Markup {
   }
 }
 
-export type Content = Markup | string | number | false | undefined | readonly Content[]
+export type MarkupContent = Markup | string | number | false | undefined | readonly MarkupContent[]
 
 /** A template tag that escapes every value but `Markup`, for use in an element or a quoted attribute. */
-export function markup(parts: TemplateStringsArray, ...values: Content[]): Markup {
+export function markup(parts: TemplateStringsArray, ...values: MarkupContent[]): Markup {
   return new Markup(parts.map((part, index) => part + render(values[index])).join(''))
 }
 
-function render(content: Content): string {
+function render(content: MarkupContent): string {
   if (content === undefined || content === false) return ''
   if (content instanceof Markup) return content.source
   if (typeof content === 'number') return String(Number(content.toFixed(2)))

@@ -2,24 +2,24 @@ import { formatDuration } from '../../common/duration.js'
 import { plural } from '../../common/text.js'
 import type { DrillResult } from '../result.js'
 import type { ReplicaFacts } from '../timeline.js'
-import { mostTelling } from './digest.js'
-import { type Content, type Markup, markup } from './markup.js'
+import { mostRelevant } from './digest.js'
+import { type Markup, type MarkupContent, markup } from './markup.js'
 import { type Interval, roundUp, type Series, seriesOf } from './series.js'
 import { describeExit, latency } from './wording.js'
 
-const WIDTH = 960
-const LEFT = 78
-const RIGHT = WIDTH - 14
-const LANE = 22
-const HEADING = 36
-const MOST_LANES = 24
+const WIDTH_PX = 960
+const LEFT_PX = 78
+const RIGHT_PX = WIDTH_PX - 14
+const LANE_PX = 22
+const HEADING_PX = 36
+const MAX_LANES = 24
 
 interface Panel {
   readonly title: string
   /** The CSS class and the label of each entry in the legend. */
   readonly legend: readonly (readonly [kind: string, label: string])[]
   readonly height: number
-  readonly body: Content
+  readonly body: MarkupContent
 }
 
 type Scale = (time: number) => number
@@ -28,7 +28,7 @@ type Scale = (time: number) => number
 export function plot(result: DrillResult): Markup {
   const series = seriesOf(result.timeline, 160)
   const { from, to } = series
-  const x: Scale = (time) => LEFT + (RIGHT - LEFT) * Math.max(0, Math.min(1, (time - from) / (to - from)))
+  const x: Scale = (time) => LEFT_PX + (RIGHT_PX - LEFT_PX) * Math.max(0, Math.min(1, (time - from) / (to - from)))
   let bottom = 0
   const panels = [
     lanes(result, x),
@@ -36,16 +36,16 @@ export function plot(result: DrillResult): Markup {
     traffic(result, series, x),
     latencies(series, x),
   ].map((panel) => {
-    const top = bottom + HEADING
+    const top = bottom + HEADING_PX
     bottom = top + panel.height + 12
-    return markup`<g transform="translate(0 ${top})">${heading(panel)}${panel.body}${cues(result, x, panel.height)}</g>`
+    return markup`<g transform="translate(0 ${top})">${heading(panel)}${panel.body}${signalMarkers(result, x, panel.height)}</g>`
   })
-  return markup`<svg viewBox="0 0 ${WIDTH} ${bottom + 14}" role="img" aria-label="Replicas, requests and latency over time">
+  return markup`<svg viewBox="0 0 ${WIDTH_PX} ${bottom + 14}" role="img" aria-label="Replicas, requests and latency over time">
 ${panels}${timeAxis(series, x, bottom + 6)}</svg>`
 }
 
 function heading({ title, legend }: Panel): Markup {
-  let left = RIGHT
+  let left = RIGHT_PX
   const keys = legend.toReversed().map(([kind, label]) => {
     left -= label.length * 6.5 + 28
     return markup`<rect class="key ${kind}" x="${left + 12}" y="-24" width="10" height="10" rx="2"/>
@@ -55,17 +55,17 @@ function heading({ title, legend }: Panel): Markup {
 }
 
 /** Draws a vertical line at each signal, unless there are so many signals that the lines would hide the data. */
-function cues({ timeline: { replicas, deploy } }: DrillResult, x: Scale, height: number): Content {
+function signalMarkers({ timeline: { replicas, deploy } }: DrillResult, x: Scale, height: number): MarkupContent {
   const times = deploy ? [deploy.began, deploy.ended] : replicas.flatMap(({ at }) => at.signalled ?? at.crashed ?? [])
-  return times.length <= MOST_LANES && times.map((time) => markup`<path class="cue" d="M${x(time)} 0v${height}"/>`)
+  return times.length <= MAX_LANES && times.map((time) => markup`<path class="cue" d="M${x(time)} 0v${height}"/>`)
 }
 
 function span(kind: string, left: number, right: number, tip: string): Markup {
   return markup`<rect class="${kind}" x="${left}" y="4" width="${Math.max(2, right - left)}" height="14"><title>${tip}</title></rect>`
 }
 
-function lane(index: number, label: string, body: Content): Markup {
-  return markup`<g class="lane" transform="translate(0 ${index * LANE})"><text class="end" x="${LEFT - 8}" y="15">${label}</text>${body}</g>`
+function lane(index: number, label: string, body: MarkupContent): Markup {
+  return markup`<g class="lane" transform="translate(0 ${index * LANE_PX})"><text class="end" x="${LEFT_PX - 8}" y="15">${label}</text>${body}</g>`
 }
 
 function lanes(result: DrillResult, x: Scale): Panel {
@@ -73,10 +73,10 @@ function lanes(result: DrillResult, x: Scale): Panel {
   if (deploy) {
     const tip = `The deploy command ran for ${formatDuration(deploy.ended - deploy.began)}`
     const body = lane(0, 'command', span('stopping', x(deploy.began), x(deploy.ended), tip))
-    return { title: 'Deploy', legend: [['stopping', 'running']], height: LANE, body }
+    return { title: 'Deploy', legend: [['stopping', 'running']], height: LANE_PX, body }
   }
   const all = replicas.map((replica) => ({ replica }))
-  const shown = mostTelling(result, all, MOST_LANES)
+  const shown = mostRelevant(result, all, MAX_LANES)
   return {
     title: shown.length < all.length ? `Replicas (${shown.length} of ${all.length})` : 'Replicas',
     legend: [
@@ -86,18 +86,18 @@ function lanes(result: DrillResult, x: Scale): Panel {
       ['gone', 'gone, still routed to'],
       ['killed', 'SIGKILL'],
     ],
-    height: shown.length * LANE,
+    height: shown.length * LANE_PX,
     body: shown.map(({ replica }, index) =>
-      lane(index, `replica ${replica.id}`, life(replica, result.setup.stopSignal, x)),
+      lane(index, `replica ${replica.id}`, replicaSpans(replica, result.setup.stopSignal, x)),
     ),
   }
 }
 
-function life(replica: ReplicaFacts, signal: NodeJS.Signals, x: Scale): Content {
+function replicaSpans(replica: ReplicaFacts, signal: NodeJS.Signals, x: Scale): MarkupContent {
   const { started, ready, signalled, crashed, killed, exited, removed } = replica.at
   const phase = (kind: string, began: number | undefined, ended: number | undefined, tip: string) => {
-    if (began === undefined || (ended !== undefined && x(ended) === LEFT)) return undefined
-    if (ended === undefined) return span(kind, x(began), RIGHT, tip)
+    if (began === undefined || (ended !== undefined && x(ended) === LEFT_PX)) return undefined
+    if (ended === undefined) return span(kind, x(began), RIGHT_PX, tip)
     return span(kind, x(began), x(ended), `${tip} (${formatDuration(ended - began)})`)
   }
   const stopped = signalled ?? crashed
@@ -116,8 +116,8 @@ function valueAxis(highest: number, height: number, format: (value: number) => s
   const steps = Math.max(1, Math.ceil(highest / step))
   const y = (value: number) => height * (1 - value / (steps * step))
   const grid = Array.from({ length: steps + 1 }, (_, index) => index * step).map(
-    (value) => markup`<path class="grid" d="M${LEFT} ${y(value)}H${RIGHT}"/>
-<text class="end" x="${LEFT - 8}" y="${y(value) + 4}">${format(value)}</text>`,
+    (value) => markup`<path class="grid" d="M${LEFT_PX} ${y(value)}H${RIGHT_PX}"/>
+<text class="end" x="${LEFT_PX - 8}" y="${y(value) + 4}">${format(value)}</text>`,
   )
   return { y, grid }
 }
@@ -206,7 +206,7 @@ function latencies({ intervals, step }: Series, x: Scale): Panel {
   return { title: 'Latency', legend: kinds.map((kind) => [kind, kind]), height, body: [grid, lines] }
 }
 
-function timeAxis({ from, to }: Series, x: Scale, top: number): Content {
+function timeAxis({ from, to }: Series, x: Scale, top: number): MarkupContent {
   const step = roundUp((to - from) / 12)
   const labels: Markup[] = []
   for (let time = Math.max(0, Math.ceil(from / step) * step); time <= to; time += step) {

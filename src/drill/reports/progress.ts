@@ -6,7 +6,7 @@ import type { ReplicaFacts, Step } from '../timeline.js'
 import { describeConditions, describeExit, describeRehearsal, describeTarget } from './wording.js'
 
 /** Prints a line for each step and, on a terminal only, a status line that each tick redraws. */
-interface Progress extends Observer {
+interface ProgressPrinter extends Observer {
   end(): void
 }
 
@@ -17,7 +17,7 @@ const CRASHES_IN_DETAIL = 3
 
 const STYLES: Partial<Record<Step, Style>> = { signalled: 'yellow', killed: 'red', crashed: 'yellow' }
 
-export function createProgress(stream: NodeJS.WriteStream, setup: Setup): Progress {
+export function createProgress(stream: NodeJS.WriteStream, setup: Setup): ProgressPrinter {
   const screen = new Screen(stream)
   let status = ''
   let crashes = 0
@@ -29,7 +29,7 @@ export function createProgress(stream: NodeJS.WriteStream, setup: Setup): Progre
     status = nextStatus
   }
 
-  function isWorthALine(step: Step, { at }: ReplicaFacts): boolean {
+  function shouldPrint(step: Step, { at }: ReplicaFacts): boolean {
     if (step === 'crashed') {
       return crashes <= CRASHES_IN_DETAIL || crashes === setup.kills || crashes % Math.ceil(setup.kills / 10) === 0
     }
@@ -60,7 +60,7 @@ export function createProgress(stream: NodeJS.WriteStream, setup: Setup): Progre
   return {
     step(step, replica) {
       if (step === 'crashed') crashes++
-      if (!isWorthALine(step, replica)) return
+      if (!shouldPrint(step, replica)) return
       const lead = `${seconds(replica.at[step] ?? 0)}  replica ${replica.id}  `
       print(screen.paragraph(describe(step, replica), { lead, style: STYLES[step] }))
     },

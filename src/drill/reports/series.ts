@@ -1,6 +1,6 @@
 import { Histogram } from '../diagnosis/histogram.js'
 import { failureOf } from '../outcomes.js'
-import type { Timeline } from '../timeline.js'
+import type { DrillTimeline } from '../timeline.js'
 
 /** The attempts that were sent in one interval. */
 export interface Interval {
@@ -27,7 +27,7 @@ export function roundUp(value: number): number {
 }
 
 /** Groups the requests into at most `limit` intervals. A deploy begins on the edge of an interval. */
-export function seriesOf({ requests, replicas, load, deploy }: Timeline, limit: number): Series {
+export function seriesOf({ requests, replicas, load, deploy }: DrillTimeline, limit: number): Series {
   const end = replicas.reduce(
     (latest, { at }) => Math.max(latest, at.signalled === undefined ? 0 : (at.exited ?? 0)),
     load.ended,

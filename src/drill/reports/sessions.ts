@@ -4,7 +4,7 @@ import type { SessionSummary } from '../result.js'
 import { isGoodbye, NO_CODE } from '../sessions/close-codes.js'
 import { brief } from './wording.js'
 
-export interface SessionCount {
+interface SessionCount {
   readonly label: string
   readonly count: number
   readonly isLoss: boolean
@@ -16,7 +16,11 @@ export function sessionTitle(summary: SessionSummary): string {
 
 export function sessionCounts(summary: SessionSummary): SessionCount[] {
   const { opened, goodbye, noGoodbye, usualError, killed, openAtEnd, failedHandshakes } = summary
-  const row = (label: string, count: number, harm = false) => ({ label, count, isLoss: harm && count > 0 })
+  const row = (label: string, count: number, countsLosses = false) => ({
+    label,
+    count,
+    isLoss: countsLosses && count > 0,
+  })
   return [
     row('opened', opened),
     row(`ended with a goodbye${describeCodes(summary)}`, goodbye),

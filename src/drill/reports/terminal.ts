@@ -3,20 +3,20 @@ import { plural } from '../../common/text.js'
 import { Screen, type Style } from '../../terminal/screen.js'
 import { fold, joinSections, lastLines, printable } from '../../terminal/text.js'
 import type { CannotRun } from '../errors.js'
-import type { DrillResult, Finding, SessionSummary, StopSummary, Verdict } from '../result.js'
-import { describeCrashes, mostTelling, type Quote, quotedOutput } from './digest.js'
+import type { DrillFinding, DrillResult, DrillVerdict, SessionSummary, StopSummary } from '../result.js'
+import { describeCrashes, mostRelevant, type Quote, quotedOutput } from './digest.js'
 import { seriesOf } from './series.js'
 import { sessionCounts, sessionTitle } from './sessions.js'
 import { brief, describeEffect, describeExit, failureCounts, headline, latency, MILESTONES, offset } from './wording.js'
 
-const VERDICT_STYLES: Record<Verdict, Style> = { pass: 'green', fail: 'red', inconclusive: 'yellow' }
-const STOPS_SHOWN = 4
-const WIDEST_BAR = 40
+const VERDICT_STYLES: Record<DrillVerdict, Style> = { pass: 'green', fail: 'red', inconclusive: 'yellow' }
+const MAX_STOPS_SHOWN = 4
+const MAX_BAR_COLUMNS = 40
 
 export function terminalReport(result: DrillResult, stream: NodeJS.WriteStream): string {
   const screen = new Screen(stream)
   const verdict = screen.paragraph(headline(result), { style: ['bold', VERDICT_STYLES[result.verdict]] })
-  const stops = mostTelling(result, result.stops, STOPS_SHOWN)
+  const stops = mostRelevant(result, result.stops, MAX_STOPS_SHOWN)
   const omitted = result.stops.length - stops.length
   const sections = [
     verdict,
@@ -75,7 +75,7 @@ function totals(screen: Screen, result: DrillResult): string[] {
 }
 
 function barAfter(screen: Screen, text: string, share: number, style: Style): string {
-  return `${text}  ${screen.bar(share, Math.min(WIDEST_BAR, screen.width - text.length - 2), style)}`.trimEnd()
+  return `${text}  ${screen.bar(share, Math.min(MAX_BAR_COLUMNS, screen.width - text.length - 2), style)}`.trimEnd()
 }
 
 function stopTimeline(screen: Screen, stop: StopSummary, { setup }: DrillResult): string[] {
@@ -132,7 +132,7 @@ function effects(screen: Screen, { timeline: { effects } }: DrillResult): string
   ]
 }
 
-function describeFinding(screen: Screen, { id, severity, message, fix }: Finding): string[] {
+function describeFinding(screen: Screen, { id, severity, message, fix }: DrillFinding): string[] {
   return [
     ...screen.paragraph(`${severity}: ${id}`, { style: ['bold', severity === 'error' ? 'red' : 'yellow'] }),
     ...screen.paragraph(message, { lead: '  ' }),

@@ -89,7 +89,7 @@ function describeLosses({ verdict, requests, effects, findings, setup, sessions 
   if (verdict === 'pass' && requests.failed > 0) return `${requests.failed} of ${sent} failed, but none through a stop`
   if (verdict === 'pass') return `none of ${sent} was lost`
   const cut = sessions.reduce((sum, { noGoodbye }) => sum + noGoodbye, 0)
-  const harms = [
+  const losses = [
     requests.failed > 0 && `lost ${requests.failed} of ${sent}`,
     cut > 0 && `${plural(cut, 'session')} ended with no goodbye`,
     effects.lost > 0 && `${plural(effects.lost, 'acknowledged id')} left no effect`,
@@ -97,7 +97,7 @@ function describeLosses({ verdict, requests, effects, findings, setup, sessions 
   ]
   const errors = findings.filter(({ severity }) => severity === 'error')
   return (
-    harms.filter(Boolean).join(', ') || `no ${unit} was lost, but the drill found ${plural(errors.length, 'error')}`
+    losses.filter(Boolean).join(', ') || `no ${unit} was lost, but the drill found ${plural(errors.length, 'error')}`
   )
 }
 

@@ -1,7 +1,7 @@
 // Finds the secrets in what the drill was given. A service may log a value whole, or only a part that it has parsed.
 import { unescape as unescapeUrl } from 'node:querystring'
 import { ID } from '../plan.js'
-import type { Secret } from './blanker.js'
+import type { Secret } from './redactor.js'
 
 /** Redacting a shorter value wherever it stands would garble the text around it. */
 const MIN_LENGTH = 4

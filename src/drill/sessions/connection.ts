@@ -16,11 +16,11 @@ export interface ConnectionEvents {
   /** The handshake gave no session. */
   failed(ending: Ending, status: number, unexpected?: AnswerFacts['unexpected']): void
   /** The server provably never saw the handshake, so any client tries again. */
-  turnedAway(): void
+  refusedUnprocessed(): void
   ended(end: Pick<SessionFacts, 'ending' | 'code'>): void
 }
 
-export interface Connection {
+export interface SessionConnection {
   /** Closes the connection in the orderly way of a client that is done. */
   leave(): void
   destroy(): void
@@ -28,7 +28,7 @@ export interface Connection {
   resumeHeaders?(): Record<string, string>
 }
 
-export type Connect = (request: SessionRequest, events: ConnectionEvents) => Connection
+export type Connect = (request: SessionRequest, events: ConnectionEvents) => SessionConnection
 
 /** Reports a response that opened no session. A status below 400 would count as served, so the wrong part is marked. */
 export function declined(events: ConnectionEvents, status: number, wrongPart: 'status' | 'type' = 'status'): void {

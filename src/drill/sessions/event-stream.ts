@@ -2,7 +2,7 @@ import { request as httpRequest, type IncomingMessage } from 'node:http'
 import { connect, constants } from 'node:http2'
 import { request as httpsRequest } from 'node:https'
 import type { Readable } from 'node:stream'
-import { endingOf } from '../load/route.js'
+import { endingOf } from '../load/upstream.js'
 import { type Connect, type ConnectionEvents, declined, type SessionRequest } from './connection.js'
 import { EventScanner } from './event-scanner.js'
 
@@ -39,7 +39,7 @@ export const connectHttp2Stream: Connect = (session, events) => {
     failure = error
   })
   stream.on('close', () => {
-    if (stream.rstCode === constants.NGHTTP2_REFUSED_STREAM) events.turnedAway()
+    if (stream.rstCode === constants.NGHTTP2_REFUSED_STREAM) events.refusedUnprocessed()
     else events.failed(failure ? endingOf(failure, 0) : 'reset', 0)
     reader.end(!failure && !stream.rstCode)
     client.close()

@@ -1,31 +1,31 @@
 import { randomUUID } from 'node:crypto'
 import { deferred } from '../../common/wait.js'
-import type { Answer } from '../load/route.js'
-import { ID, type Plan, type SessionLine } from '../plan.js'
+import type { Answer } from '../load/upstream.js'
+import { type DrillPlan, ID, type SessionLine } from '../plan.js'
 import type { SessionFacts } from '../timeline.js'
-import type { Connect, Connection, ConnectionEvents } from './connection.js'
+import type { Connect, ConnectionEvents, SessionConnection } from './connection.js'
 import { connectHttp1Stream, connectHttp2Stream } from './event-stream.js'
 import { connectWebSocket } from './web-socket.js'
 
-export interface OpenSession extends Connection {
+export interface OpenSession extends SessionConnection {
   readonly ended: Promise<Pick<SessionFacts, 'ending' | 'code'>>
 }
 
-export interface Handshake extends Answer {
+interface Handshake extends Answer {
   readonly session?: OpenSession
 }
 
-function connectorOf({ kind }: SessionLine, { protocol }: Plan): Connect {
+function connectorOf({ kind }: SessionLine, { protocol }: DrillPlan): Connect {
   if (kind === 'websocket') return connectWebSocket
   return protocol === 'http1' ? connectHttp1Stream : connectHttp2Stream
 }
 
 /** Opens sessions, each on a connection of its own, and tracks the connections that are still open. */
 export class Handshakes {
-  readonly #plan: Plan
-  readonly #connections = new Set<Connection>()
+  readonly #plan: DrillPlan
+  readonly #connections = new Set<SessionConnection>()
 
-  constructor(plan: Plan) {
+  constructor(plan: DrillPlan) {
     this.#plan = plan
   }
 
@@ -48,7 +48,7 @@ export class Handshakes {
         opened: (status) =>
           answer.resolve({ ending: 'answered', status, reused: false, session: { ...connection, ended: end.promise } }),
         failed,
-        turnedAway: () => answer.resolve(undefined),
+        refusedUnprocessed: () => answer.resolve(undefined),
         ended: end.resolve,
       },
     )

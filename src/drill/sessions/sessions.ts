@@ -1,9 +1,9 @@
 import { pause } from '../../common/wait.js'
-import type { Load, Sender } from '../load/load.js'
-import type { Outcome, Router } from '../load/router.js'
-import type { Plan, SessionLine } from '../plan.js'
+import type { Load, LoadSender } from '../load/load.js'
+import type { RequestOutcome, Router } from '../load/router.js'
+import type { DrillPlan, SessionLine } from '../plan.js'
 import { type Random, seededRandom } from '../random.js'
-import type { Clock, ReplicaFacts, SessionFacts } from '../timeline.js'
+import type { DrillClock, ReplicaFacts, SessionFacts } from '../timeline.js'
 import { Handshakes, type OpenSession } from './handshake.js'
 
 /** On average, clients connect at least this far apart, so that they do not overflow a listen queue. */
@@ -27,15 +27,15 @@ const POLL_MS = 10
 const MAX_POLLS = 200
 
 interface SessionsContext {
-  readonly plan: Plan
+  readonly plan: DrillPlan
   readonly router: Router
-  readonly clock: Clock
+  readonly clock: DrillClock
   readonly signal: AbortSignal
   fail(error: unknown): void
 }
 
 /** The clients of one path. */
-interface Group {
+interface PathClients {
   /** An index into the plan's sessions. */
   readonly index: number
   readonly line: SessionLine
@@ -44,8 +44,8 @@ interface Group {
   visits: number
 }
 
-interface Attempt {
-  readonly outcome: Outcome
+interface HandshakeAttempt {
+  readonly outcome: RequestOutcome
   readonly session: OpenSession | undefined
 }
 
@@ -56,7 +56,7 @@ interface Attempt {
 export class Sessions {
   readonly #context: SessionsContext
   readonly #handshakes: Handshakes
-  readonly #groups: Group[]
+  readonly #groups: PathClients[]
   readonly #random: Random
   readonly #facts: SessionFacts[] = []
   readonly #open = new Map<OpenSession, Omit<SessionFacts, 'endedAt' | 'ending'>>()
@@ -74,9 +74,9 @@ export class Sessions {
   }
 
   /** Sends visits as the load, for a drill that has no ordinary request. */
-  get sender(): Sender {
+  get sender(): LoadSender {
     const lines = this.#groups.map((group) => ({ hasId: false, send: () => this.#visit(group) }))
-    return { lines, mostOpen: MAX_OPEN_HANDSHAKES, retries: false }
+    return { lines, maxOpen: MAX_OPEN_HANDSHAKES, retries: false }
   }
 
   /** Resolves once every client has tried to connect. Later handshakes are added to `load`. */
@@ -115,7 +115,7 @@ export class Sessions {
     this.#handshakes.destroy()
   }
 
-  async #keep(group: Group, firstDelay: number): Promise<void> {
+  async #keep(group: PathClients, firstDelay: number): Promise<void> {
     const { plan, clock, signal } = this.#context
     const jitter = Math.max(RECONNECT_JITTER_MS, plan.sessionCount * SPACING_MS)
     const resume: Record<string, string> = {}
@@ -133,7 +133,7 @@ export class Sessions {
   }
 
   /** Connects to the replica with the fewest sessions, as load balancers do, so that every stop meets some sessions. */
-  async #hold(group: Group, resume: Record<string, string>) {
+  async #hold(group: PathClients, resume: Record<string, string>) {
     const { router, clock } = this.#context
     const heldBy = (replica: number) => group.held.get(replica) ?? 0
     const [replica = 0] = [...router.origins.keys()].sort((a, b) => heldBy(a) - heldBy(b))
@@ -148,7 +148,7 @@ export class Sessions {
   }
 
   /** Keeps new clients arriving during a stop. Reconnects alone would not show that a replica refuses them too soon. */
-  async #keepVisiting(group: Group): Promise<void> {
+  async #keepVisiting(group: PathClients): Promise<void> {
     const { clock, signal, fail } = this.#context
     while (!this.#stopping && !signal.aborted) {
       const sentAt = clock()
@@ -158,7 +158,7 @@ export class Sessions {
   }
 
   /** Opens a short session with the next replica in turn, and resolves to the handshake's outcome at once. */
-  async #visit(group: Group): Promise<Outcome> {
+  async #visit(group: PathClients): Promise<RequestOutcome> {
     const { router, clock, fail } = this.#context
     const replicas = [...router.origins.keys()]
     const replica = replicas[group.visits++ % replicas.length] ?? 0
@@ -177,7 +177,7 @@ export class Sessions {
     if (end.ending === 'error') this.#facts.push({ ...facts, ...end, endedAt: this.#context.clock(), isVisit: true })
   }
 
-  async #attempt({ line }: Group, replica: number, resume?: Record<string, string>): Promise<Attempt> {
+  async #attempt({ line }: PathClients, replica: number, resume?: Record<string, string>): Promise<HandshakeAttempt> {
     const { plan, router, signal } = this.#context
     const sent = { replica, connection: 'new', reused: false } as const
     const origin = router.origins.get(replica)
@@ -191,7 +191,7 @@ export class Sessions {
     return { session: undefined, outcome: { ...sent, ending: 'refused', status: 0 } }
   }
 
-  #log({ index }: Group, sentAt: number, outcome: Outcome): void {
+  #log({ index }: PathClients, sentAt: number, outcome: RequestOutcome): void {
     const { plan, clock } = this.#context
     this.#load?.add({ ...outcome, sentAt, endedAt: clock(), line: plan.requests.length + index, retried: false })
   }

@@ -1,6 +1,6 @@
 import WebSocket from 'ws'
 import { CannotRun } from '../errors.js'
-import { endingOf } from '../load/route.js'
+import { endingOf } from '../load/upstream.js'
 import { isGoodbye, NORMAL_CLOSURE } from './close-codes.js'
 import { type Connect, declined, type SessionRequest } from './connection.js'
 

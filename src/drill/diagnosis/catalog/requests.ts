@@ -2,7 +2,7 @@ import { plural } from '../../../common/text.js'
 import type { Loss } from '../losses.js'
 import type { FindingEntry } from './entry.js'
 
-export interface LossFacts {
+interface LossFacts {
   readonly loss: Loss
   /** The routes that lost requests, such as `GET /, POST /orders`. */
   readonly routes: string
@@ -13,7 +13,7 @@ export interface LossFacts {
   readonly always: boolean
 }
 
-const GIVE_TIME =
+const CHECK_GRACE_PERIOD =
   'The preload cuts work only at its deadline, and names it in its last log line. Check LAMEDUCK_GRACE_PERIOD.'
 
 /** The causes of lost requests. */
@@ -29,7 +29,7 @@ export const REQUEST_FINDINGS = {
         "Stop the server with the TERM signal, not INT or QUIT, and set gunicorn's --graceful-timeout above your slowest request.",
       grpc: 'Handle SIGTERM, and exit only once the graceful stop (tryShutdown, GracefulStop, awaitTermination) is done. Force it only at a deadline.',
     },
-    despitePreload: GIVE_TIME,
+    despitePreload: CHECK_GRACE_PERIOD,
   },
   'no-drain-delay': {
     message: ({ loss, first, live }) =>
@@ -101,7 +101,7 @@ export const REQUEST_FINDINGS = {
       java: 'Set server.shutdown=graceful, with spring.lifecycle.timeout-per-shutdown-phase (in Jetty, the stop timeout) above your longest response.',
       python: "Set gunicorn's --graceful-timeout above your longest response, and end streams when the stop begins.",
     },
-    despitePreload: GIVE_TIME,
+    despitePreload: CHECK_GRACE_PERIOD,
   },
   'ready-too-early': {
     message: ({ loss }) => `The service looked ready before it could serve, and failed ${loss}${loss.first('that')}.`,

@@ -2,7 +2,7 @@ import { plural } from '../../../common/text.js'
 import { type SessionLine, sessionName } from '../../plan.js'
 import type { FindingEntry } from './entry.js'
 
-export interface PathLoss extends SessionLine {
+interface PathLoss extends SessionLine {
   readonly count: number
   readonly midEvent: number
   /** How many sessions were closed with an error code. `codes` lists the codes. */
@@ -10,7 +10,7 @@ export interface PathLoss extends SessionLine {
   readonly codes: readonly number[]
 }
 
-export interface SessionLoss {
+interface SessionLoss {
   readonly paths: readonly PathLoss[]
   /** How many of the lost sessions ended before their replica's signal, or before the deploy. */
   readonly undisturbed: number
@@ -38,10 +38,10 @@ function describeLoss(loss: PathLoss): string {
   const { kind, count, midEvent, errors, codes } = loss
   const sessions = `${plural(count, 'session')} on the ${sessionName(loss)}`
   const error = `the error code ${codes.join(', ')} during the stop`
-  const mend =
+  const advice =
     'Serve sessions as usual until their goodbye. If the code is for a missing login, give credentials with --header.'
-  if (errors === count) return `${sessions} ended with ${error}. ${mend}`
-  if (errors > 0) return `${sessions} ended with no close frame, or with ${error} (${errors}). ${mend}`
+  if (errors === count) return `${sessions} ended with ${error}. ${advice}`
+  if (errors > 0) return `${sessions} ended with no close frame, or with ${error} (${errors}). ${advice}`
   if (kind === 'websocket') return `${sessions} ended with no close frame.`
   if (midEvent === count) return `${sessions} ended in the middle of an event.`
   const cut = `${sessions} ${count === 1 ? 'was' : 'were'} cut instead of ended`

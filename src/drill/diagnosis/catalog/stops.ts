@@ -1,12 +1,12 @@
 import { formatDuration } from '../../../common/duration.js'
 import { howItEnded } from '../../outcomes.js'
-import type { Stop } from '../stop.js'
+import type { ReplicaStop } from '../stop.js'
 import type { FindingEntry } from './entry.js'
 
 /** Faults of a process or its probes. Each message describes the first replica that showed the fault. */
 export const STOP_FINDINGS = {
   'signal-not-delivered': {
-    message: describeUnheard,
+    message: describeLostSignal,
     advice: {
       generic: 'Make the service the top process: use the exec form of CMD, and start it with "exec" in any script.',
       node: 'Start node itself, as in CMD ["node", "server.js"], not through npm, yarn or a shell. In a script, write "exec node server.js".',
@@ -68,9 +68,9 @@ export const STOP_FINDINGS = {
     },
     despitePreload: null,
   },
-} satisfies Record<string, FindingEntry<Stop>>
+} satisfies Record<string, FindingEntry<ReplicaStop>>
 
-function describeUncleanExit({ traffic, summary, signal, asPid1 }: Stop): string {
+function describeUncleanExit({ traffic, summary, signal, asPid1 }: ReplicaStop): string {
   const { exit = 0, processes } = traffic.replica
   const ending = `The service ${howItEnded(exit)}, ${formatDuration(summary.exitedAfter)} after the signal.`
   // Go raises an unhandled signal again in order to die of it, and exits with 2 when the kernel drops that for PID 1.
@@ -79,7 +79,7 @@ function describeUncleanExit({ traffic, summary, signal, asPid1 }: Stop): string
     : ending
 }
 
-function describeEarlyKill({ earlyKill, summary, signal }: Stop): string {
+function describeEarlyKill({ earlyKill, summary, signal }: ReplicaStop): string {
   const wrapper = earlyKill?.wrapper.command.split(' ')[0] || earlyKill?.wrapper.program
   const when = `${formatDuration(summary.exitedAfter)} later, with ${formatDuration(summary.deadline)} allowed`
   return earlyKill?.certain
@@ -87,11 +87,11 @@ function describeEarlyKill({ earlyKill, summary, signal }: Stop): string {
     : `${wrapper} passed ${signal} on, and the service ended abruptly ${when}. Unless it exits that soon without ${wrapper} too, ${wrapper} had it killed.`
 }
 
-function describeUnheard({ unheard, traffic, signal }: Stop): string {
+function describeLostSignal({ signalLost, traffic, signal }: ReplicaStop): string {
   const { processes, at } = traffic.replica
   // Only the program's name is shown, since the rest of a command line can hold secrets.
   const top = processes[0]?.command.split(' ')[0] || processes[0]?.program
-  if (unheard === 'ignored') return `${top} showed no sign of handling ${signal}, and ran until SIGKILL.`
+  if (signalLost === 'ignored') return `${top} showed no sign of handling ${signal}, and ran until SIGKILL.`
   const outcome = at.killed === undefined ? 'exited and left the service to be killed' : 'did not pass it on'
   return `${signal} went to ${top}, which ${outcome}.`
 }

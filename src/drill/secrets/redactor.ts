@@ -1,11 +1,11 @@
 import { unescape as unescapeUrl } from 'node:querystring'
 import { stripVTControlCharacters } from 'node:util'
 
-export type Blank = (text: string) => string
+export type Redact = (text: string) => string
 
 export interface Secret {
   readonly value: string
-  /** The value could be ordinary text, so it is blanked only where it follows this name, as in `pin=42`. */
+  /** The value could be ordinary text, so it is redacted only where it follows this name, as in `pin=42`. */
   readonly onlyAfter?: string | undefined
 }
 
@@ -31,7 +31,7 @@ const HEX_DUMP_ROW = /(?:^[\da-f]{8}(?:: | {2})[\da-f]{2}|\b(?:[\da-f]{2} {1,2})
 const BETWEEN_NAME_AND_VALUE = /["']?(?:\s*(?:=>|[=:])\s*|\s+)["']?$/
 
 /** A text with some layers of escapes undone. `offsets` maps each character, and the end, to the original text. */
-interface Layer {
+interface EscapeLayer {
   readonly text: string
   readonly offsets: readonly number[]
 }
@@ -40,7 +40,7 @@ interface Layer {
  * Replaces each secret, the user part of any URL, and any hex dump with `***`. Encoders differ in which characters they escape, so
  * the text is unescaped and searched, which finds every mix of URL, JSON and HTML escapes.
  */
-export function blankerOf(secrets: readonly Secret[]): Blank {
+export function redactorOf(secrets: readonly Secret[]): Redact {
   const forms = secrets.flatMap(({ value, onlyAfter }) =>
     layersOf(value).map(({ text }): Secret => ({ value: text, onlyAfter: onlyAfter?.toLowerCase() })),
   )
@@ -74,8 +74,8 @@ function isSecretAt(text: string, at: number, { value, onlyAfter }: Secret): boo
 /**
  * Returns the text after each round of unescaping. A plus counts as a space, since HTML forms encode a space that way.
  */
-function layersOf(text: string): Layer[] {
-  let layer: Layer = { text, offsets: Array.from({ length: text.length + 1 }, (_, at) => at) }
+function layersOf(text: string): EscapeLayer[] {
+  let layer: EscapeLayer = { text, offsets: Array.from({ length: text.length + 1 }, (_, at) => at) }
   const layers = [layer]
   while (layers.length <= MAX_ESCAPE_LAYERS && layer.text.search(ESCAPE) >= 0) {
     layer = unescaped(layer)
@@ -84,7 +84,7 @@ function layersOf(text: string): Layer[] {
   return layers.map((each) => ({ ...each, text: each.text.replaceAll('+', ' ') }))
 }
 
-function unescaped(layer: Layer): Layer {
+function unescaped(layer: EscapeLayer): EscapeLayer {
   const dropped = new Uint8Array(layer.offsets.length)
   const text = layer.text.replace(ESCAPE, (sequence, at: number) => {
     const character = characterOf(sequence)

@@ -1,10 +1,10 @@
 import { buildConnector, Client, type Dispatcher } from 'undici'
 import type { ConnectionKind, Ending } from '../timeline.js'
 import { BodyReader } from './body-reader.js'
-import { type Answer, endingOf, type Outgoing, type Route, SAMPLE_LENGTH } from './route.js'
+import { type Answer, endingOf, MAX_SAMPLE_LENGTH, type Outgoing, type Upstream } from './upstream.js'
 
 /** An undici client holds one connection, and replaces it when it closes. */
-interface Slot {
+interface PooledClient {
   readonly client: Client
   /** How many requests the client's present connection has carried. */
   uses: number
@@ -19,12 +19,12 @@ const connector = buildConnector({})
  * An HTTP/1.1 pool with no limit, so that no request waits for another. undici's own pool would not say which
  * connections are reused.
  */
-export class Http1Route implements Route {
+export class Http1Upstream implements Upstream {
   readonly #origin: string
   readonly #kind: ConnectionKind
-  readonly #slots = new Set<Slot>()
+  readonly #clients = new Set<PooledClient>()
   /** The client that has been idle longest is used first, so that no connection races a server's idle timeout. */
-  readonly #idle: Slot[] = []
+  readonly #idle: PooledClient[] = []
   #removed = false
 
   constructor(origin: string, kind: ConnectionKind) {
@@ -32,31 +32,31 @@ export class Http1Route implements Route {
     this.#kind = kind
   }
 
-  get spent(): boolean {
-    return this.#removed && (this.#kind !== 'pinned' || this.#slots.size === 0)
+  get exhausted(): boolean {
+    return this.#removed && (this.#kind !== 'pinned' || this.#clients.size === 0)
   }
 
   async send(request: Outgoing): Promise<Answer | undefined> {
-    const slot = this.#idle.shift() ?? (this.#removed ? undefined : this.#open())
-    if (!slot) return undefined
-    const answer = await exchange(slot, request)
-    if (answer?.ending === 'answered' && (!this.#removed || this.#kind === 'pinned')) this.#idle.push(slot)
-    else this.#close(slot)
+    const pooled = this.#idle.shift() ?? (this.#removed ? undefined : this.#open())
+    if (!pooled) return undefined
+    const answer = await exchange(pooled, request)
+    if (answer?.ending === 'answered' && (!this.#removed || this.#kind === 'pinned')) this.#idle.push(pooled)
+    else this.#close(pooled)
     return answer
   }
 
   remove(): void {
     this.#removed = true
-    if (this.#kind !== 'pinned') for (const slot of this.#idle.splice(0)) this.#close(slot)
+    if (this.#kind !== 'pinned') for (const pooled of this.#idle.splice(0)) this.#close(pooled)
   }
 
   async destroy(): Promise<void> {
     this.#removed = true
     this.#idle.length = 0
-    await Promise.all([...this.#slots].map((slot) => this.#close(slot)))
+    await Promise.all([...this.#clients].map((pooled) => this.#close(pooled)))
   }
 
-  #open(): Slot {
+  #open(): PooledClient {
     const client = new Client(this.#origin, {
       pipelining: this.#kind === 'new' ? 0 : 1,
       // This is a proxy's usual idle timeout. The other two timeouts are off, since each request has its own.
@@ -64,23 +64,23 @@ export class Http1Route implements Route {
       headersTimeout: 0,
       bodyTimeout: 0,
       connect: (options, connected) => {
-        slot.uses = 0
+        pooled.uses = 0
         if (this.#removed) queueMicrotask(() => connected(REMOVED, null))
         else connector(options, connected)
       },
     })
-    const slot = { client, uses: 0 }
-    this.#slots.add(slot)
-    return slot
+    const pooled = { client, uses: 0 }
+    this.#clients.add(pooled)
+    return pooled
   }
 
-  #close(slot: Slot): Promise<void> {
-    this.#slots.delete(slot)
-    return slot.client.destroy(CLOSED)
+  #close(pooled: PooledClient): Promise<void> {
+    this.#clients.delete(pooled)
+    return pooled.client.destroy(CLOSED)
   }
 }
 
-function exchange(slot: Slot, request: Outgoing): Promise<Answer | undefined> {
+function exchange(pooled: PooledClient, request: Outgoing): Promise<Answer | undefined> {
   const { method, path, headers, body, timeout, sample } = request
   const reader = new BodyReader(request.expectedTexts)
   return new Promise((resolve) => {
@@ -91,11 +91,11 @@ function exchange(slot: Slot, request: Outgoing): Promise<Answer | undefined> {
       if (ending) answer.ending = ending
       resolve(ending && { ...answer, ...reader.facts })
     }
-    slot.client.dispatch(
+    pooled.client.dispatch(
       { method: method as Dispatcher.HttpMethod, path, headers, body },
       {
         onRequestStart() {
-          answer.reused = slot.uses++ > 0
+          answer.reused = pooled.uses++ > 0
         },
         onResponseStart(_controller, status, responseHeaders) {
           if (status >= 200) answer.status = status
@@ -103,7 +103,7 @@ function exchange(slot: Slot, request: Outgoing): Promise<Answer | undefined> {
         },
         onResponseData(_controller, chunk) {
           reader.add(chunk)
-          if (sample) answer.body = `${answer.body ?? ''}${chunk}`.slice(0, SAMPLE_LENGTH)
+          if (sample) answer.body = `${answer.body ?? ''}${chunk}`.slice(0, MAX_SAMPLE_LENGTH)
         },
         onResponseEnd: () => end('answered'),
         onResponseError: (_controller, error) => end(error === REMOVED ? undefined : endingOf(error, answer.status)),

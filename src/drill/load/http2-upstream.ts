@@ -1,7 +1,7 @@
 import { type ClientHttp2Session, connect, constants, type IncomingHttpHeaders } from 'node:http2'
 import type { ConnectionKind } from '../timeline.js'
 import { BodyReader } from './body-reader.js'
-import { type Answer, endingOf, type Outgoing, type Route, SAMPLE_LENGTH } from './route.js'
+import { type Answer, endingOf, MAX_SAMPLE_LENGTH, type Outgoing, type Upstream } from './upstream.js'
 
 /** gRPC-Web is left out: it carries its status in the body. */
 const GRPC_CONTENT_TYPE = /^application\/grpc($|[+;])/
@@ -11,8 +11,9 @@ const MAX_GRPC_STATUS = 16
 /**
  * Uses one multiplexed connection at a time. The client is Node's own, because undici 7 destroys a session at its first
  * GOAWAY, which would blame a sound server for the streams that were open.
+ * See https://github.com/nodejs/undici/issues/5089.
  */
-export class Http2Route implements Route {
+export class Http2Upstream implements Upstream {
   readonly #origin: string
   readonly #kind: ConnectionKind
   readonly #sessions = new Set<ClientHttp2Session>()
@@ -24,7 +25,7 @@ export class Http2Route implements Route {
     this.#kind = kind
   }
 
-  get spent(): boolean {
+  get exhausted(): boolean {
     return this.#removed && !this.#usable()
   }
 
@@ -78,7 +79,7 @@ function exchange(session: ClientHttp2Session, request: Outgoing): Promise<Answe
 
   return new Promise((resolve) => {
     const reader = new BodyReader(request.expectedTexts)
-    let missing = 0
+    let missingBytes = 0
     let isGrpc = false
     let grpcStatus: number | undefined
     let failure: NodeJS.ErrnoException | undefined
@@ -90,7 +91,7 @@ function exchange(session: ClientHttp2Session, request: Outgoing): Promise<Answe
       answer.status = Number(fields[':status'])
       isGrpc = answer.status === 200 && GRPC_CONTENT_TYPE.test(fields['content-type'] ?? '')
       grpcStatus = grpcStatusIn(fields)
-      if (method !== 'HEAD' && answer.status !== 304) missing = Number(fields['content-length'] ?? 0)
+      if (method !== 'HEAD' && answer.status !== 304) missingBytes = Number(fields['content-length'] ?? 0)
       if (sample) answer.contentType = String(fields['content-type'])
     })
     stream.on('trailers', (fields) => {
@@ -98,8 +99,8 @@ function exchange(session: ClientHttp2Session, request: Outgoing): Promise<Answe
     })
     stream.on('data', (chunk: Buffer) => {
       reader.add(chunk)
-      missing -= chunk.length
-      if (sample) answer.body = `${answer.body ?? ''}${chunk}`.slice(0, SAMPLE_LENGTH)
+      missingBytes -= chunk.length
+      if (sample) answer.body = `${answer.body ?? ''}${chunk}`.slice(0, MAX_SAMPLE_LENGTH)
     })
     stream.on('error', (error) => {
       failure = error
@@ -111,7 +112,7 @@ function exchange(session: ClientHttp2Session, request: Outgoing): Promise<Answe
         resolve(undefined)
       } else if (failure) resolve({ ...answer, ending: endingOf(failure, answer.status) })
       else if (answer.status === 0) resolve({ ...answer, ending: 'reset' })
-      else if (stream.rstCode || missing > 0 || (isGrpc && grpcStatus === undefined))
+      else if (stream.rstCode || missingBytes > 0 || (isGrpc && grpcStatus === undefined))
         resolve({ ...answer, ending: 'truncated' })
       else resolve({ ...answer, ...reader.facts, grpcStatus, ending: 'answered' })
     })

@@ -1,10 +1,10 @@
 import { callsForRetry, failureOf, noFailures, statusOf } from '../outcomes.js'
 import type { CrashSummary, Setup } from '../result.js'
-import type { ReplicaFacts, RequestFacts, Timeline } from '../timeline.js'
+import type { DrillTimeline, ReplicaFacts, RequestFacts } from '../timeline.js'
 import { Histogram } from './histogram.js'
 
 /** What the requests to one replica show. Times are on the timeline's clock, and infinite for what never happened. */
-export class Traffic {
+export class ReplicaTraffic {
   /** The requests in flight at the replica's signal or crash. `late` counts the requests sent after that. */
   inFlight = 0
   late = 0
@@ -52,25 +52,25 @@ interface RouteCounts {
 }
 
 /** Counts the requests by outcome, route and replica. This is the first pass over them, and it judges nothing. */
-export class Census {
+export class RequestCounts {
   readonly requests = { sent: 0, ok: 0, failed: 0 }
   readonly failures = noFailures()
   readonly latency = { before: new Histogram(), during: new Histogram() }
   readonly routes: RouteCounts[]
-  readonly traffic: ReadonlyMap<number, Traffic>
+  readonly traffic: ReadonlyMap<number, ReplicaTraffic>
   /** When the first replacement, kill or deploy began. */
   readonly baselineEnd: number
   retries = 0
   clientErrors = 0
 
-  constructor({ replicas, requests, deploy }: Timeline, setup: Setup) {
+  constructor({ replicas, requests, deploy }: DrillTimeline, setup: Setup) {
     this.routes = setup.requests.map(() => ({
       ok: 0,
       retries: 0,
       undisturbedOk: 0,
       undisturbedFailed: 0,
     }))
-    this.traffic = new Map(replicas.map((replica) => [replica.id, new Traffic(replica)]))
+    this.traffic = new Map(replicas.map((replica) => [replica.id, new ReplicaTraffic(replica)]))
     const changes = replicas.flatMap(({ at, replaces }) => [
       at.stopping,
       at.signalled,

@@ -7,16 +7,16 @@ import type { Exit } from '../timeline.js'
 import { ProcessTree, type StopOptions, type StopPolicy } from './process-tree.js'
 import { ensureWatchdog, type Registration, registerCleanUp } from './watchdog.js'
 
-const OUTPUT_KEPT = 8192
+const MAX_OUTPUT_LENGTH = 8192
 /** A process that escaped the tree can hold the pipes open for ever. */
-const LAST_OUTPUT_WAIT = 1000
+const LAST_OUTPUT_WAIT_MS = 1000
 /**
  * A write to a pipe with no reader ends most programs. This relay passes output on while the drill reads it, and then
  * discards the output until the last writer has gone.
  */
 const RELAY = 'trap "" INT TERM HUP; cat || exec cat > /dev/null'
 
-interface ContainerSpec {
+interface SubprocessOptions {
   program: string
   args: readonly string[]
   cwd: string
@@ -33,7 +33,7 @@ interface ContainerSpec {
  * Runs a command as a container runtime would: when its top process ends, the other processes are killed. Under a
  * policy that reaches only the foreground, the other processes live on.
  */
-export class Container {
+export class Subprocess {
   /** Resolves when the top process ends. Rejects with `CannotRun` if it never began. */
   readonly exited: Promise<Exit>
   /** Resolves when the other processes are gone too, and `output` is complete. Never rejects. */
@@ -45,7 +45,7 @@ export class Container {
   readonly #registration: Registration | undefined
   #stopping: Promise<void> | undefined
 
-  constructor({ program, args, cwd, env, policy, onLine, onExit }: ContainerSpec) {
+  constructor({ program, args, cwd, env, policy, onLine, onExit }: SubprocessOptions) {
     ensureWatchdog()
     const leavesDaemons = policy.reach === 'foreground'
     // Feed and effects commands are short and many, so they do without a relay.
@@ -82,7 +82,8 @@ export class Container {
       pipe.setEncoding('utf8').on('data', (text: string) => {
         this.output += text
         // The output is cut between words, since half a secret could no longer be recognised and redacted.
-        if (this.output.length > OUTPUT_KEPT) this.output = this.output.slice(-OUTPUT_KEPT).replace(/^\S*/, '')
+        if (this.output.length > MAX_OUTPUT_LENGTH)
+          this.output = this.output.slice(-MAX_OUTPUT_LENGTH).replace(/^\S*/, '')
       })
     }
     if (onLine && pipes[0]) createInterface({ input: pipes[0] }).on('line', onLine)
@@ -92,16 +93,16 @@ export class Container {
       if (leavesDaemons) this.#tree?.release()
       this.kill()
       this.#registration?.cancel()
-      await within(LAST_OUTPUT_WAIT, pipesClosed)
+      await within(LAST_OUTPUT_WAIT_MS, pipesClosed)
       for (const pipe of pipes) pipe.destroy()
     }
     this.closed = this.exited.then(cleanUp, cleanUp)
   }
 
   /** Records the descendants so far, so that they can be found even if the top process crashes. */
-  survey(): void {
+  scan(): void {
     if (!this.#tree) return
-    const descendants = this.#tree.survey()
+    const descendants = this.#tree.scan()
     this.#registration?.replace({ kind: 'tree', leader: this.#tree.leader, descendants, policy: this.#policy })
   }
 
@@ -111,7 +112,7 @@ export class Container {
 
   /** Ends the processes by the stop policy, with any `changes` to the policy. Resolves as `closed` does. */
   stop(options: StopOptions, changes: Partial<StopPolicy> = {}): Promise<void> {
-    this.survey()
+    this.scan()
     this.#stopping ??= this.#tree?.stop({ ...this.#policy, ...changes }, options)
     return this.closed
   }

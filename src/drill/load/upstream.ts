@@ -25,9 +25,9 @@ export interface Answer extends AnswerFacts {
 }
 
 /** The connections of one kind that the router keeps to one replica or URL. */
-export interface Route {
+export interface Upstream {
   /** True once no more requests can be sent through this upstream. */
-  readonly spent: boolean
+  readonly exhausted: boolean
   /**
    * Sends a request once, and reads the response to its end. Never rejects. Resolves to undefined if the request
    * provably never reached the service, for a reason that makes any client take another connection.
@@ -38,7 +38,7 @@ export interface Route {
   destroy(): Promise<void>
 }
 
-export const SAMPLE_LENGTH = 1000
+export const MAX_SAMPLE_LENGTH = 1000
 
 const ENDING_OF_CODE: Readonly<Record<string, Ending>> = {
   ECONNREFUSED: 'refused',

@@ -1,21 +1,21 @@
 import type { ConnectionKind } from '../timeline.js'
-import { Http2Route } from './http2-route.js'
-import type { Answer, Outgoing, Route } from './route.js'
+import { Http2Upstream } from './http2-upstream.js'
+import type { Answer, Outgoing, Upstream } from './upstream.js'
 
 export const HEALTH_CHECK_PATH = '/grpc.health.v1.Health/Check'
 /** Before each message come one byte that marks compression, and four that give the message's length. */
 export const GRPC_PREFIX_BYTES = 5
 
 /** Sends unary calls over HTTP/2. A request's body is its message in hex, and no body stands for the empty message. */
-export class GrpcRoute implements Route {
-  readonly #http2: Http2Route
+export class GrpcUpstream implements Upstream {
+  readonly #http2: Http2Upstream
 
   constructor(origin: string, kind: ConnectionKind) {
-    this.#http2 = new Http2Route(origin, kind)
+    this.#http2 = new Http2Upstream(origin, kind)
   }
 
-  get spent(): boolean {
-    return this.#http2.spent
+  get exhausted(): boolean {
+    return this.#http2.exhausted
   }
 
   async send(request: Outgoing): Promise<Answer | undefined> {
