@@ -2,7 +2,7 @@ import { plural } from '../../../common/text.js'
 import type { Loss } from '../losses.js'
 import type { FindingEntry } from './entry.js'
 
-interface LossFacts {
+export interface LossFacts {
   readonly loss: Loss
   /** The routes that lost requests, such as `GET /, POST /orders`. */
   readonly routes: string

@@ -10,7 +10,7 @@ interface PathLoss extends SessionLine {
   readonly codes: readonly number[]
 }
 
-interface SessionLoss {
+export interface SessionLoss {
   readonly paths: readonly PathLoss[]
   /** How many of the lost sessions ended before their replica's signal, or before the deploy. */
   readonly undisturbed: number
