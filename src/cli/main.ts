@@ -1,7 +1,9 @@
 #!/usr/bin/env node
+// The `lameduck` command. Each subcommand has a file of its name, which is loaded only when the subcommand runs. That
+// file reads the flags, calls the tool, prints the report and returns the exit code.
+
 import { LameduckError } from '../common/errors.js'
-import { COULD_NOT_RUN, parseFlags, usageError } from './usage.js'
-import { version } from './version.js'
+import { COULD_NOT_RUN, parseFlags, usageError, version } from './usage.js'
 
 const HELP = `Usage: lameduck <command>
 
@@ -32,7 +34,7 @@ async function main(args: string[]): Promise<number> {
   return 0
 }
 
-// A reader that has gone, such as `head`, is no reason to change the exit code.
+// A closed pipe, as after `| head`, must not change the exit code.
 for (const stream of [process.stdout, process.stderr]) stream.on('error', () => {})
 
 process.exitCode = await main(process.argv.slice(2)).catch((error: unknown) => {

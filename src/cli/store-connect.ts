@@ -20,29 +20,29 @@ export type OpenStore = Pick<
   'status' | 'retryJob' | 'discardJob' | 'retryMessage' | 'discardMessage'
 > & { readonly [SOURCE]: Source }
 
-export interface Place {
+export interface StoreAddress {
   /** A PostgreSQL URL or the path of an SQLite file. */
   location: string
-  /** The flag or variable that gave `location`, which errors name in its stead. */
+  /** The flag or variable that gave `location`. Errors name this instead, since a URL may hold a password. */
   origin: string
   prefix: string
   schema: string | undefined
 }
 
-interface Connection {
+interface StoreConnection {
   open(options: PostgresOptions): Promise<unknown>
   close(): unknown
 }
 
-/** Each package's name, with the way to connect through it. The first that the project has is used. */
-type Drivers = Record<string, (library: never, location: string) => Connection>
+/** Maps a package's name to the way to connect through it. The first package that the project has is used. */
+type Drivers = Record<string, (library: never, location: string) => StoreConnection>
 
 type PostgresJsModule = (
   url: string,
   options: object,
 ) => Parameters<typeof fromPostgresJs>[0] & { end(): Promise<void> }
 
-/** Another library needs only an entry here, which gives `postgresStore` its adapter. */
+/** To support another library, add an entry here that gives `postgresStore` an adapter. */
 const POSTGRES_DRIVERS: Drivers = {
   pg(library: { Pool: new (config: PoolConfig) => Pool }, connectionString) {
     const pool = new library.Pool({ connectionString, connectionTimeoutMillis: CONNECT_TIMEOUT_MS, max: 4 })
@@ -63,8 +63,8 @@ const SQLITE_DRIVERS: Drivers = {
   'node:sqlite': (library: { DatabaseSync: SqliteClass }, file) => throughSqlite(library.DatabaseSync, file),
 }
 
-/** Unlike `sqliteStore`, it leaves the journal mode alone, which is kept in the file. */
-function throughSqlite(Database: SqliteClass, file: string): Connection {
+/** Unlike `sqliteStore`, this function does not set the journal mode, since that would change the file for good. */
+function throughSqlite(Database: SqliteClass, file: string): StoreConnection {
   const handle = new Database(file)
   return {
     async open(options) {
@@ -76,14 +76,14 @@ function throughSqlite(Database: SqliteClass, file: string): Connection {
   }
 }
 
-function connectThrough(drivers: Drivers, location: string): Connection {
+function connectThrough(drivers: Drivers, location: string): StoreConnection {
   const require = createRequire(join(process.cwd(), 'package.json'))
   const problems: string[] = []
   for (const [name, connect] of Object.entries(drivers)) {
     try {
       return connect(require(name) as never, location)
     } catch (error) {
-      // A native driver that was built for another Node fails here, and the next may still work.
+      // A native driver that was built for another version of Node fails here, and the next driver may still work.
       problems.push(`  ${name}: ${messageOf(error).split('\n')[0]}`)
     }
   }
@@ -91,9 +91,9 @@ function connectThrough(drivers: Drivers, location: string): Connection {
   throw new Error([advice, ...problems].join('\n'))
 }
 
-function connect({ location, origin, schema }: Place): Connection {
+function connect({ location, origin, schema }: StoreAddress): StoreConnection {
   if (POSTGRES_URL.test(location)) {
-    // The driver would take a piece of such a password for the host or the database, and name it in an error.
+    // The driver would take a piece of an unescaped password for the host or the database, and print it in an error.
     if (/^[^/?#]*[/?#].*@/s.test(location.replace(POSTGRES_URL, ''))) {
       throw usageError(`The URL in ${origin} has an @ after its host. Percent-encode any @ / ? or # in its password.`)
     }
@@ -117,23 +117,28 @@ function isFile(path: string): boolean {
   }
 }
 
-/** Opens the store as it is, and never migrates it. What it throws can be printed: the URL's secrets are not in it. */
-export async function withStore<Result>(place: Place, work: (store: OpenStore) => Promise<Result>): Promise<Result> {
-  const { prefix, schema } = place
-  let connection: Connection | undefined
+/**
+ * Opens the store without migrating it, and runs `work`. Errors are safe to print: they hold no secret from the URL.
+ */
+export async function withStore<Result>(
+  address: StoreAddress,
+  work: (store: OpenStore) => Promise<Result>,
+): Promise<Result> {
+  const { prefix, schema } = address
+  let connection: StoreConnection | undefined
   try {
-    connection = connect(place)
+    connection = connect(address)
     return await work(
       (await connection.open({ prefix, migrate: false, ...(schema !== undefined && { schema }) })) as OpenStore,
     )
   } catch (error) {
-    throw explained(error, place)
+    throw explained(error, address)
   } finally {
     await connection?.close()
   }
 }
 
-function explained(error: unknown, { location, origin, prefix, schema }: Place): LameduckError {
+function explained(error: unknown, { location, origin, prefix, schema }: StoreAddress): LameduckError {
   if (!(error instanceof LameduckError)) {
     // A host with several addresses fails with an AggregateError, whose own message is empty.
     const causes = error instanceof AggregateError ? error.errors : [error]

@@ -4,16 +4,16 @@ import type { FindingEntry } from './entry.js'
 
 export interface LossFacts {
   readonly loss: Loss
-  /** Such as `GET /, POST /orders`. */
+  /** The routes that lost requests, such as `GET /, POST /orders`. */
   readonly routes: string
-  /** Such as `, the first 3ms after SIGTERM`. Empty where time does not apply. */
+  /** A clause on the first loss, such as `, the first 3ms after SIGTERM`. It is empty where time does not apply. */
   readonly first: string
   readonly live: boolean
   /** Each of the routes failed whenever it was tried with nothing being stopped. */
   readonly always: boolean
 }
 
-const GIVE_TIME =
+const CHECK_GRACE_PERIOD =
   'The preload cuts work only at its deadline, and names it in its last log line. Check LAMEDUCK_GRACE_PERIOD.'
 
 /** The causes of lost requests. */
@@ -29,7 +29,7 @@ export const REQUEST_FINDINGS = {
         "Stop the server with the TERM signal, not INT or QUIT, and set gunicorn's --graceful-timeout above your slowest request.",
       grpc: 'Handle SIGTERM, and exit only once the graceful stop (tryShutdown, GracefulStop, awaitTermination) is done. Force it only at a deadline.',
     },
-    despitePreload: GIVE_TIME,
+    despitePreload: CHECK_GRACE_PERIOD,
   },
   'no-drain-delay': {
     message: ({ loss, first, live }) =>
@@ -101,7 +101,7 @@ export const REQUEST_FINDINGS = {
       java: 'Set server.shutdown=graceful, with spring.lifecycle.timeout-per-shutdown-phase (in Jetty, the stop timeout) above your longest response.',
       python: "Set gunicorn's --graceful-timeout above your longest response, and end streams when the stop begins.",
     },
-    despitePreload: GIVE_TIME,
+    despitePreload: CHECK_GRACE_PERIOD,
   },
   'ready-too-early': {
     message: ({ loss }) => `The service looked ready before it could serve, and failed ${loss}${loss.first('that')}.`,
