@@ -32,7 +32,7 @@ export function requestLines({ requests, sessions }: DrillPlan): RequestLine[] {
   return [...requests, ...sessions.map(({ kind, path }) => ({ method: SESSION_LABELS[kind], path }))]
 }
 
-/** What to rehearse. Times are milliseconds. */
+/** The complete settings of one drill. Times are in milliseconds. */
 export interface DrillPlan {
   readonly target: Target
   readonly cwd: string

@@ -85,7 +85,7 @@ export interface Diagnosis {
   readonly timeline: DrillTimeline
   /** The verdict is `fail` if any finding is an error. */
   readonly verdict: DrillVerdict
-  /** Logical requests: an attempt that was retried counts only in `retries`. */
+  /** Counts logical requests. An attempt that was retried counts only in `retries`. */
   readonly requests: { readonly sent: number; readonly ok: number; readonly failed: number }
   readonly retries: number
   readonly failures: Record<FailureKind, number>

@@ -17,7 +17,7 @@ test.for([
   ['in a form', new URLSearchParams({ x: AWKWARD }).toString().slice(2)],
   ['in HTML', 'a&#x2F;b&amp;c &quot;d&#34;+é%41\\z'],
   ['in base64', Buffer.from(AWKWARD).toString('base64')],
-])('a secret is blanked %s', ([, form]) => {
+])('a secret is redacted %s', ([, form]) => {
   expect(redact({ body: JSON.stringify({ password: AWKWARD }) }, `got <${form}> 100%25`)).toBe('got <***> 100%25')
 })
 
@@ -70,7 +70,7 @@ test('the setup keeps the words that the drill itself goes by', () => {
   })
 })
 
-test('a hex dump is blanked, though it splits the secret', () => {
+test('a hex dump is redacted, though it splits the secret', () => {
   const dump = [
     '00000000  7b 22 70 61 73 73 77 6f  72 64 22 3a 22 68 75 6e  |{"password":"hun|',
     '00000010  74 65 72 22 7d                                    |ter"}|',

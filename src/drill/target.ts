@@ -44,7 +44,7 @@ interface UrlTarget {
   readonly deploy: string
 }
 
-/** What is drilled. */
+/** The service that a drill tests, and how the service is run. */
 export type Target = ReplicaProgram | WorkerTarget | UrlTarget
 
 /** The flags that choose the target. The command line has already refused every invalid combination of them. */

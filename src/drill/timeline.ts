@@ -9,8 +9,9 @@ export const CONNECTION_KINDS = ['new', 'pooled', 'pinned'] as const
 export type ConnectionKind = (typeof CONNECTION_KINDS)[number]
 
 /**
- * How an exchange ended on the wire. `answered` is a whole response, of any status; `reset` is a close before the
- * response began, and `truncated` one after. A run of the feed command is `answered` with 200 if it exits 0, else `other`.
+ * How an exchange ended on the wire. `answered` is a whole response, of any status. `reset` is a close before the
+ * response began, and `truncated` is a close after it began. A run of the feed command counts as `answered` with 200
+ * if the command exits 0, and otherwise as `other`.
  */
 export const ENDINGS = ['answered', 'refused', 'reset', 'truncated', 'timeout', 'other'] as const
 export type Ending = (typeof ENDINGS)[number]

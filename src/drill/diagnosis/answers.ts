@@ -29,7 +29,7 @@ class RouteAnswers {
 }
 
 /**
- * Marks the answers that a stop brought about: a status, or an empty or cut body, that the route does not give
+ * Marks the answers that a stop caused: a status, or an empty or cut body, that the route does not give
  * otherwise. Replicas that are not being stopped show what is usual, so an answer that changes with time is no loss.
  */
 export function markUnexpectedAnswers(timeline: DrillTimeline, setup: Setup, counts: RequestCounts): DrillTimeline {

@@ -48,7 +48,7 @@ class BurstDetector {
 }
 
 /**
- * Gives a test of whether a request is part of a burst in a stop: a stretch in which one replica gave a bad outcome
+ * Returns a test of whether a request is part of a burst in a stop: a stretch in which one replica gave a bad outcome
  * far more densely than the route does otherwise. A comparison of whole phases would average a short burst away.
  */
 export function findBursts(

@@ -3,7 +3,7 @@ import type { ConnectionKind } from '../timeline.js'
 import { BodyReader } from './body-reader.js'
 import { type Answer, endingOf, MAX_SAMPLE_LENGTH, type Outgoing, type Upstream } from './upstream.js'
 
-/** gRPC-Web is left out: it carries its status in the body. */
+/** gRPC-Web is left out, since it carries its status in the body. */
 const GRPC_CONTENT_TYPE = /^application\/grpc($|[+;])/
 const GRPC_UNKNOWN = 2
 const MAX_GRPC_STATUS = 16

@@ -9,7 +9,7 @@ import { DrillReplica, type ReplicaContext } from './replica.js'
 
 /** Starts and stops replicas, and tells the router, as the platform does. */
 export class Cluster {
-  /** Every replica ever started. */
+  /** Every replica that was started, including the replicas that have exited. */
   readonly #replicas: DrillReplica[] = []
   /** The replicas that have not been told to stop. A successor takes its predecessor's index. */
   readonly #serving: DrillReplica[] = []

@@ -1,6 +1,7 @@
 import { unescape as unescapeUrl } from 'node:querystring'
 import { stripVTControlCharacters } from 'node:util'
 
+/** Returns the text with each secret replaced by `***`. */
 export type Redact = (text: string) => string
 
 export interface Secret {
@@ -37,8 +38,8 @@ interface EscapeLayer {
 }
 
 /**
- * Replaces each secret, the user part of any URL, and any hex dump with `***`. Encoders differ in which characters they escape, so
- * the text is unescaped and searched, which finds every mix of URL, JSON and HTML escapes.
+ * Replaces each secret, the user part of any URL, and any hex dump with `***`. Encoders differ in which characters
+ * they escape, so the text is unescaped before the search, which finds every mix of URL, JSON and HTML escapes.
  */
 export function redactorOf(secrets: readonly Secret[]): Redact {
   const forms = secrets.flatMap(({ value, onlyAfter }) =>
