@@ -1,6 +1,5 @@
-import { deferred } from '../common/wait.js'
-import { wrapMethod } from '../common/wrap-method.js'
 import type { Component, ComponentContext } from '../lifecycle/component.js'
+import { deferClose } from './deferred-close.js'
 import type { HttpDrain } from './drain.js'
 import { type AnyHttpServer, drainingComponent, type HttpServerOptions } from './http-server.js'
 
@@ -17,33 +16,12 @@ export interface Framework {
 /** Drains a framework's server, and runs the framework's own close once, in the close phase. */
 export function frameworkComponent(owner: string, framework: Framework, options: HttpServerOptions): Component {
   const { server, app } = framework
-  const closePhase = deferred<void>()
-  let closing: Promise<unknown> | undefined
-  let awaitsOwnCall = false
-
-  /** The first caller begins the close, whether that is the stop, a signal handler or an `onClose` step. */
-  function closeOnce(context: ComponentContext): Promise<unknown> {
-    closing ??= closePhase.promise.then(() => {
-      awaitsOwnCall = true
-      return framework.close(context)
-    })
-    return closing
-  }
+  let closeOnce: () => Promise<unknown>
 
   const http = drainingComponent(owner, server, options, {
     attached(drain, context) {
       framework.attach(drain, context)
-      context.on('phase', ({ phase }) => phase === 'close' && closePhase.resolve())
-      wrapMethod(app, 'close', (close, args) => {
-        if (awaitsOwnCall || !context.stopping.aborted) {
-          awaitsOwnCall = false
-          return close(...args)
-        }
-        const [callback] = args
-        // The component's own step reports a failure.
-        const closed = closeOnce(context).catch(() => {})
-        return closed.then(() => (typeof callback === 'function' ? callback() : undefined))
-      })
+      closeOnce = deferClose(app, context, () => framework.close(context))
     },
   })
 
@@ -54,7 +32,7 @@ export function frameworkComponent(owner: string, framework: Framework, options:
       return framework.sayGoodbye(context)
     },
     async close(context) {
-      await closeOnce(context).finally(() => http.close?.(context))
+      await closeOnce().finally(() => http.close?.(context))
     },
   }
 }

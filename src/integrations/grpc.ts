@@ -36,7 +36,7 @@ export function grpcServer(server: Server, options: GrpcServerOptions = {}): Com
       drain = new GrpcDrain(server, internals, context)
     },
     announce() {
-      health?.tellWatchers()
+      health?.updateWatches()
       drain.announce()
     },
     finish() {

@@ -5,12 +5,15 @@ import type { Lifecycle } from '../lifecycle/types.js'
 import { appWithoutHttp, httpApp, isHttpApp, type NestApp } from './nest/app.js'
 import { findGateways } from './nest/gateways.js'
 import { ShutdownHooks } from './nest/hooks.js'
-import { hasMethod, patch } from './nest/internals.js'
-import { microservicePart } from './nest/microservices.js'
+import { hasMethod, isInstanceOf, patch, unsupported } from './nest/internals.js'
+import { otherTransport } from './nest/other-transport.js'
 import { withParts } from './nest/parts.js'
 import { findProcessors } from './nest/processors.js'
 import { Providers } from './nest/providers.js'
+import { rabbitTransport } from './nest/rabbitmq.js'
 import { findSchedules } from './nest/schedule.js'
+import { tcpTransport } from './nest/tcp.js'
+import type { Transport } from './nest/transport.js'
 
 export type { NestApp }
 
@@ -62,6 +65,18 @@ export function nestApp(app: NestApp, options: HttpServerOptions = {}): Componen
       add(microservicePart(app))
     }
   })
+}
+
+/** The part for a microservice, whether it is connected to an app or stands alone. */
+export function microservicePart(microservice: object): Component {
+  // The field was renamed in Nest 11.
+  const transport: Transport = Reflect.get(microservice, 'serverInstance') ?? Reflect.get(microservice, 'server')
+  if (!hasMethod(transport, 'close')) {
+    throw unsupported('@nestjs/microservices', 'the transport of a microservice cannot be found')
+  }
+  if (isInstanceOf(transport, 'ServerTCP')) return tcpTransport(transport)
+  if (isInstanceOf(transport, 'ServerRMQ')) return rabbitTransport(transport)
+  return otherTransport(transport, { serves: isInstanceOf(transport, 'ServerGrpc') })
 }
 
 /**

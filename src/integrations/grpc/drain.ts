@@ -12,17 +12,17 @@ import { idleAfterMs } from '../../lifecycle/progress.js'
 import { mayBeObeyed } from '../../lifecycle/time-left.js'
 import { RunningHandlers } from './handlers.js'
 import { isHealthCall } from './health.js'
-import { forEveryEntry, type Internals } from './internals.js'
+import { forEveryEntry, type GrpcInternals } from './internals.js'
 
 /** For the last statuses to leave, and for clients to hang up. */
-const LAST_WORDS_MS = 250
+const SHUTDOWN_WAIT_MS = 250
 
 const streamOf = (exchange: Exchange) => exchange.outputs[0] as ServerHttp2Stream
 
 /** What a gRPC server does in each phase of the stop. Its connections are handled as any HTTP/2 server's. */
 export class GrpcDrain {
   readonly #server: Server
-  readonly #internals: Internals
+  readonly #internals: GrpcInternals
   readonly #gate: Gate
   readonly #http2: Http2
   readonly #handlers: RunningHandlers
@@ -33,7 +33,7 @@ export class GrpcDrain {
   #deadStreams = 0
   #isFinished = false
 
-  constructor(server: Server, internals: Internals, context: ComponentContext) {
+  constructor(server: Server, internals: GrpcInternals, context: ComponentContext) {
     this.#server = server
     this.#internals = internals
     this.#context = context
@@ -45,13 +45,13 @@ export class GrpcDrain {
     })
     this.#handlers = new RunningHandlers(context)
     // grpc-js never ends the stream of a cancelled call, so `RunningHandlers` follows those instead.
-    const around = { context, gate: this.#gate, abandoned() {} }
-    this.#http2 = new Http2(around)
+    const drainContext = { context, gate: this.#gate, abandoned() {} }
+    this.#http2 = new Http2(drainContext)
     forEveryEntry(internals.handlers, (handler, path) => {
       if (!isHealthCall(path)) this.#handlers.follow(handler, path)
     })
     forEveryEntry(internals.http2Servers, ({ sessions }, listener) => {
-      watchServer(listener, new Http1(around), this.#http2)
+      watchServer(listener, new Http1(drainContext), this.#http2)
       for (const session of sessions) this.#http2.connected(session)
       listener.on('session', (session) => this.#gate.stopping && this.#ping(session))
       this.#listeners.push(new Listener(listener))
@@ -121,8 +121,11 @@ export class GrpcDrain {
 
   async release(): Promise<void> {
     const sockets = this.#listeners.flatMap((listener) => [...listener.sockets()])
-    const hangUps = sockets.map((socket) => new Promise((resolve) => socket.once('close', resolve)))
-    await within(LAST_WORDS_MS, Promise.all([...hangUps, new Promise((resolve) => this.#server.tryShutdown(resolve))]))
+    const socketsClosed = sockets.map((socket) => new Promise((resolve) => socket.once('close', resolve)))
+    await within(
+      SHUTDOWN_WAIT_MS,
+      Promise.all([...socketsClosed, new Promise((resolve) => this.#server.tryShutdown(resolve))]),
+    )
     this.#server.forceShutdown()
     for (const socket of sockets) socket.destroy()
   }

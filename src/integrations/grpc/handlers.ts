@@ -1,14 +1,15 @@
 import type { EventEmitter } from 'node:events'
+import { wrapMethod } from '../../common/wrap-method.js'
 import type { ComponentContext } from '../../lifecycle/component.js'
 import type { PendingHandler } from '../../lifecycle/pending-handlers.js'
 import { isPending, PendingHandlers } from '../../lifecycle/pending-handlers.js'
-import type { Handler } from './internals.js'
+import type { GrpcHandler } from './internals.js'
 
-const CUT = { code: 14, details: 'The server has stopped' }
+const CUT_STATUS = { code: 14, details: 'The server has stopped' }
 
 /** Follows the app's handlers, which can outlive their HTTP/2 streams and are the only way to send a status. */
 export class RunningHandlers {
-  readonly #cutters = new Set<() => void>()
+  readonly #cutOpenCalls = new Set<() => void>()
   readonly #abandoned: PendingHandlers
   readonly #aborting: AbortSignal
   /** The path of each call that was running at the abort deadline, and was then answered with OK. */
@@ -19,37 +20,38 @@ export class RunningHandlers {
     this.#aborting = context.aborting
   }
 
-  follow(handler: Handler, path: string): void {
-    const { func, type } = handler
-    handler.func = (call: EventEmitter, respond) => {
+  follow(handler: GrpcHandler, path: string): void {
+    const { type } = handler
+    wrapMethod(handler, 'func', (run, args) => {
+      const [call, respond] = args as [EventEmitter, ((...reply: unknown[]) => void)?]
       const beganInTime = !this.#aborting.aborted
       let wasCut = false
       let abandoned: PendingHandler | undefined
       let result: unknown
       const cut = () => {
         wasCut = true
-        if (respond) respond(CUT)
-        else call.emit('error', CUT)
+        if (respond) respond(CUT_STATUS)
+        else call.emit('error', CUT_STATUS)
       }
       const answer = (...reply: unknown[]) => {
         abandoned?.end()
-        const wasOpen = this.#cutters.delete(cut)
+        const wasOpen = this.#cutOpenCalls.delete(cut)
         if (wasOpen && beganInTime && this.#aborting.aborted && !reply[0]) this.succeededAfterAbort.push(path)
         if (!wasCut) respond?.(...reply)
       }
-      this.#cutters.add(cut)
+      this.#cutOpenCalls.add(cut)
       call.once('cancelled', () => {
         const owesAnswer = type === 'unary' || (type === 'clientStream' && Reflect.get(call, 'readableEnded'))
-        const wasOpen = this.#cutters.delete(cut)
+        const wasOpen = this.#cutOpenCalls.delete(cut)
         // A streaming handler owes no answer, so only a promise can show that it is still at work.
         if (owesAnswer) abandoned = wasOpen ? this.#abandoned.add(path, [answer]) : undefined
         else if (isPending(result)) abandoned = this.#abandoned.addPromise(path, result)
         abandoned?.clientLeft()
       })
-      if (!respond) call.once('close', () => this.#cutters.delete(cut))
-      result = respond ? func.call(handler, call, answer) : func.call(handler, call)
+      if (!respond) call.once('close', () => this.#cutOpenCalls.delete(cut))
+      result = respond ? run(call, answer) : run(call)
       return result
-    }
+    })
   }
 
   abandoned(): Iterable<string> {
@@ -58,7 +60,7 @@ export class RunningHandlers {
 
   cut(): void {
     this.#abandoned.cut()
-    for (const cut of this.#cutters) cut()
-    this.#cutters.clear()
+    for (const cut of this.#cutOpenCalls) cut()
+    this.#cutOpenCalls.clear()
   }
 }

@@ -2,24 +2,24 @@ import type { Server, ServerUnaryCall, ServerWritableStream, sendUnaryData } fro
 import { invalidOption } from '../../common/errors.js'
 import type { ComponentContext } from '../../lifecycle/component.js'
 
-const HEALTH = '/grpc.health.v1.Health/'
+const HEALTH_PATH = '/grpc.health.v1.Health/'
 const SERVING = 1
 const NOT_SERVING = 2
 const SERVICE_UNKNOWN = 3
 const NOT_FOUND = 5
 /** A readiness check only shows a change when it is run. */
-const WATCH_INTERVAL = 1000
+const WATCH_INTERVAL_MS = 1000
 
-type Watch = ServerWritableStream<{ service: string }, number>
+type HealthWatch = ServerWritableStream<{ service: string }, number>
 
-export const isHealthCall = (path: string) => path.startsWith(HEALTH)
+export const isHealthCall = (path: string) => path.startsWith(HEALTH_PATH)
 
 /** The standard health service. The name `liveness` is always SERVING, and every other known name is readiness. */
 export class HealthService {
   readonly #methods: ReadonlyMap<string, unknown>
   readonly #context: ComponentContext
   /** With the status that each was last sent. */
-  readonly #watches = new Map<Watch, number | undefined>()
+  readonly #watches = new Map<HealthWatch, number | undefined>()
   #poller: NodeJS.Timeout | undefined
 
   constructor(server: Server, methods: ReadonlyMap<string, unknown>, context: ComponentContext) {
@@ -28,18 +28,18 @@ export class HealthService {
     if ([...methods.keys()].some(isHealthCall)) {
       throw invalidOption('This server has a health service already. Remove it, or keep it with { health: false }.')
     }
-    server.register(`${HEALTH}Check`, this.#check, encodeResponse, decodeRequest, 'unary')
-    server.register(`${HEALTH}Watch`, this.#watch, encodeResponse, decodeRequest, 'serverStream')
+    server.register(`${HEALTH_PATH}Check`, this.#check, encodeResponse, decodeRequest, 'unary')
+    server.register(`${HEALTH_PATH}Watch`, this.#watch, encodeResponse, decodeRequest, 'serverStream')
   }
 
-  tellWatchers(): void {
-    for (const watch of this.#watches.keys()) this.#tell(watch)
+  updateWatches(): void {
+    for (const watch of this.#watches.keys()) this.#sendStatus(watch)
   }
 
   /** An open Watch would keep its connection from closing. */
   endWatches(): void {
     for (const watch of this.#watches.keys()) {
-      this.#tell(watch).then(() => this.#forget(watch) && watch.end())
+      this.#sendStatus(watch).then(() => this.#forget(watch) && watch.end())
     }
   }
 
@@ -49,14 +49,14 @@ export class HealthService {
     else respond(null, status)
   }
 
-  readonly #watch = (watch: Watch) => {
+  readonly #watch = (watch: HealthWatch) => {
     this.#watches.set(watch, undefined)
     watch.once('cancelled', () => this.#forget(watch))
-    this.#poller ??= setInterval(() => this.tellWatchers(), WATCH_INTERVAL).unref()
-    this.#tell(watch)
+    this.#poller ??= setInterval(() => this.updateWatches(), WATCH_INTERVAL_MS).unref()
+    this.#sendStatus(watch)
   }
 
-  #forget(watch: Watch): boolean {
+  #forget(watch: HealthWatch): boolean {
     const wasOpen = this.#watches.delete(watch)
     if (this.#watches.size === 0) {
       clearInterval(this.#poller)
@@ -65,7 +65,7 @@ export class HealthService {
     return wasOpen
   }
 
-  async #tell(watch: Watch): Promise<void> {
+  async #sendStatus(watch: HealthWatch): Promise<void> {
     const status = await this.#statusOf(watch.request.service)
     if (!this.#watches.has(watch) || this.#watches.get(watch) === status) return
     this.#watches.set(watch, status)

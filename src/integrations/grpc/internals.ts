@@ -6,14 +6,14 @@ import { invalidOption } from '../../common/errors.js'
 import { unsupportedLibrary } from '../../common/libraries.js'
 import { wrapMethod } from '../../common/wrap-method.js'
 
-export interface Handler {
+export interface GrpcHandler {
   func(call: unknown, respond?: (...args: unknown[]) => void): unknown
   readonly type: 'unary' | 'clientStream' | 'serverStream' | 'bidi'
 }
 
-export interface Internals {
+export interface GrpcInternals {
   /** By path, such as `/shop.Orders/Place`. */
-  readonly handlers: Map<string, Handler>
+  readonly handlers: Map<string, GrpcHandler>
   readonly http2Servers: Map<Http2Server, { sessions: Set<ServerHttp2Session> }>
 }
 
@@ -31,26 +31,26 @@ const TRIAL_PATH = '/lameduck.Trial/Trial'
 const unsupported = (what: string) =>
   unsupportedLibrary('grpcServer', '@grpc/grpc-js', '1.9 or later', `its ${what} cannot be found`)
 
-export function internalsOf(server: Server): Internals {
+export function internalsOf(server: Server): GrpcInternals {
   if (typeof server?.bindAsync !== 'function') throw invalidOption('grpcServer takes a Server from @grpc/grpc-js.')
   return { handlers: handlersOf(server), http2Servers: listenersOf(server as unknown as PrivateFields) }
 }
 
-/** A method is registered and removed again, to see that grpc-js stores it where and how `Handler` says. */
-function handlersOf(server: Server): Internals['handlers'] {
+/** A method is registered and removed again, to see that grpc-js stores it where and how `GrpcHandler` says. */
+function handlersOf(server: Server): GrpcInternals['handlers'] {
   const { handlers } = server as unknown as PrivateFields
   if (!(handlers instanceof Map) || typeof server.unregister !== 'function') throw unsupported('handlers')
   const func = () => {}
   server.register(TRIAL_PATH, func, Buffer.from, String, 'unary')
-  const stored: Partial<Handler> | undefined = handlers.get(TRIAL_PATH)
+  const stored: Partial<GrpcHandler> | undefined = handlers.get(TRIAL_PATH)
   server.unregister(TRIAL_PATH)
   if (typeof stored?.func !== 'function' || stored.type !== 'unary') throw unsupported('handlers')
   return handlers
 }
 
 /** The map keeps up with the server. Only sessions that are open already are read from grpc-js's own records. */
-function listenersOf({ http2Servers, http2ServerList, sessions }: PrivateFields): Internals['http2Servers'] {
-  const listeners: Internals['http2Servers'] = new Map()
+function listenersOf({ http2Servers, http2ServerList, sessions }: PrivateFields): GrpcInternals['http2Servers'] {
+  const listeners: GrpcInternals['http2Servers'] = new Map()
   function follow(listener: Http2Server | undefined, open: Iterable<ServerHttp2Session> = []): void {
     if (typeof listener?.listen !== 'function') throw unsupported('listeners')
     const own = new Set<ServerHttp2Session>()
@@ -79,9 +79,8 @@ function listenersOf({ http2Servers, http2ServerList, sessions }: PrivateFields)
 /** Visits a map's entries, present and future. */
 export function forEveryEntry<Key, Value>(map: Map<Key, Value>, visit: (value: Value, key: Key) => void): void {
   map.forEach(visit)
-  const set = map.set.bind(map)
-  map.set = (key, value) => {
-    visit(value, key)
+  wrapMethod(map, 'set', (set, [key, value]) => {
+    visit(value as Value, key as Key)
     return set(key, value)
-  }
+  })
 }

@@ -1,11 +1,11 @@
 import { invalidOption, refuseUnknownOptions } from '../../common/errors.js'
-import { deferred } from '../../common/wait.js'
+import { deferClose } from '../../http/deferred-close.js'
 import { type Framework, frameworkComponent } from '../../http/framework.js'
 import type { AnyHttpServer, HttpServerOptions } from '../../http/http-server.js'
 import type { Component } from '../../lifecycle/component.js'
 import { extraServersOf, runPreCloseHooks } from '../fastify/internals.js'
 import { signalOf } from './hooks.js'
-import { hasMethod, patch } from './internals.js'
+import { hasMethod } from './internals.js'
 
 /** What `NestFactory.create()`, `createMicroservice()` or `createApplicationContext()` resolves to. */
 export interface NestApp {
@@ -46,19 +46,12 @@ export function appWithoutHttp(app: NestApp, options: HttpServerOptions): Compon
       'This Nest app has no HTTP server. For probes and health paths, add httpServer(createServer().listen(port)).',
     )
   }
+  let closeOnce: () => Promise<unknown>
   return {
     name: options.name ?? 'nest',
     attach(context) {
-      const closePhase = deferred<void>()
-      context.on('phase', ({ phase }) => phase === 'close' && closePhase.resolve())
-      let closed: unknown
-      // A call during the stop waits for the phase and not for this component's step, which may be queued behind it.
-      patch('@nestjs/core', app, 'close', (close, args) => {
-        if (context.stopping.aborted) closed ??= closePhase.promise.then(() => close(...args))
-        else closed = close(...args)
-        return closed
-      })
+      closeOnce = deferClose(app, context, () => app.close(signalOf(context)))
     },
-    close: (context) => app.close(signalOf(context)),
+    close: () => closeOnce(),
   }
 }

@@ -1,31 +1,32 @@
 import { isPromise } from 'node:util/types'
 import { hasMethod } from './internals.js'
 
-interface Subscriber {
+interface RxSubscriber {
   add(teardown: () => void): void
 }
 
 /** What Nest takes for an RxJS observable. */
-interface Observable {
-  subscribe(subscriber: Subscriber): unknown
-  lift(operator: { call(subscriber: Subscriber, source: Observable): unknown }): Observable
+interface RxObservable {
+  subscribe(subscriber: RxSubscriber): unknown
+  lift(operator: { call(subscriber: RxSubscriber, source: RxObservable): unknown }): RxObservable
 }
 
-export interface Call {
+export interface RunningCall {
   readonly label: string
 }
 
-const isObservable = (value: unknown): value is Observable => hasMethod(value, 'lift') && hasMethod(value, 'subscribe')
+const isObservable = (value: unknown): value is RxObservable =>
+  hasMethod(value, 'lift') && hasMethod(value, 'subscribe')
 
 /** The calls of the app's own handlers that are under way. */
-export class Calls {
-  readonly running = new Set<Call>()
+export class RunningCalls {
+  readonly running = new Set<RunningCall>()
 
   /**
    * Calls `handler`, and follows it to the end of its promise and of the observable that it gives. The caller must use
    * the returned value in place of the handler's. `ended` gets what the handler gave.
    */
-  follow(label: string, handler: (call: Call) => unknown, ended?: (result: unknown) => void): unknown {
+  follow(label: string, handler: (call: RunningCall) => unknown, ended?: (result: unknown) => void): unknown {
     const call = { label }
     let result: unknown
     let holds = 1

@@ -1,7 +1,8 @@
 import type { EventEmitter } from 'node:events'
 import type { Server } from 'node:net'
+import { wrapMethod } from '../../common/wrap-method.js'
 import type { Component, ComponentContext } from '../../lifecycle/component.js'
-import { Calls } from './calls.js'
+import { RunningCalls } from './calls.js'
 import { gatewayServer } from './gateway-server.js'
 import { classNameOf, hasMethod, metadataOf, patch, unsupported } from './internals.js'
 import type { AddPart } from './parts.js'
@@ -15,25 +16,25 @@ interface SocketModule {
 }
 
 /** A client of `ws` is its own connection. A Socket.IO client shares `conn` with its other namespaces. */
-interface Client {
-  conn?: Client
+interface GatewayClient {
+  conn?: GatewayClient
   readyState?: unknown
 }
 
-interface MessageHandler {
+interface GatewayHandler {
   message: unknown
   callback(...args: unknown[]): unknown
 }
 
 const CLIENT_HOOKS = ['handleConnection', 'handleDisconnect']
 /** These are the states of an open connection in `ws` and in Engine.IO. */
-const OPEN: unknown[] = [1, 'open']
+const OPEN_STATES: unknown[] = [1, 'open']
 
 /** Follows the handlers of the app's gateways, and adds a part for each server that Nest creates for them. */
 export function findGateways(app: object, httpServer: Server | undefined, providers: Providers, add: AddPart): void {
   const gateways = providers.all().filter(isGateway)
   if (gateways.length === 0) return
-  const calls = new Calls()
+  const calls = new RunningCalls()
   const seen = new WeakSet<object>()
   let replies: Replies
 
@@ -90,12 +91,12 @@ function socketModuleOf(app: object): SocketModule | null {
 /** Nest calls this method of the adapter for each client that connects. */
 function followMessages(adapter: object, replies: Replies): void {
   patch('@nestjs/websockets', adapter, 'bindMessageHandlers', (bind, [client, handlers, ...rest]) => {
-    const connection = (client as Client).conn ?? (client as Client)
-    const followed = (handlers as MessageHandler[]).map((handler) => {
+    const connection = (client as GatewayClient).conn ?? (client as GatewayClient)
+    const followed = (handlers as GatewayHandler[]).map((handler) => {
       const message = {
         label: `message ${String(handler.message)}`,
         connection,
-        isOpen: () => connection.readyState === undefined || OPEN.includes(connection.readyState),
+        isOpen: () => connection.readyState === undefined || OPEN_STATES.includes(connection.readyState),
         isAnswered: (result: unknown) => result !== undefined && result !== null,
       }
       return { ...handler, callback: (...args: unknown[]) => replies.follow(message, () => handler.callback(...args)) }
@@ -105,7 +106,7 @@ function followMessages(adapter: object, replies: Replies): void {
 }
 
 /** When a client leaves, Nest unsubscribes from the interceptors, while the handler behind them runs on. */
-function followBehindInterceptors(consumer: object, calls: Calls): void {
+function followBehindInterceptors(consumer: object, calls: RunningCalls): void {
   patch('@nestjs/websockets', consumer, 'intercept', (intercept, args) => {
     const [interceptors, , gateway, method, handler] = args as [unknown[], unknown, object, object, () => unknown]
     if (!interceptors?.length) return intercept(...args)
@@ -115,14 +116,13 @@ function followBehindInterceptors(consumer: object, calls: Calls): void {
 }
 
 /** Each goodbye calls handleDisconnect, which often writes to a database that a shutdown hook is about to close. */
-function followClientHooks(gateway: object, calls: Calls): void {
+function followClientHooks(gateway: object, calls: RunningCalls): void {
   for (const hook of CLIENT_HOOKS) {
     const original: unknown = Reflect.get(gateway, hook)
     if (typeof original !== 'function') continue
     const label = `${classNameOf(gateway)}.${hook}`
-    const value = (...args: unknown[]) => calls.follow(label, () => original.apply(gateway, args))
+    wrapMethod(gateway, hook, (run, args) => calls.follow(label, () => run(...args)))
     // Nest reads the metadata of decorators through the prototype chain.
-    Object.setPrototypeOf(value, original)
-    Object.defineProperty(gateway, hook, { value, configurable: true, writable: true })
+    Object.setPrototypeOf(Reflect.get(gateway, hook), original)
   }
 }

@@ -1,10 +1,11 @@
 import { messageOf } from '../../common/errors.js'
+import { wrapMethod } from '../../common/wrap-method.js'
 import type { Component, ComponentContext } from '../../lifecycle/component.js'
 import { patch, requireMethods } from './internals.js'
 import type { Providers } from './providers.js'
 
 /** The app's methods that each call one hook on every provider. */
-const ROUNDS = {
+const HOOK_CALLERS = {
   callDestroyHook: 'onModuleDestroy',
   callBeforeShutdownHook: 'beforeApplicationShutdown',
   callShutdownHook: 'onApplicationShutdown',
@@ -30,9 +31,9 @@ export class ShutdownHooks implements Component {
     patch('@nestjs/core', app, 'listenToShutdownSignals', () => {})
     Reflect.get(app, 'unsubscribeFromProcessSignals').call(app)
 
-    for (const [round, hook] of Object.entries(ROUNDS)) {
-      patch('@nestjs/core', app, round, (run, args) =>
-        this.#once(round, () => {
+    for (const [caller, hook] of Object.entries(HOOK_CALLERS)) {
+      patch('@nestjs/core', app, caller, (run, args) =>
+        this.#once(caller, () => {
           if (!this.#context.stopping.aborted) return run(...args)
           this.#watchProviders(hook)
           // A standalone microservice would not pass the signal on.
@@ -65,11 +66,11 @@ export class ShutdownHooks implements Component {
 
   #watchProviders(hook: string): void {
     for (const [instance, name] of this.#providers.named()) {
-      const original: unknown = Reflect.get(instance, hook)
-      if (typeof original !== 'function') continue
-      const value = (...args: unknown[]) => this.#watch(`${name}.${hook}`, () => original.apply(instance, args))
-      // A frozen provider cannot be wrapped. Nest still calls its hook, which then goes unnamed.
-      Reflect.defineProperty(instance, hook, { value, configurable: true, writable: true })
+      try {
+        wrapMethod(instance, hook, (run, args) => this.#watch(`${name}.${hook}`, () => run(...args)))
+      } catch {
+        // A frozen provider cannot be wrapped. Nest still calls its hook, but the report cannot name the provider.
+      }
     }
   }
 

@@ -2,7 +2,7 @@ import type { LameduckError } from '../../common/errors.js'
 import { unsupportedLibrary } from '../../common/libraries.js'
 import { wrapMethod } from '../../common/wrap-method.js'
 
-const SUPPORTED = {
+const SUPPORTED_VERSIONS = {
   '@nestjs/core': '10 to 12',
   '@nestjs/microservices': '10 to 12',
   '@nestjs/websockets': '10 to 12',
@@ -10,23 +10,28 @@ const SUPPORTED = {
   '@nestjs/schedule': '4 to 12',
 }
 
-type Library = keyof typeof SUPPORTED
+type NestPackage = keyof typeof SUPPORTED_VERSIONS
 
-export function unsupported(library: Library, problem: string): LameduckError {
-  return unsupportedLibrary('nestApp', library, SUPPORTED[library], problem)
+export function unsupported(library: NestPackage, problem: string): LameduckError {
+  return unsupportedLibrary('nestApp', library, SUPPORTED_VERSIONS[library], problem)
 }
 
 export function hasMethod(target: unknown, name: string): boolean {
   return typeof (target as Record<string, unknown> | undefined)?.[name] === 'function'
 }
 
-export function requireMethods(library: Library, target: object, ...names: string[]): void {
+export function requireMethods(library: NestPackage, target: object, ...names: string[]): void {
   const missing = names.find((name) => !hasMethod(target, name))
   if (missing) throw unsupported(library, `${classNameOf(target)} has no ${missing}()`)
 }
 
 /** Wraps a method that must be there. */
-export function patch(library: Library, target: object, name: string, wrapper: Parameters<typeof wrapMethod>[2]): void {
+export function patch<Self>(
+  library: NestPackage,
+  target: object,
+  name: string,
+  wrapper: Parameters<typeof wrapMethod<Self>>[2],
+): void {
   requireMethods(library, target, name)
   wrapMethod(target, name, wrapper)
 }

@@ -1,9 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { LameduckError } from '../../common/errors.js'
 import type { Component, ComponentContext } from '../../lifecycle/component.js'
-import { Calls } from './calls.js'
+import { RunningCalls } from './calls.js'
 import { patch } from './internals.js'
-import { aroundHandlers, type Transport } from './transport.js'
+import { type Transport, wrapHandlers } from './transport.js'
 
 const POLL_MS = 5
 
@@ -12,8 +12,8 @@ const POLL_MS = 5
  * handlers that were running have ended and no reply is owed. A transport that `serves` first serves through the drain.
  */
 export function otherTransport(transport: Transport, { serves }: { serves: boolean }): Component {
-  const events = new Calls()
-  const messages = new Calls()
+  const events = new RunningCalls()
+  const messages = new RunningCalls()
   let started = false
   let state: 'open' | 'closing' | 'closed' = 'open'
 
@@ -48,7 +48,7 @@ export function otherTransport(transport: Transport, { serves }: { serves: boole
     name: 'microservice',
     serves,
     attach(context) {
-      aroundHandlers(transport, ({ label, isEvent, run }) => {
+      wrapHandlers(transport, ({ label, isEvent, run }) => {
         if (serves) context.requestArrived()
         return (isEvent ? events : messages).follow(label, run)
       })

@@ -12,15 +12,17 @@ export type AddPart = (part: Component) => void
  */
 export function withParts(app: Component, findParts: (add: AddPart, context: ComponentContext) => void): Component {
   const parts: Component[] = []
-  const called: (StopHook | 'start')[] = []
+  const calledHooks: (StopHook | 'start')[] = []
 
   /** The work that was told to abort, of the parts that do not judge their own losses. */
   let aborted: string[] = []
-  const labelsOf = (read: (part: Component) => Iterable<string> | undefined) =>
-    parts.flatMap((part) => [...(read(part) ?? [])].map((label) => `${part.name} ${label}`))
+
+  function* labelsOf(read: (part: Component) => Iterable<string> | undefined): Iterable<string> {
+    for (const part of parts) for (const label of read(part) ?? []) yield `${part.name} ${label}`
+  }
 
   /** A part that fails is named, and does not keep the hook from the others. */
-  async function tell(part: Component, hook: StopHook | 'start', context: ComponentContext): Promise<void> {
+  async function callHook(part: Component, hook: StopHook | 'start', context: ComponentContext): Promise<void> {
     try {
       await part[hook]?.(context)
     } catch (cause) {
@@ -28,13 +30,13 @@ export function withParts(app: Component, findParts: (add: AddPart, context: Com
     }
   }
 
-  const tellAll = (hook: StopHook | 'start') => async (context: ComponentContext) => {
-    called.push(hook)
-    const told = parts.map((part) => tell(part, hook, context))
+  const callOnAll = (hook: StopHook | 'start') => async (context: ComponentContext) => {
+    calledHooks.push(hook)
+    const results = parts.map((part) => callHook(part, hook, context))
     try {
       await app[hook]?.(context)
     } finally {
-      await Promise.all(told)
+      await Promise.all(results)
     }
   }
 
@@ -47,25 +49,23 @@ export function withParts(app: Component, findParts: (add: AddPart, context: Com
       findParts((part) => {
         part.attach?.(context)
         parts.push(part)
-        for (const hook of called) void tell(part, hook, context)
+        for (const hook of calledHooks) void callHook(part, hook, context)
       }, context)
       app.attach?.(context)
     },
-    start: tellAll('start'),
-    announce: tellAll('announce'),
-    finish: tellAll('finish'),
-    refuse: tellAll('refuse'),
+    start: callOnAll('start'),
+    announce: callOnAll('announce'),
+    finish: callOnAll('finish'),
+    refuse: callOnAll('refuse'),
     abort(context) {
-      if (mayBeObeyed(context.aborting)) aborted = labelsOf((part) => (part.lost ? [] : part.inFlight?.()))
-      return tellAll('abort')(context)
+      if (mayBeObeyed(context.aborting)) aborted = [...labelsOf((part) => (part.lost ? [] : part.inFlight?.()))]
+      return callOnAll('abort')(context)
     },
     lost: () => [...aborted, ...labelsOf((part) => part.lost?.()), ...(app.lost?.() ?? [])],
-    cut: tellAll('cut'),
-    flush: tellAll('flush'),
+    cut: callOnAll('cut'),
+    flush: callOnAll('flush'),
     *inFlight() {
-      for (const part of parts) {
-        for (const label of part.inFlight?.() ?? []) yield `${part.name} ${label}`
-      }
+      yield* labelsOf((part) => part.inFlight?.())
       yield* app.inFlight?.() ?? []
     },
     stats() {

@@ -1,6 +1,6 @@
 import type { Worker } from 'bullmq'
 import { adoptWorker, isAdopted } from '../bullmq/adopt.js'
-import { classNameOf, patch, requireMethods, unsupported } from './internals.js'
+import { classNameOf, patch, unsupported } from './internals.js'
 import type { AddPart } from './parts.js'
 import type { Providers } from './providers.js'
 
@@ -9,7 +9,7 @@ interface WorkerHost {
   readonly worker: Worker
 }
 
-interface Queue {
+interface NestQueue {
   name: string
   opts?: { processors?: unknown[] }
 }
@@ -21,7 +21,7 @@ export function findProcessors(providers: Providers, add: AddPart): void {
   }
   const hosts = providers.ofClass<WorkerHost>('WorkerHost')
   // The queues of @nestjs/bull, whose explorer has the same name, are not built on QueueBase.
-  const queues = providers.ofClass<Queue>('QueueBase').filter(({ opts }) => opts?.processors?.length)
+  const queues = providers.ofClass<NestQueue>('QueueBase').filter(({ opts }) => opts?.processors?.length)
   if (hosts.length + queues.length === 0) return
 
   const explorer = providers.ofClass('BullExplorer').find((each) => 'registerWorkers' in each)
@@ -53,11 +53,10 @@ function workerOf(host: WorkerHost): Worker | undefined {
 function adoptAtFirstFetch(explorer: object, queues: Set<string>, adopt: (worker: Worker) => void): void {
   const prototype = Reflect.get(explorer.constructor, '_workerClass')?.prototype
   if (!prototype) throw unsupported('@nestjs/bullmq', 'its BullExplorer does not show its class of Worker')
-  requireMethods('@nestjs/bullmq', prototype, 'nextJobFromJobData')
-  const original = prototype.nextJobFromJobData
-  prototype.nextJobFromJobData = function (this: Worker, ...args: unknown[]) {
-    if (isAdopted(this) || !queues.has(this.name)) return original.apply(this, args)
-    adopt(this)
-    return Reflect.get(this, 'nextJobFromJobData').apply(this, args)
-  }
+  patch<Worker>('@nestjs/bullmq', prototype, 'nextJobFromJobData', (takeJob, args, worker) => {
+    if (isAdopted(worker) || !queues.has(worker.name)) return takeJob(...args)
+    adopt(worker)
+    // Adoption has wrapped this method on the Worker itself, and the first job must pass through that wrapper too.
+    return Reflect.get(worker, 'nextJobFromJobData').apply(worker, args)
+  })
 }

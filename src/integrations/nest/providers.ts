@@ -9,11 +9,11 @@ interface InstanceWrapper {
   getStaticTransientInstances(): ({ instance?: unknown } | undefined)[]
 }
 
-type Module = Record<(typeof KINDS)[number], Map<unknown, InstanceWrapper>>
+type NestModule = Record<(typeof KINDS)[number], Map<unknown, InstanceWrapper>>
 
 /** Everything that Nest has instantiated for an app, read from its ModulesContainer at each call. */
 export class Providers {
-  readonly #modules: Map<string, Module>
+  readonly #modules: Map<string, NestModule>
 
   constructor(app: object) {
     const container = Reflect.get(app, 'container')

@@ -6,9 +6,9 @@ import { plural } from '../../common/text.js'
 import { within } from '../../common/wait.js'
 import type { Component, ComponentContext } from '../../lifecycle/component.js'
 import { mayBeObeyed } from '../../lifecycle/time-left.js'
-import { type Call, Calls } from './calls.js'
+import { type RunningCall, RunningCalls } from './calls.js'
 import { patch, unsupported } from './internals.js'
-import { aroundHandlers, type Transport } from './transport.js'
+import { type Transport, wrapHandlers } from './transport.js'
 
 /** The ChannelWrapper of amqp-connection-manager, which outlives the channels that it opens. */
 interface ChannelWrapper {
@@ -36,9 +36,9 @@ export function rabbitTransport(transport: Transport): Component {
 class RabbitTransport implements Component {
   readonly name = 'rabbitmq'
   readonly #server: ServerRmq
-  readonly #calls = new Calls()
+  readonly #calls = new RunningCalls()
   /** These cover the time before a handler is called, which a deserializer may spend on the network. */
-  readonly #deliveries = new Calls()
+  readonly #deliveries = new RunningCalls()
   readonly #cancels = new Map<string, Promise<unknown>>()
   readonly #pendingReplies = new Set<Promise<unknown>>()
   #failedReplies = 0
@@ -48,11 +48,11 @@ class RabbitTransport implements Component {
   #subscriptionsFound: Promise<unknown> | undefined
   #handlersAtSignal = 0
   /** The message behind each running call of an event handler. */
-  readonly #events = new WeakMap<Call, object>()
+  readonly #events = new WeakMap<RunningCall, object>()
   /** The messages that the app has acknowledged, or rejected for good. */
   readonly #settled = new WeakSet<object>()
   readonly #watchedChannels = new WeakSet<Channel>()
-  #aborted: Call[] = []
+  #aborted: RunningCall[] = []
 
   constructor(server: ServerRmq) {
     this.#server = server
@@ -60,7 +60,7 @@ class RabbitTransport implements Component {
 
   attach({ stopping }: ComponentContext): void {
     const server = this.#server
-    aroundHandlers(server, ({ label, isEvent, rpcContext, run }) =>
+    wrapHandlers(server, ({ label, isEvent, rpcContext, run }) =>
       this.#calls.follow(label, (call) => {
         const message = isEvent && (rpcContext as RmqContext | undefined)?.getMessage?.()
         if (message) this.#events.set(call, message)

@@ -1,8 +1,8 @@
 import { LameduckError } from '../../common/errors.js'
 import type { ComponentContext } from '../../lifecycle/component.js'
-import type { Calls } from './calls.js'
+import type { RunningCalls } from './calls.js'
 
-export interface Message {
+export interface ClientMessage {
   label: string
   connection: object
   isOpen(): boolean
@@ -20,22 +20,22 @@ export function replyLost(label: string): LameduckError {
  * finish phase has passed, and a reply that then cannot be sent fails the stop.
  */
 export class Replies {
-  readonly #calls: Calls
+  readonly #calls: RunningCalls
   readonly #context: ComponentContext
   readonly #owed = new Map<object, number>()
-  #lastCallAt: number | undefined
+  #halfTimeAt: number | undefined
 
-  constructor(calls: Calls, context: ComponentContext) {
+  constructor(calls: RunningCalls, context: ComponentContext) {
     this.#calls = calls
     this.#context = context
   }
 
   finish(): void {
-    this.#lastCallAt = performance.now() + this.#context.timeLeft() / 2
+    this.#halfTimeAt = performance.now() + this.#context.timeLeft() / 2
   }
 
-  get isPastLastCall(): boolean {
-    return this.#lastCallAt !== undefined && performance.now() >= this.#lastCallAt
+  get isPastHalfTime(): boolean {
+    return this.#halfTimeAt !== undefined && performance.now() >= this.#halfTimeAt
   }
 
   get areOwed(): boolean {
@@ -46,9 +46,9 @@ export class Replies {
     return this.#owed.has(connection)
   }
 
-  follow({ label, connection, isOpen, isAnswered }: Message, handler: () => unknown): unknown {
-    const crossedGoodbye = this.#lastCallAt !== undefined && !isOpen()
-    if (crossedGoodbye || this.isPastLastCall) {
+  follow({ label, connection, isOpen, isAnswered }: ClientMessage, handler: () => unknown): unknown {
+    const crossedGoodbye = this.#halfTimeAt !== undefined && !isOpen()
+    if (crossedGoodbye || this.isPastHalfTime) {
       return this.#calls.follow(label, handler, (result) => {
         if (isAnswered(result) && !isOpen()) this.#context.fail(replyLost(label))
       })

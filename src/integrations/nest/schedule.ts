@@ -1,12 +1,12 @@
 import { LameduckError } from '../../common/errors.js'
 import { methodsOf } from '../../common/methods-of.js'
 import type { Component } from '../../lifecycle/component.js'
-import { Calls } from './calls.js'
+import { RunningCalls } from './calls.js'
 import { classNameOf, metadataOf, patch, requireMethods, unsupported } from './internals.js'
 import type { AddPart } from './parts.js'
 import type { Providers } from './providers.js'
 
-type Callback = (...args: unknown[]) => unknown
+type JobCallback = (...args: unknown[]) => unknown
 
 interface SchedulerRegistry {
   getCronJobs(): Map<string, object>
@@ -18,29 +18,29 @@ interface SchedulerRegistry {
 
 /** It collects the decorated methods, and then makes their jobs. */
 interface SchedulerOrchestrator {
-  cronJobs?: Record<string, { target: Callback }>
+  cronJobs?: Record<string, { target: JobCallback }>
 }
 
 /** The values are those of the scheduler's own `SchedulerType`. */
 const KINDS = { cron: 1, timeout: 2, interval: 3 }
 const GENERATED_NAME = /^[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$/
 
-type Kind = keyof typeof KINDS
+type ScheduleKind = keyof typeof KINDS
 
 export function findSchedules(providers: Providers, add: AddPart): void {
   for (const registry of providers.ofClass<SchedulerRegistry>('SchedulerRegistry')) {
-    add(new Schedule(registry, providers))
+    add(new ScheduledRuns(registry, providers))
   }
 }
 
 /** Follows the runs of all that is in a SchedulerRegistry, where decorators put their jobs too. */
-class Schedule implements Component {
+class ScheduledRuns implements Component {
   readonly name = 'scheduled'
   readonly #registry: SchedulerRegistry
   readonly #providers: Providers
-  readonly #calls = new Calls()
+  readonly #calls = new RunningCalls()
   readonly #followed = new WeakSet<object>()
-  readonly #unnamedMethods: Partial<Record<Kind, string[]>> = {}
+  readonly #unnamedMethods: Partial<Record<ScheduleKind, string[]>> = {}
   #decoratedCrons: string[] = []
   #stopping = false
 
@@ -116,7 +116,7 @@ class Schedule implements Component {
   }
 
   /** The registry is given only a timer, so the timer's own field is the one way to its callback. */
-  #followTimer(kind: Kind, name: string, timer: unknown): void {
+  #followTimer(kind: ScheduleKind, name: string, timer: unknown): void {
     // A test's fake timer has no such field, and neither has a timer's number.
     if (typeof timer !== 'object' || timer === null || classNameOf(timer) !== 'Timeout') return
     if (!('_onTimeout' in timer)) {
@@ -124,10 +124,10 @@ class Schedule implements Component {
       throw new LameduckError('LAMEDUCK_UNSUPPORTED_LIBRARY', `${problem}. It needs Node 20 to 24.`)
     }
     if (typeof timer._onTimeout === 'function')
-      timer._onTimeout = this.#follow(kind, name, timer._onTimeout as Callback)
+      timer._onTimeout = this.#follow(kind, name, timer._onTimeout as JobCallback)
   }
 
-  #follow(kind: Kind, name: string, callback: Callback): Callback {
+  #follow(kind: ScheduleKind, name: string, callback: JobCallback): JobCallback {
     if (this.#followed.has(callback)) return callback
     let label: string | undefined
     const run = (self: unknown, args: unknown[]) => {
@@ -143,7 +143,7 @@ class Schedule implements Component {
   }
 
   /** Nest gives a random name to a job that has none. It registers such jobs in the order of their methods. */
-  #readableName(kind: Kind, name: string): string {
+  #readableName(kind: ScheduleKind, name: string): string {
     if (!GENERATED_NAME.test(name)) return name
     const registry = this.#registry
     const names = {
@@ -158,7 +158,7 @@ class Schedule implements Component {
   }
 }
 
-function unnamedMethodsOf(instance: object, kind: Kind): string[] {
+function unnamedMethodsOf(instance: object, kind: ScheduleKind): string[] {
   const methods = methodsOf(Object.getPrototypeOf(instance))
   const isUnnamedJob = (method: object) =>
     metadataOf('SCHEDULER_TYPE', method) === KINDS[kind] && !metadataOf('SCHEDULER_NAME', method)

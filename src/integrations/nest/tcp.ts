@@ -1,11 +1,11 @@
 import { Server, Socket } from 'node:net'
 import { Server as TlsServer } from 'node:tls'
 import type { Component } from '../../lifecycle/component.js'
-import { Farewell } from '../ws/farewell.js'
-import { Calls } from './calls.js'
+import { StaggeredClose } from '../ws/staggered-close.js'
+import { RunningCalls } from './calls.js'
 import { patch, unsupported } from './internals.js'
 import { Replies } from './replies.js'
-import { aroundHandlers, type Transport } from './transport.js'
+import { type Transport, wrapHandlers } from './transport.js'
 
 interface TcpContext {
   getSocketRef?(): { netSocket?: unknown }
@@ -21,10 +21,10 @@ const QUIET_MS = 100
 export function tcpTransport(transport: Transport): Component {
   const listener: unknown = Reflect.get(transport, 'server')
   if (!(listener instanceof Server)) throw unsupported('@nestjs/microservices', 'its ServerTCP has no listener')
-  const calls = new Calls()
+  const calls = new RunningCalls()
   const sockets = new Map<Socket, { bytes: number; activeAt: number }>()
   let replies: Replies
-  let over = false
+  let isFlushed = false
 
   function watch(socket: Socket): void {
     if (sockets.has(socket) || socket.destroyed) return
@@ -34,14 +34,14 @@ export function tcpTransport(transport: Transport): Component {
 
   function isIdle(socket: Socket): boolean {
     const seen = sockets.get(socket)
-    if (over || !seen) return true
+    if (isFlushed || !seen) return true
     if (replies.areOwedTo(socket) || socket.writableLength > 0) return false
     const bytes = socket.bytesRead + socket.bytesWritten
     if (bytes !== seen.bytes) Object.assign(seen, { bytes, activeAt: performance.now() })
-    return socket.writableEnded || replies.isPastLastCall || performance.now() - seen.activeAt >= QUIET_MS
+    return socket.writableEnded || replies.isPastHalfTime || performance.now() - seen.activeAt >= QUIET_MS
   }
 
-  const farewell = new Farewell<Socket>({
+  const staggeredClose = new StaggeredClose<Socket>({
     label: 'connection',
     hooks: {},
     list: () => [...sockets.keys()].filter(isIdle),
@@ -63,7 +63,7 @@ export function tcpTransport(transport: Transport): Component {
     attach(context) {
       replies = new Replies(calls, context)
       listener.on(listener instanceof TlsServer ? 'secureConnection' : 'connection', watch)
-      aroundHandlers(transport, ({ label, isEvent, rpcContext, run }) => {
+      wrapHandlers(transport, ({ label, isEvent, rpcContext, run }) => {
         context.requestArrived()
         const socket = (rpcContext as TcpContext | undefined)?.getSocketRef?.().netSocket
         // The app's own code may call a handler, with no connection behind the call.
@@ -75,22 +75,22 @@ export function tcpTransport(transport: Transport): Component {
     },
     finish(context) {
       replies.finish()
-      farewell.begin(0, context)
+      staggeredClose.begin(0, context)
     },
     refuse: stopListening,
     *inFlight() {
       yield* calls.labels()
-      if (over) return
+      if (isFlushed) return
       for (const socket of sockets.keys()) {
         if (!replies.areOwedTo(socket) && !isIdle(socket)) yield 'connection'
       }
-      yield* farewell.inFlight()
+      yield* staggeredClose.inFlight()
     },
     cut: () => replies.cut(),
     flush() {
-      over = true
+      isFlushed = true
       stopListening()
-      farewell.end()
+      staggeredClose.end()
     },
   }
 }

@@ -2,18 +2,18 @@ import { patch, requireMethods } from './internals.js'
 
 /** The `Server` class of @nestjs/microservices, which every transport extends. */
 export interface Transport {
-  getHandlers(): Map<string, Handler>
+  getHandlers(): Map<string, TransportHandler>
   /** The RabbitMQ transport copies its handlers with wildcards here when it starts to listen. */
-  wildcardHandlers?: Map<string, Handler>
+  wildcardHandlers?: Map<string, TransportHandler>
   close(): unknown
 }
 
-interface Handler {
+interface TransportHandler {
   (...args: unknown[]): unknown
   isEventHandler?: boolean
 }
 
-export interface HandlerCall {
+export interface TransportCall {
   label: string
   /** The sender of an event waits for no reply. */
   isEvent: boolean
@@ -22,23 +22,26 @@ export interface HandlerCall {
   run(): unknown
 }
 
-/** Puts `around` in front of each of a transport's handlers, present and future. */
-export function aroundHandlers(transport: Transport, around: (call: HandlerCall) => unknown): void {
+/** Puts `wrapper` in front of each of a transport's handlers, present and future. */
+export function wrapHandlers(transport: Transport, wrapper: (call: TransportCall) => unknown): void {
   requireMethods('@nestjs/microservices', transport, 'getHandlers')
-  const wrapped = new WeakMap<Handler, Handler>()
+  const wrapped = new WeakMap<TransportHandler, TransportHandler>()
 
   // Nest keeps properties on a handler, and chains the handlers of one event through them. A proxy shares those.
-  const wrap = (pattern: string, handler: Handler) =>
+  const wrap = (pattern: string, handler: TransportHandler) =>
     new Proxy(handler, {
       apply(_, self, args) {
         const isEvent = Boolean(handler.isEventHandler)
         const label = `${isEvent ? 'event' : 'message'} ${pattern}`
-        return around({ label, isEvent, rpcContext: args[1], run: () => handler.apply(self, args) })
+        return wrapper({ label, isEvent, rpcContext: args[1], run: () => handler.apply(self, args) })
       },
     })
 
   function wrapAll(): void {
-    for (const handlers of [transport.getHandlers(), transport.wildcardHandlers ?? new Map<string, Handler>()]) {
+    for (const handlers of [
+      transport.getHandlers(),
+      transport.wildcardHandlers ?? new Map<string, TransportHandler>(),
+    ]) {
       for (const [pattern, handler] of handlers) {
         const proxy = wrapped.get(handler) ?? wrap(pattern, handler)
         wrapped.set(handler, proxy).set(proxy, proxy)

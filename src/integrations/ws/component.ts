@@ -1,13 +1,13 @@
 import type { Component, ComponentContext } from '../../lifecycle/component.js'
 import { mayBeObeyed } from '../../lifecycle/time-left.js'
-import { type Clients, Farewell } from './farewell.js'
 import { MessageHandlers } from './message-handlers.js'
+import { type Clients, StaggeredClose } from './staggered-close.js'
 
 const DEFAULT_SPREAD_MS = 1500
 const TRACKED_POLL_MS = 10
 /** Handlers put a goodbye off until only this share of the time is left, and owed acknowledgements until the next. */
-const LAST_CALL_SHARE = 1 / 2
-const LAST_REPLY_SHARE = 1 / 4
+const HANDLER_WAIT_SHARE = 1 / 2
+const ACKNOWLEDGEMENT_WAIT_SHARE = 1 / 4
 
 /**
  * Gives each client its goodbye at a moment when none of its messages is being handled, so that every reply is sent.
@@ -17,11 +17,11 @@ const LAST_REPLY_SHARE = 1 / 4
 export function goodbyeComponent<Client extends object>(
   name: string,
   clients: Clients<Client>,
-  spread = DEFAULT_SPREAD_MS,
+  maxSpreadMs = DEFAULT_SPREAD_MS,
 ): Component {
   let context: ComponentContext
   let handlers: MessageHandlers
-  let timeAtFinish = 0
+  let timeAtFinishMs = 0
   let tracked = { isRunning: false, checkedAt: Number.NEGATIVE_INFINITY }
   let aborted: string[] = []
 
@@ -34,11 +34,11 @@ export function goodbyeComponent<Client extends object>(
   }
 
   function mustWait(client: Client): boolean {
-    const shareLeft = context.timeLeft() / timeAtFinish
-    if (shareLeft > LAST_CALL_SHARE) return handlers.areRunningFor(client) || isTrackedWorkRunning()
+    const shareLeft = context.timeLeft() / timeAtFinishMs
+    if (shareLeft > HANDLER_WAIT_SHARE) return handlers.areRunningFor(client) || isTrackedWorkRunning()
     // A client that never pauses has no quiet moment, until its new messages are no longer begun.
-    handlers.isPastLastCall = true
-    return shareLeft > LAST_REPLY_SHARE && handlers.oweAcknowledgementTo(client)
+    handlers.isPastHalfTime = true
+    return shareLeft > ACKNOWLEDGEMENT_WAIT_SHARE && handlers.oweAcknowledgementTo(client)
   }
 
   function close(client: Client): void {
@@ -46,7 +46,7 @@ export function goodbyeComponent<Client extends object>(
     clients.close(client)
   }
 
-  const farewell = new Farewell({ ...clients, close }, mustWait)
+  const staggeredClose = new StaggeredClose({ ...clients, close }, mustWait)
 
   return {
     ...clients.hooks,
@@ -59,25 +59,25 @@ export function goodbyeComponent<Client extends object>(
       clients.hooks.attach?.(context)
     },
     finish() {
-      timeAtFinish = context.timeLeft()
-      farewell.begin(spread, context)
+      timeAtFinishMs = context.timeLeft()
+      staggeredClose.begin(maxSpreadMs, context)
     },
     *inFlight() {
       yield* handlers.inFlight()
-      yield* farewell.inFlight()
+      yield* staggeredClose.inFlight()
     },
     abort() {
       if (mayBeObeyed(context.aborting)) aborted = [...handlers.inFlight()]
     },
     cut() {
-      farewell.end()
+      staggeredClose.end()
       handlers.cut()
     },
     flush() {
-      farewell.end()
+      staggeredClose.end()
       return clients.hooks.flush?.(context)
     },
     lost: () => [...aborted, ...handlers.lost],
-    stats: () => ({ closed: farewell.closed, unanswered: farewell.unanswered }),
+    stats: () => ({ closed: staggeredClose.closed, unanswered: staggeredClose.unanswered }),
   }
 }

@@ -6,15 +6,15 @@ import type { PendingHandler } from '../../lifecycle/pending-handlers.js'
 import { PendingHandlers } from '../../lifecycle/pending-handlers.js'
 
 /** Node gives its wrapper for `once` the field `listener`. */
-export type Listener = ((this: unknown, ...args: unknown[]) => unknown) & { listener?: Listener }
+export type AppListener = ((this: unknown, ...args: unknown[]) => unknown) & { listener?: AppListener }
 
 /** It holds no socket, since a socket may be all that keeps a forgotten handler from being collected. */
-interface Connection {
+interface ConnectionWork {
   readonly listeners: Set<PendingHandler>
   readonly acknowledgements: Set<PendingHandler>
   isClosed: boolean
   /** Those that were at work at the goodbye. */
-  overdue?: PendingHandler[]
+  runningAtGoodbye?: PendingHandler[]
 }
 
 /** The app's listeners that are at work on a message, by the client that sent it. */
@@ -22,9 +22,9 @@ export class MessageHandlers {
   /** The replies and messages that a goodbye is known to have cost. */
   readonly lost: string[] = []
   /** While set, a message that asks for an acknowledgement is not begun, since its reply might not be sent. */
-  isPastLastCall = false
+  isPastHalfTime = false
   readonly #pending: PendingHandlers
-  readonly #connections = new WeakMap<object, Connection>()
+  readonly #connections = new WeakMap<object, ConnectionWork>()
 
   constructor(context: ComponentContext) {
     this.#pending = new PendingHandlers(context)
@@ -32,10 +32,10 @@ export class MessageHandlers {
 
   /** Follows the listeners of `emitter`, present and future. */
   followListeners(emitter: EventEmitter, client: object): void {
-    const wrap = (event: string | symbol, listener: Listener) => {
+    const wrap = (event: string | symbol, listener: AppListener) => {
       const followed = this.followed(event, client, listener)
       // Node's wrapper for `once` removes itself by identity, which no longer works inside ours.
-      const wrapper: Listener = function (...args) {
+      const wrapper: AppListener = function (...args) {
         if (listener.listener) emitter.off(event, wrapper)
         return followed.apply(this, args)
       }
@@ -43,19 +43,19 @@ export class MessageHandlers {
       return Object.assign(wrapper, listener, { listener: listener.listener ?? listener })
     }
     for (const event of emitter.eventNames()) {
-      const listeners = emitter.rawListeners(event) as Listener[]
+      const listeners = emitter.rawListeners(event) as AppListener[]
       emitter.removeAllListeners(event)
       for (const listener of listeners) emitter.on(event, wrap(event, listener))
     }
     for (const name of ['on', 'addListener', 'prependListener']) {
       wrapMethod(emitter, name, (add, [event, listener]) =>
-        add(event, typeof listener === 'function' ? wrap(event as string, listener as Listener) : listener),
+        add(event, typeof listener === 'function' ? wrap(event as string, listener as AppListener) : listener),
       )
     }
   }
 
   /** Wraps one listener, which is at work until its promise settles. */
-  followed(event: unknown, client: object, listener: Listener): Listener {
+  followed(event: unknown, client: object, listener: AppListener): AppListener {
     const handlers = this
     return function (...args) {
       const result = listener.apply(this, args)
@@ -63,20 +63,22 @@ export class MessageHandlers {
       const connection = handlers.#connectionOf(client)
       const label = `handler of ${String(event)}`
       // No other code has the promise of an async function, so the one that replaces it rejects just as it would have.
-      const isOurs = isAsyncFunction(listener.listener ?? listener)
+      const ownsPromise = isAsyncFunction(listener.listener ?? listener)
       const handler = begin(connection, 'listeners', (onEnd) =>
-        isOurs ? handlers.#pending.add(label, [result], onEnd) : handlers.#pending.addPromise(label, result, onEnd),
+        ownsPromise
+          ? handlers.#pending.add(label, [result], onEnd)
+          : handlers.#pending.addPromise(label, result, onEnd),
       )
-      return isOurs ? result.finally(handler.end) : result
+      return ownsPromise ? result.finally(handler.end) : result
     }
   }
 
   /** Wraps Socket.IO's callback, which is owed until it is called or no code can call it any more. */
-  followAcknowledgement(event: string, client: object, acknowledge: Listener): Listener {
+  followAcknowledgement(event: string, client: object, acknowledge: AppListener): AppListener {
     const connection = this.#connectionOf(client)
     const label = `acknowledgement of ${event}`
-    const followed: Listener = (...reply) => {
-      if (connection.overdue && connection.acknowledgements.has(handler)) this.lost.push(label)
+    const followed: AppListener = (...reply) => {
+      if (connection.runningAtGoodbye && connection.acknowledgements.has(handler)) this.lost.push(label)
       handler.end()
       return acknowledge(...reply)
     }
@@ -88,8 +90,8 @@ export class MessageHandlers {
   followReplies(socket: object, method: string, client: object): void {
     const connection = this.#connectionOf(client)
     wrapMethod(socket, method, (send, args) => {
-      if (connection.isClosed && connection.overdue?.some((handler) => connection.listeners.has(handler))) {
-        connection.overdue = []
+      if (connection.isClosed && connection.runningAtGoodbye?.some((handler) => connection.listeners.has(handler))) {
+        connection.runningAtGoodbye = []
         this.lost.push('reply after the goodbye')
       }
       return send(...args)
@@ -107,7 +109,7 @@ export class MessageHandlers {
 
   saidGoodbye(client: object): void {
     const connection = this.#connectionOf(client)
-    connection.overdue = [...connection.listeners]
+    connection.runningAtGoodbye = [...connection.listeners]
   }
 
   connectionClosed(client: object): void {
@@ -124,7 +126,7 @@ export class MessageHandlers {
     this.#pending.cut()
   }
 
-  #connectionOf(client: object): Connection {
+  #connectionOf(client: object): ConnectionWork {
     let connection = this.#connections.get(client)
     if (!connection) {
       connection = { listeners: new Set(), acknowledgements: new Set(), isClosed: false }
@@ -136,7 +138,7 @@ export class MessageHandlers {
 
 /** This is a function of its own, so that the closure which outlives it holds neither a socket nor a message. */
 function begin(
-  connection: Connection,
+  connection: ConnectionWork,
   kind: 'listeners' | 'acknowledgements',
   add: (onEnd: () => void) => PendingHandler,
 ): PendingHandler {

@@ -1,8 +1,8 @@
 import type { EventEmitter } from 'node:events'
 import { unsupportedLibrary } from '../../common/libraries.js'
 import { wrapMethod } from '../../common/wrap-method.js'
-import type { Clients } from './farewell.js'
-import type { Listener, MessageHandlers } from './message-handlers.js'
+import type { AppListener, MessageHandlers } from './message-handlers.js'
+import type { Clients } from './staggered-close.js'
 import { cancelCloseTimeout, hasQueuedData, mayStillBeReading, type WebSocket } from './web-socket.js'
 
 /** What is used of a Socket.IO server. It has neither `engine` nor `httpServer` until it is attached. */
@@ -14,19 +14,19 @@ export interface SocketIoServer {
 }
 
 /** An Engine.IO session: the connection under all of a client's namespaces, on any transport. */
-interface Session extends EventEmitter {
+interface EngineSession extends EventEmitter {
   readonly transport?: { socket?: Partial<WebSocket> }
   readonly writeBuffer?: { type: string }[]
   close(discard?: boolean): void
 }
 
 interface Namespace extends EventEmitter {
-  readonly sockets: Map<string, Socket>
+  readonly sockets: Map<string, NamespaceSocket>
 }
 
-interface Socket extends EventEmitter {
-  readonly conn: Session
-  listenersAny(): Listener[]
+interface NamespaceSocket extends EventEmitter {
+  readonly conn: EngineSession
+  listenersAny(): AppListener[]
 }
 
 export function isSocketIo(server: unknown): server is SocketIoServer {
@@ -35,7 +35,7 @@ export function isSocketIo(server: unknown): server is SocketIoServer {
 }
 
 /** Engine.IO keeps its sessions in a protected field. */
-function sessionsOf({ engine, httpServer }: SocketIoServer): Session[] {
+function sessionsOf({ engine, httpServer }: SocketIoServer): EngineSession[] {
   if (!engine && !httpServer) return []
   const sessions: unknown = engine && Reflect.get(engine, 'clients')
   if (sessions instanceof Map) return [...sessions.values()]
@@ -43,14 +43,14 @@ function sessionsOf({ engine, httpServer }: SocketIoServer): Session[] {
   throw unsupportedLibrary('webSockets', 'socket.io', '4', 'its sessions cannot be found')
 }
 
-export function socketIoClients(io: SocketIoServer): Clients<Session> {
+export function socketIoClients(io: SocketIoServer): Clients<EngineSession> {
   // The field is tried now, and again at the start, because the server may be attached in between.
   sessionsOf(io)
   /** A session ends as soon as its close frame is queued, while its WebSocket may have much left to send. */
-  const closing = new Map<Session, WebSocket>()
-  const ask = (session: Session, question: (socket: WebSocket) => boolean) => {
+  const closing = new Map<EngineSession, WebSocket>()
+  const checkClosing = (session: EngineSession, check: (socket: WebSocket) => boolean) => {
     const socket = closing.get(session)
-    return socket !== undefined && question(socket)
+    return socket !== undefined && check(socket)
   }
   return {
     label: 'Socket.IO session',
@@ -70,14 +70,14 @@ export function socketIoClients(io: SocketIoServer): Clients<Session> {
       closing.get(session)?.terminate()
     },
     hasQueuedData: (session) =>
-      session.writeBuffer?.some(({ type }) => type === 'message') || ask(session, hasQueuedData),
-    mayStillBeReading: (session) => ask(session, mayStillBeReading),
+      session.writeBuffer?.some(({ type }) => type === 'message') || checkClosing(session, hasQueuedData),
+    mayStillBeReading: (session) => checkClosing(session, mayStillBeReading),
     follow: (handlers) => followNamespaces(io, handlers),
     hooks: { start: () => void sessionsOf(io) },
   }
 }
 
-function webSocketOf({ transport }: Session): WebSocket | undefined {
+function webSocketOf({ transport }: EngineSession): WebSocket | undefined {
   return typeof transport?.socket?.terminate === 'function' ? (transport.socket as WebSocket) : undefined
 }
 
@@ -87,7 +87,7 @@ function followNamespaces(io: SocketIoServer, handlers: MessageHandlers): void {
   if (!(namespaces instanceof Map))
     throw unsupportedLibrary('webSockets', 'socket.io', '4', 'its namespaces cannot be found')
   const sessions = new WeakSet<object>()
-  function followSocket(socket: Socket): void {
+  function followSocket(socket: NamespaceSocket): void {
     const { conn } = socket
     handlers.followListeners(socket, conn)
     handlers.followReplies(socket, 'emit', conn)
@@ -110,21 +110,23 @@ function followNamespaces(io: SocketIoServer, handlers: MessageHandlers): void {
  * The private `onevent` takes each message, makes its callback with `ack`, and passes both to the `onAny` listeners and
  * the middleware. Nothing public comes before those. Without the two methods, only promises are followed.
  */
-function followEvents(socket: Socket, handlers: MessageHandlers): void {
+function followEvents(socket: NamespaceSocket, handlers: MessageHandlers): void {
   const { conn } = socket
   let event = ''
   // Socket.IO calls a copy of its list, so the list itself stays as `offAny` and `listenersAny` expect it.
-  function slice(this: Listener[]): Listener[] {
+  function slice(this: AppListener[]): AppListener[] {
     Reflect.deleteProperty(this, 'slice')
     return this.map((listener) => handlers.followed(event, conn, listener))
   }
   wrapMethod(socket, 'onevent', (receive, [packet]) => {
     const { id, data } = packet as { id?: number; data?: unknown[] }
     event = typeof data?.[0] === 'object' ? 'an event' : String(data?.[0])
-    if (handlers.isPastLastCall && typeof id === 'number') return handlers.lost.push(`message ${event} (not begun)`)
+    if (handlers.isPastHalfTime && typeof id === 'number') return handlers.lost.push(`message ${event} (not begun)`)
     const anyListeners = socket.listenersAny()
     if (anyListeners.length > 0) Object.defineProperty(anyListeners, 'slice', { value: slice, configurable: true })
     return receive(packet)
   })
-  wrapMethod(socket, 'ack', (create, args) => handlers.followAcknowledgement(event, conn, create(...args) as Listener))
+  wrapMethod(socket, 'ack', (create, args) =>
+    handlers.followAcknowledgement(event, conn, create(...args) as AppListener),
+  )
 }

@@ -10,10 +10,10 @@ export interface WebSocket extends EventEmitter {
 }
 
 /** A close frame and a few pings take no more than this, and are no data. */
-const CONTROL_BYTES = 32
+const MAX_CONTROL_BYTES = 32
 
 export function hasQueuedData(socket: WebSocket): boolean {
-  return socket.bufferedAmount > CONTROL_BYTES
+  return socket.bufferedAmount > MAX_CONTROL_BYTES
 }
 
 /** Without the private field every client gets the longer wait. */

@@ -3,8 +3,8 @@ import { Server } from 'node:net'
 import { invalidOption } from '../../common/errors.js'
 import { unsupportedLibrary } from '../../common/libraries.js'
 import { wrapMethod } from '../../common/wrap-method.js'
-import type { Clients } from './farewell.js'
-import type { Listener, MessageHandlers } from './message-handlers.js'
+import type { AppListener, MessageHandlers } from './message-handlers.js'
+import type { Clients } from './staggered-close.js'
 import { cancelCloseTimeout, hasQueuedData, mayStillBeReading, type WebSocket } from './web-socket.js'
 
 /** What is used of a `ws` WebSocketServer. */
@@ -82,7 +82,7 @@ function followSocket(socket: WebSocket, handlers: MessageHandlers): void {
 const originals = new WeakMap<object, unknown>()
 
 /** These give back the listener that the app has set. */
-const ATTRIBUTES: PropertyDescriptorMap = Object.fromEntries(
+const EVENT_ATTRIBUTES: PropertyDescriptorMap = Object.fromEntries(
   ['onopen', 'onmessage', 'onerror', 'onclose'].map((name) => [
     name,
     {
@@ -100,19 +100,19 @@ const ATTRIBUTES: PropertyDescriptorMap = Object.fromEntries(
 
 /** Behind `onmessage` and `addEventListener`, ws has a listener of its own that drops the handler's promise. */
 function followEventListeners(socket: WebSocket, handlers: MessageHandlers): void {
-  let standIns: WeakMap<object, Listener> | undefined
-  function standInFor(type: unknown, given: unknown): unknown {
-    const target = given as Listener | { handleEvent?: Listener } | undefined
+  let wrappers: WeakMap<object, AppListener> | undefined
+  function wrapperFor(type: unknown, given: unknown): unknown {
+    const target = given as AppListener | { handleEvent?: AppListener } | undefined
     if (typeof target !== 'function' && !target?.handleEvent) return given
-    const listener: Listener = typeof target === 'function' ? target : (event) => target.handleEvent?.(event)
-    standIns ??= new WeakMap()
-    const standIn = standIns.get(target) ?? handlers.followed(type, socket, listener)
-    standIns.set(target, standIn)
-    originals.set(standIn, target)
-    return standIn
+    const listener: AppListener = typeof target === 'function' ? target : (event) => target.handleEvent?.(event)
+    wrappers ??= new WeakMap()
+    const wrapper = wrappers.get(target) ?? handlers.followed(type, socket, listener)
+    wrappers.set(target, wrapper)
+    originals.set(wrapper, target)
+    return wrapper
   }
   for (const name of ['addEventListener', 'removeEventListener']) {
-    wrapMethod(socket, name, (call, [type, listener, ...rest]) => call(type, standInFor(type, listener), ...rest))
+    wrapMethod(socket, name, (call, [type, listener, ...rest]) => call(type, wrapperFor(type, listener), ...rest))
   }
-  Object.defineProperties(socket, ATTRIBUTES)
+  Object.defineProperties(socket, EVENT_ATTRIBUTES)
 }

@@ -21,24 +21,24 @@ export interface Clients<Client> {
 
 const SWEEP_INTERVAL_MS = 10
 /** A client that has nothing to read but its goodbye loses nothing if it is dropped after this long. */
-const ANSWER_MS = 1000
+const CLOSE_ANSWER_WAIT_MS = 1000
 /** A dropped client leaves the list at its close event, whose listeners may still need the database. */
-const CLOSE_EVENT_MS = 100
+const CLOSE_EVENT_WAIT_MS = 100
 /** A handful of clients is no stampede, so the spread grows with their number. */
 const SPREAD_PER_CLIENT_MS = 10
 
-interface Turn {
+interface NextStep {
   next: 'close' | 'drop' | 'nothing'
   at: number
 }
 
 /** Closes each client at a random moment, and drops those that have been sent everything and do not answer. */
-export class Farewell<Client extends object> {
+export class StaggeredClose<Client extends object> {
   closed = 0
   unanswered = 0
   readonly #clients: Clients<Client>
   readonly #mustWait: (client: Client) => boolean
-  readonly #turns = new WeakMap<Client, Turn>()
+  readonly #nextSteps = new WeakMap<Client, NextStep>()
   #context: ComponentContext | undefined
   #sweeper: NodeJS.Timeout | undefined
 
@@ -48,11 +48,11 @@ export class Farewell<Client extends object> {
     this.#mustWait = mustWait
   }
 
-  begin(longestSpread: number, context: ComponentContext): void {
+  begin(maxSpreadMs: number, context: ComponentContext): void {
     const clients = [...this.#clients.list()]
-    const spread = Math.min(longestSpread, clients.length * SPREAD_PER_CLIENT_MS, context.timeLeft() / 3)
+    const spreadMs = Math.min(maxSpreadMs, clients.length * SPREAD_PER_CLIENT_MS, context.timeLeft() / 3)
     const now = performance.now()
-    for (const client of clients) this.#turns.set(client, { next: 'close', at: now + Math.random() * spread })
+    for (const client of clients) this.#nextSteps.set(client, { next: 'close', at: now + Math.random() * spreadMs })
     this.#context = context
     this.#sweeper = setInterval(() => this.#sweep(performance.now()), SWEEP_INTERVAL_MS).unref()
   }
@@ -62,9 +62,9 @@ export class Farewell<Client extends object> {
     const { label } = this.#clients
     const hasTime = this.#context?.timeLeft() !== 0
     for (const client of this.#clients.list()) {
-      const turn = this.#turns.get(client)
-      if (turn?.next === 'nothing') {
-        if (hasTime && performance.now() < turn.at) yield label
+      const step = this.#nextSteps.get(client)
+      if (step?.next === 'nothing') {
+        if (hasTime && performance.now() < step.at) yield label
       } else if (this.#clients.hasQueuedData?.(client)) yield `${label} with unsent data`
       else if (hasTime) yield label
     }
@@ -79,28 +79,28 @@ export class Farewell<Client extends object> {
   #sweep(now: number): void {
     for (const client of this.#clients.list()) {
       // One that has no turn came after the drain, and is due at once.
-      const turn = this.#turns.get(client) ?? { next: 'close', at: now }
-      if (turn.next === 'drop' && this.#clients.hasQueuedData?.(client)) turn.at = now + this.#timeToAnswer(client)
-      else if (turn.at <= now && !(turn.next === 'close' && this.#mustWait(client))) this.#advance(client)
+      const step = this.#nextSteps.get(client) ?? { next: 'close', at: now }
+      if (step.next === 'drop' && this.#clients.hasQueuedData?.(client)) step.at = now + this.#answerWaitMs(client)
+      else if (step.at <= now && !(step.next === 'close' && this.#mustWait(client))) this.#advance(client)
     }
   }
 
   #advance(client: Client): void {
-    const next = this.#turns.get(client)?.next ?? 'close'
+    const next = this.#nextSteps.get(client)?.next ?? 'close'
     if (next === 'close') {
-      this.#turns.set(client, { next: 'drop', at: performance.now() + this.#timeToAnswer(client) })
+      this.#nextSteps.set(client, { next: 'drop', at: performance.now() + this.#answerWaitMs(client) })
       this.closed++
       this.#clients.close(client)
     } else if (next === 'drop') {
-      this.#turns.set(client, { next: 'nothing', at: performance.now() + CLOSE_EVENT_MS })
+      this.#nextSteps.set(client, { next: 'nothing', at: performance.now() + CLOSE_EVENT_WAIT_MS })
       this.unanswered++
       this.#clients.drop(client)
     }
   }
 
-  #timeToAnswer(client: Client): number {
+  #answerWaitMs(client: Client): number {
     if (!this.#context) return 0
     const idleAfter = idleAfterMs(this.#context.budget)
-    return this.#clients.mayStillBeReading?.(client) ? idleAfter : Math.min(ANSWER_MS, idleAfter)
+    return this.#clients.mayStillBeReading?.(client) ? idleAfter : Math.min(CLOSE_ANSWER_WAIT_MS, idleAfter)
   }
 }
