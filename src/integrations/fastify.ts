@@ -1,3 +1,5 @@
+// The Fastify integration. http/framework.ts drains the server and holds back `app.close()`, and fastify/internals.ts
+// has every use of Fastify's private fields.
 import { invalidOption } from '../common/errors.js'
 import { type Framework, frameworkComponent } from '../http/framework.js'
 import type { AnyHttpServer, HttpServerOptions } from '../http/http-server.js'
@@ -11,8 +13,8 @@ export interface FastifyApp {
 }
 
 /**
- * Drains a Fastify app as `httpServer` does. Its `preClose` hooks run when the drain is over, and its `onClose` hooks
- * in the close phase. Listen before or after adding it.
+ * Drains a Fastify app as `httpServer` does. The app's `preClose` hooks run when the drain is over, and its `onClose`
+ * hooks run in the close phase. The app may listen before or after it is added.
  *
  * @example
  * life.add(fastifyApp(app))

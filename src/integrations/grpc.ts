@@ -1,3 +1,5 @@
+// The gRPC integration. grpc/drain.ts drains the connections with the HTTP/2 code of http/, grpc/handlers.ts follows
+// the app's handlers, grpc/health.ts is the health service, and grpc/internals.ts reads grpc-js's private fields.
 import type { Server } from '@grpc/grpc-js'
 import { invalidOption, refuseUnknownOptions } from '../common/errors.js'
 import type { Component } from '../lifecycle/component.js'
@@ -6,17 +8,17 @@ import { HealthService } from './grpc/health.js'
 import { internalsOf } from './grpc/internals.js'
 
 export interface GrpcServerOptions {
-  /** Its name in logs and in the report. Default: `grpc`. */
+  /** The component's name in logs and in the report. Default: `grpc`. */
   name?: string
-  /** False leaves the health service to you. */
+  /** Set to false to keep a `grpc.health.v1.Health` service of your own. Default: true. */
   health?: boolean
 }
 
 const watched = new WeakSet<Server>()
 
 /**
- * Drains a @grpc/grpc-js server, and serves `grpc.health.v1.Health` on it. Add services and bind before or after
- * adding it, and leave the shutdown to it.
+ * Drains a @grpc/grpc-js server, and serves `grpc.health.v1.Health` on it. You may add services and bind before or
+ * after adding the component. Do not call `tryShutdown` or `forceShutdown`: the component does.
  *
  * @example
  * life.add(grpcServer(server))

@@ -5,8 +5,10 @@ interface KoaContext {
 }
 
 /**
- * Koa middleware that tells `httpServer` at once when a handler whose client has left is done. Koa says nothing if that
- * handler throws, and older versions say nothing at all, which leaves it to the garbage collector. Add it first.
+ * Returns Koa middleware that tells `httpServer` as soon as a handler whose client has left is done. Add it first.
+ *
+ * Koa does not end the response if such a handler throws, and older versions never end it. Without this middleware, the
+ * stop then waits until the garbage collector shows that the handler is gone.
  *
  * @example
  * app.use(endAbandoned())

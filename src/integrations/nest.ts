@@ -1,3 +1,7 @@
+// The Nest integration. One component stands for the app (nest/app.ts), and holds a part for each kind of work that the
+// app runs: scheduled runs, BullMQ processors, gateways, microservices and shutdown hooks. A part is itself a
+// component, and nest/parts.ts passes the stop's hooks on to it. No Nest package is imported: the parts find Nest's
+// objects through the app, and nest/internals.ts checks each private method before it is wrapped.
 import { invalidOption } from '../common/errors.js'
 import type { HttpServerOptions } from '../http/http-server.js'
 import type { Component } from '../lifecycle/component.js'
@@ -20,9 +24,9 @@ export type { NestApp }
 const added = new WeakSet<object>()
 
 /**
- * Takes a Nest app, microservice or application context through the stop. Its requests, messages, jobs and scheduled
- * runs finish first, and then its shutdown hooks run. It turns `enableShutdownHooks()` off. Listen before or after
- * adding it.
+ * Takes a Nest app, microservice or application context through the stop. The app's requests, messages, jobs and
+ * scheduled runs finish first, and then its shutdown hooks run. Adding the app turns `enableShutdownHooks()` off. The
+ * app may listen before or after it is added.
  *
  * @example
  * life.add(nestApp(await NestFactory.create(AppModule)))
@@ -67,9 +71,9 @@ export function nestApp(app: NestApp, options: HttpServerOptions = {}): Componen
   })
 }
 
-/** The part for a microservice, whether it is connected to an app or stands alone. */
+/** Returns the part that stops a microservice, whether the microservice is connected to an app or stands alone. */
 export function microservicePart(microservice: object): Component {
-  // The field was renamed in Nest 11.
+  // Nest 11 renamed the field `server` to `serverInstance`.
   const transport: Transport = Reflect.get(microservice, 'serverInstance') ?? Reflect.get(microservice, 'server')
   if (!hasMethod(transport, 'close')) {
     throw unsupported('@nestjs/microservices', 'the transport of a microservice cannot be found')
@@ -80,7 +84,7 @@ export function microservicePart(microservice: object): Component {
 }
 
 /**
- * The lifecycle as a constructor parameter. `lifecycleModule` provides it.
+ * Injects the lifecycle as a constructor parameter. Import `lifecycleModule` to provide it.
  *
  * @example
  * constructor(private readonly life: LifecycleService) {}
@@ -90,7 +94,7 @@ export type LifecycleService = Lifecycle
 
 class LifecycleModule {}
 
-/** A global module that lets any provider inject `LifecycleService`. Import it once, in the root module. */
+/** Returns a global module that lets any provider inject `LifecycleService`. Import it once, in the root module. */
 export function lifecycleModule(life: Lifecycle) {
   if (typeof life?.track !== 'function') {
     throw invalidOption('lifecycleModule takes the lifecycle that createLifecycle() returns.')

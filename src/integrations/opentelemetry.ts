@@ -8,16 +8,16 @@ import { checkMetricsOptions, type MetricsOptions, storeGauges } from '../store/
 export type { MetricsOptions }
 
 /**
- * The SDK repeats a gauge's last value for ever unless it is given another. NaN will not do, since JSON cannot hold it.
- * No true figure is negative.
+ * Stands for a figure that is no longer known, since the SDK repeats a gauge's last value until it gets another. No
+ * real figure is negative, and JSON cannot hold NaN.
  */
 const UNKNOWN = -1
 
 /**
- * Reports work in flight, and the figures of the stop, as OpenTelemetry gauges. Those figures exist only at the very
- * end, so shut the provider down in `life.onExit`.
+ * Reports work in flight, and the figures of the stop, as OpenTelemetry gauges. The figures of the stop exist only once
+ * the close phase has ended, so shut the provider down in `life.onExit`.
  *
- * @param provider Default: the global one, as it is at `life.start()`.
+ * @param provider Defaults to the global meter provider at the time of `life.start()`.
  * @example
  * life.onExit('telemetry', () => sdk.shutdown())
  * life.add(otelMetrics())
@@ -29,7 +29,7 @@ export function otelMetrics(provider?: api.MeterProvider, options: MetricsOption
   }
   return {
     name: 'opentelemetry',
-    // Not in attach: a meter that is taken before the SDK has started stays a no-op for good.
+    // The meter is taken in `start` and not in `attach`, because a meter taken before the SDK starts never records.
     start(context) {
       const meter = (provider ?? api.metrics.getMeterProvider()).getMeter('lameduck')
       for (const { name, help, seconds, read } of [...stopGauges(context), ...storeGauges(context, options)]) {

@@ -7,8 +7,8 @@ import { checkMetricsOptions, type MetricsOptions, storeGauges } from '../store/
 export type { MetricsOptions }
 
 /**
- * Reports work in flight, and the figures of the stop, as prom-client gauges. Those figures exist only at the very
- * end, when no scrape will come, so push them in `life.onExit`.
+ * Reports work in flight, and the figures of the stop, as prom-client gauges. The figures of the stop exist only once
+ * the close phase has ended, when no scrape will come, so push them in `life.onExit`.
  *
  * @example
  * life.add(prometheusMetrics(register, { store }))
@@ -47,7 +47,7 @@ export function prometheusMetrics(
   }
 }
 
-/** An older prom-client ignores `collect`, and would report 0 for ever. */
+/** Before version 13, prom-client ignores `collect`, and every gauge would read 0 for ever. */
 function callsCollect(): boolean {
   let called = false
   const collect = () => {

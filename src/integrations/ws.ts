@@ -1,3 +1,6 @@
+// The WebSocket integration. ws/ws-clients.ts and ws/socket-io.ts each present one library's connections as `Clients`.
+// ws/message-handlers.ts knows which clients have a message being handled, ws/staggered-close.ts closes the clients one
+// by one, and ws/component.ts joins the two. A "goodbye" is a close after which the client reconnects.
 import { type Duration, parseDuration } from '../common/duration.js'
 import { refuseUnknownOptions } from '../common/errors.js'
 import type { Component } from '../lifecycle/component.js'
@@ -8,15 +11,18 @@ import { type WebSocketServer, wsClients } from './ws/ws-clients.js'
 export type { WebSocketServer }
 
 export interface WebSocketsOptions {
-  /** Its name in logs and in the report. Default: `websockets`. */
+  /** The component's name in logs and in the report. Default: `websockets`. */
   name?: string
-  /** The longest time over which the goodbyes are spread. Default: 1.5 s. */
+  /**
+   * The longest time over which the closes are spread, so that clients do not all reconnect at once. Default: 1.5 s.
+   */
   spread?: Duration
 }
 
 /**
- * Sends the clients of a `ws` or Socket.IO server elsewhere, once routing has moved on and their messages are handled.
- * An HTTP server that it is attached to still needs `httpServer`.
+ * Closes the connections of a `ws` or Socket.IO server so that their clients reconnect to another replica. Each closes
+ * after the drain, once its messages have been handled. If the server is attached to an HTTP server, add the HTTP
+ * server with `httpServer` too.
  *
  * @example
  * life.add(httpServer(server))

@@ -1,4 +1,5 @@
-// Fastify has no public way to reach its extra servers, or to run preClose without also refusing requests.
+// Every use of Fastify's private fields is here. Fastify has no public way to reach its extra servers, or to run the
+// `preClose` hooks without also refusing requests.
 import type { Server } from 'node:net'
 import { invalidOption } from '../../common/errors.js'
 import { unsupportedLibrary } from '../../common/libraries.js'
@@ -10,7 +11,7 @@ type PreCloseHook = (this: object, done?: (error?: unknown) => void) => unknown
 /** Fastify has had preClose hooks since 4.16. */
 const WITHOUT_PRE_CLOSE = /^4\.(\d|1[0-5])\./
 
-function internal(instance: object, description: string): unknown {
+function privateField(instance: object, description: string): unknown {
   const key = Object.getOwnPropertySymbols(instance).find((symbol) => symbol.description === description)
   return key && Reflect.get(instance, key)
 }
@@ -20,23 +21,25 @@ function requireList<Item>(value: unknown, what: string): Item[] {
   throw unsupportedLibrary('lameduck', 'fastify', '4 or 5', `its list of ${what} cannot be found`)
 }
 
-const pluginsOf = (instance: object) => requireList<object>(internal(instance, 'fastify.children'), 'plugins')
+const pluginsOf = (instance: object) => requireList<object>(privateField(instance, 'fastify.children'), 'plugins')
 
 function preCloseHooksOf(instance: object): PreCloseHook[] {
   if (WITHOUT_PRE_CLOSE.test(Reflect.get(instance, 'version'))) return []
-  return requireList(Object(internal(instance, 'fastify.hooks')).preClose, 'preClose hooks')
+  return requireList(Object(privateField(instance, 'fastify.hooks')).preClose, 'preClose hooks')
 }
 
 /**
- * On `localhost`, Fastify opens one more server for each further address, after the first is listening. This also
- * reads the fields that `runPreCloseHooks` needs, so that a missing one is refused at start-up and not in the stop.
+ * Returns a function that visits the app's extra servers, present and future. On `localhost`, Fastify opens one more
+ * server for each further address, after the first server is listening.
+ *
+ * The fields that `runPreCloseHooks` needs are read here too, so that a missing field fails start-up and not the stop.
  */
 export function extraServersOf(app: object): (watch: (server: Server) => void) => void {
-  // A plugin's instance inherits from its parent's.
-  if (internal(Object.getPrototypeOf(app), 'fastify.children')) {
+  // A plugin's instance inherits from its parent instance, so only the root has no Fastify fields on its prototype.
+  if (privateField(Object.getPrototypeOf(app), 'fastify.children')) {
     throw invalidOption("Pass what Fastify() returned, not a plugin's instance.")
   }
-  const servers = requireList<Server>(internal(app, 'fastify.serverBindings'), 'servers')
+  const servers = requireList<Server>(privateField(app, 'fastify.serverBindings'), 'servers')
   preCloseHooksOf(app)
   pluginsOf(app)
   return (watch) => {
@@ -48,10 +51,11 @@ export function extraServersOf(app: object): (watch: (server: Server) => void) =
   }
 }
 
-/** Runs them in Fastify's order, and removes them so that its close does not run them again. */
+/** Runs the `preClose` hooks in Fastify's order, and removes them so that `app.close()` does not run them again. */
 export async function runPreCloseHooks(app: object, context: ComponentContext): Promise<void> {
   for (const [instance, hook] of [...takePreCloseHooks(app)]) {
     try {
+      // Fastify passes a `done` callback only to a hook that declares one parameter.
       if (hook.length !== 1) await hook.call(instance)
       else
         await new Promise<void>((resolve, reject) =>

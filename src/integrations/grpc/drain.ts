@@ -14,12 +14,12 @@ import { RunningHandlers } from './handlers.js'
 import { isHealthCall } from './health.js'
 import { forEveryEntry, type GrpcInternals } from './internals.js'
 
-/** For the last statuses to leave, and for clients to hang up. */
+/** The exit waits this long for the last statuses to be sent, and for clients to close their connections. */
 const SHUTDOWN_WAIT_MS = 250
 
 const streamOf = (exchange: Exchange) => exchange.outputs[0] as ServerHttp2Stream
 
-/** What a gRPC server does in each phase of the stop. Its connections are handled as any HTTP/2 server's. */
+/** Takes a gRPC server through each phase of the stop. Its connections are drained like those of any HTTP/2 server. */
 export class GrpcDrain {
   readonly #server: Server
   readonly #internals: GrpcInternals
@@ -44,7 +44,7 @@ export class GrpcDrain {
       },
     })
     this.#handlers = new RunningHandlers(context)
-    // grpc-js never ends the stream of a cancelled call, so `RunningHandlers` follows those instead.
+    // grpc-js never ends the stream of a cancelled call, so `RunningHandlers` follows abandoned handlers instead.
     const drainContext = { context, gate: this.#gate, abandoned() {} }
     this.#http2 = new Http2(drainContext)
     forEveryEntry(internals.handlers, (handler, path) => {
@@ -61,7 +61,7 @@ export class GrpcDrain {
   announce(): void {
     this.#gate.stopping = true
     for (const listener of this.#listeners) listener.announce()
-    // Node sends no PING on a session that it has begun to close.
+    // The PINGs go before GOAWAY, because Node sends no PING on a session that it has begun to close.
     for (const { sessions } of this.#internals.http2Servers.values()) for (const each of sessions) this.#ping(each)
     this.#http2.announce()
   }
@@ -86,7 +86,10 @@ export class GrpcDrain {
     this.#aborted = [...unanswered.map(labelOf), ...this.#workBesideCalls()]
   }
 
-  /** A single answer shows by its status how the call went. A stream that obeys the abort just ends. */
+  /**
+   * A call that was aborted is lost, unless its one answer then had the status OK. A streaming call that obeys the
+   * abort just ends, and cannot be told from a complete call.
+   */
   lost(): string[] {
     const lost = [...this.#aborted]
     for (const url of this.#handlers.succeededAfterAbort) {
@@ -100,7 +103,10 @@ export class GrpcDrain {
     this.#handlers.cut()
   }
 
-  /** Streams of dead clients are all that can be left, and their handlers must stop before resources close. */
+  /**
+   * Closes the ports, and drops the streams of clients that do not answer. No other stream can be left after the finish
+   * phase, and the handlers of these streams must stop before resources close.
+   */
   afterFinish({ log }: ComponentContext): void {
     this.#isFinished = true
     for (const listener of this.#listeners) {
@@ -152,14 +158,17 @@ export class GrpcDrain {
     session.ping(() => this.#pingedAt.delete(session))
   }
 
-  /** A client may only be pausing, so it has until the abort deadline to answer the PING. */
+  /**
+   * Returns true for a stream whose client has not answered the PING. The client may only be pausing, so it has until
+   * the abort deadline to answer.
+   */
   #isDeadStream(exchange: Exchange): boolean {
     const { session, writableLength } = streamOf(exchange)
     if (this.#context.timeLeft() > 0 && !this.#isFinished) return false
     if (writableLength > 0) return false
     const pingedAt = session && this.#pingedAt.get(session)
     if (pingedAt === undefined || performance.now() - pingedAt < idleAfterMs(this.#context.budget)) return false
-    // A handler that has its whole request is at work, whatever became of its client.
+    // A handler that has received its whole request is still working, even if its client is dead.
     const type = this.#internals.handlers.get(exchange.url)?.type
     return isWork(exchange) && type !== 'unary' && !(type === 'clientStream' && streamOf(exchange).readableEnded)
   }

@@ -5,10 +5,15 @@ import type { PendingHandler } from '../../lifecycle/pending-handlers.js'
 import { isPending, PendingHandlers } from '../../lifecycle/pending-handlers.js'
 import type { GrpcHandler } from './internals.js'
 
+/** Code 14 is UNAVAILABLE. */
 const CUT_STATUS = { code: 14, details: 'The server has stopped' }
 
-/** Follows the app's handlers, which can outlive their HTTP/2 streams and are the only way to send a status. */
+/**
+ * Follows the app's handlers. A handler can outlive its HTTP/2 stream, and only a handler's call object or callback can
+ * send a status to a call that is cut.
+ */
 export class RunningHandlers {
+  /** Holds one function for each open call, which ends the call with UNAVAILABLE. */
   readonly #cutOpenCalls = new Set<() => void>()
   readonly #abandoned: PendingHandlers
   readonly #aborting: AbortSignal

@@ -7,18 +7,18 @@ const SERVING = 1
 const NOT_SERVING = 2
 const SERVICE_UNKNOWN = 3
 const NOT_FOUND = 5
-/** A readiness check only shows a change when it is run. */
+/** A readiness check shows a change only when it is run, so the checks are polled while a Watch is open. */
 const WATCH_INTERVAL_MS = 1000
 
 type HealthWatch = ServerWritableStream<{ service: string }, number>
 
 export const isHealthCall = (path: string) => path.startsWith(HEALTH_PATH)
 
-/** The standard health service. The name `liveness` is always SERVING, and every other known name is readiness. */
+/** The standard health service. The name `liveness` is always SERVING, and every other known name reports readiness. */
 export class HealthService {
   readonly #methods: ReadonlyMap<string, unknown>
   readonly #context: ComponentContext
-  /** With the status that each was last sent. */
+  /** Maps each open Watch to the status that it was last sent. */
   readonly #watches = new Map<HealthWatch, number | undefined>()
   #poller: NodeJS.Timeout | undefined
 
@@ -36,7 +36,7 @@ export class HealthService {
     for (const watch of this.#watches.keys()) this.#sendStatus(watch)
   }
 
-  /** An open Watch would keep its connection from closing. */
+  /** Sends each Watch its last status and ends it, because an open Watch would keep its connection from closing. */
   endWatches(): void {
     for (const watch of this.#watches.keys()) {
       this.#sendStatus(watch).then(() => this.#forget(watch) && watch.end())
@@ -88,9 +88,10 @@ function encodeResponse(status: number): Buffer {
   return Buffer.from([STATUS_TAG, status])
 }
 
-/** grpc-js answers a throw with the status INTERNAL. */
+/** Throws on a malformed message, which grpc-js answers with the status INTERNAL. */
 function decodeRequest(message: Buffer): { service: string } {
   if (message[0] !== SERVICE_TAG) return { service: '' }
+  // The name's length is a varint: seven bits in each byte, lowest first, with the top bit set if more bytes follow.
   let offset = 1
   let length = 0
   for (let weight = 1, more = true; more; weight *= 128) {

@@ -12,7 +12,7 @@ export interface GrpcHandler {
 }
 
 export interface GrpcInternals {
-  /** By path, such as `/shop.Orders/Place`. */
+  /** The server's handlers by path, such as `/shop.Orders/Place`. */
   readonly handlers: Map<string, GrpcHandler>
   readonly http2Servers: Map<Http2Server, { sessions: Set<ServerHttp2Session> }>
 }
@@ -36,7 +36,7 @@ export function internalsOf(server: Server): GrpcInternals {
   return { handlers: handlersOf(server), http2Servers: listenersOf(server as unknown as PrivateFields) }
 }
 
-/** A method is registered and removed again, to see that grpc-js stores it where and how `GrpcHandler` says. */
+/** Registers a trial method and removes it again, to check that grpc-js stores handlers as `GrpcHandler` describes. */
 function handlersOf(server: Server): GrpcInternals['handlers'] {
   const { handlers } = server as unknown as PrivateFields
   if (!(handlers instanceof Map) || typeof server.unregister !== 'function') throw unsupported('handlers')
@@ -48,7 +48,10 @@ function handlersOf(server: Server): GrpcInternals['handlers'] {
   return handlers
 }
 
-/** The map keeps up with the server. Only sessions that are open already are read from grpc-js's own records. */
+/**
+ * Returns a map of the server's listeners and their sessions, which stays current as both come and go. Only the
+ * sessions that are open already are read from grpc-js's own records.
+ */
 function listenersOf({ http2Servers, http2ServerList, sessions }: PrivateFields): GrpcInternals['http2Servers'] {
   const listeners: GrpcInternals['http2Servers'] = new Map()
   function follow(listener: Http2Server | undefined, open: Iterable<ServerHttp2Session> = []): void {
@@ -66,7 +69,7 @@ function listenersOf({ http2Servers, http2ServerList, sessions }: PrivateFields)
     }
     forEveryEntry(http2Servers, (_, listener) => listeners.has(listener) || follow(listener))
   } else if (Array.isArray(http2ServerList) && sessions instanceof Map) {
-    // A session does not tell which listener it came by, and each must be counted once.
+    // A session does not say which listener accepted it, so the open sessions are all counted under the first listener.
     for (const entry of http2ServerList) follow(entry.server, listeners.size === 0 ? sessions.keys() : [])
     wrapMethod(http2ServerList, 'push', (push, added) => {
       for (const entry of added) follow(Object(entry).server)

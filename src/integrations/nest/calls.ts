@@ -5,7 +5,7 @@ interface RxSubscriber {
   add(teardown: () => void): void
 }
 
-/** What Nest takes for an RxJS observable. */
+/** The methods that are used of an RxJS observable. Nest treats any value that has them as an observable. */
 interface RxObservable {
   subscribe(subscriber: RxSubscriber): unknown
   lift(operator: { call(subscriber: RxSubscriber, source: RxObservable): unknown }): RxObservable
@@ -18,19 +18,22 @@ export interface RunningCall {
 const isObservable = (value: unknown): value is RxObservable =>
   hasMethod(value, 'lift') && hasMethod(value, 'subscribe')
 
-/** The calls of the app's own handlers that are under way. */
+/** The running calls of the app's own handlers. */
 export class RunningCalls {
   readonly running = new Set<RunningCall>()
 
   /**
-   * Calls `handler`, and follows it to the end of its promise and of the observable that it gives. The caller must use
-   * the returned value in place of the handler's. `ended` gets what the handler gave.
+   * Calls `handler`, and counts the call as running until its promise has settled and the observable that it returns
+   * has ended. The caller must use the returned value in place of the handler's own. `ended` gets the handler's result,
+   * unless the call has been cut.
    */
   follow(label: string, handler: (call: RunningCall) => unknown, ended?: (result: unknown) => void): unknown {
     const call = { label }
     let result: unknown
+    // The handler's synchronous part, its promise and each subscription each hold the call open.
     let holds = 1
-    // Nest subscribes to a result, and sends a reply, in the ticks that follow. The call lasts until those have run.
+    // Nest subscribes to a result, and sends a reply, in the ticks after the handler returns. The call counts as
+    // running until those ticks have passed.
     const release = () => {
       setImmediate(() => {
         if (--holds === 0 && this.running.delete(call)) ended?.(result)
@@ -63,7 +66,7 @@ export class RunningCalls {
     for (const { label } of this.running) yield label
   }
 
-  /** The calls run on until the exit, but they have been named as cut, and nothing waits for them. */
+  /** Forgets every running call. The report has named the calls as cut, and they run on until the exit. */
   cut(): void {
     this.running.clear()
   }

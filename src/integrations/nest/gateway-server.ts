@@ -11,25 +11,28 @@ import type { Replies } from './replies.js'
 
 const NAME = 'gateway'
 
-/** Gives the clients of a gateway's server their goodbye, each as soon as it has its replies. */
+/**
+ * Returns the part that sends away the clients of one gateway server, each as soon as the client has its replies.
+ * Returns undefined if the server has no clients that can be listed.
+ */
 export function gatewayServer(
   server: EventEmitter,
   appServer: Server | undefined,
   replies: Replies,
   context: ComponentContext,
 ): Component | undefined {
-  if (isSocketIo(server)) return socketIo(server, appServer, replies, context)
+  if (isSocketIo(server)) return socketIoPart(server, appServer, replies, context)
   if (hasMethod(server, 'handleUpgrade') && 'clients' in server && server.clients) {
-    return ws(server as unknown as WebSocketServer & EventEmitter, appServer, replies, context)
+    return wsPart(server as unknown as WebSocketServer & EventEmitter, appServer, replies, context)
   }
-  // A namespace has no connections of its own, and Nest lists its server too.
+  // A namespace has no connections of its own. Nest also lists the namespace's server, which has them.
   if (isInstanceOf(server, 'Namespace')) return undefined
   const problem = `cannot list the clients of a gateway's ${classNameOf(server)}`
   context.log.warn(`nestApp ${problem}. It waits for their handlers, and leaves closing them to Nest.`)
   return undefined
 }
 
-function socketIo(
+function socketIoPart(
   io: SocketIoServer,
   appServer: Server | undefined,
   replies: Replies,
@@ -45,7 +48,7 @@ function socketIo(
   engine.on('connection', () => context.requestArrived())
   return {
     ...part,
-    // The listener stays open until now, because a polling client needs it for its replies and its goodbye.
+    // The port stays open until the flush phase, because a polling client needs it for its replies and its goodbye.
     async flush(context) {
       await part.flush?.(context)
       if (listener.listening) listener.close()
@@ -53,27 +56,32 @@ function socketIo(
   }
 }
 
-function ws(
+function wsPart(
   server: WebSocketServer & EventEmitter,
   appServer: Server | undefined,
   replies: Replies,
   context: ComponentContext,
 ): Component {
-  // A gateway with both a port and a path gets a listener from Nest, whose traffic nothing else counts.
+  // A gateway with both a port and a path gets its own HTTP server from Nest. Nothing else counts that server's
+  // traffic.
   if (typeof server.options.port !== 'number') {
     server.addListener('connection', (_, request?: IncomingMessage) => {
       const appPort = (appServer?.address() as AddressInfo | null | undefined)?.port
       if (request?.socket.localPort !== appPort) context.requestArrived()
     })
   }
-  // Before Nest 12, the adapter fails on a server that has been closed already.
+  // The flush phase has closed this server already. Before Nest 12, Nest's adapter fails on the error of a second
+  // close.
   patch('@nestjs/websockets', server, 'close', (close, [done]) =>
     context.stopping.aborted && typeof done === 'function' ? close(() => done()) : close(done),
   )
   return goodbyesAfterReplies(wsClients(server), replies)
 }
 
-/** Nest's listeners show nothing of its handlers, which `replies` follows instead. A client that is listed late is due at once. */
+/**
+ * Nest's socket listeners do not return the promises of its handlers, so `replies` follows the handlers instead. A
+ * client stays off the list while it is owed a reply, and gets its goodbye as soon as it is listed again.
+ */
 function goodbyesAfterReplies<Client extends object>(clients: Clients<Client>, replies: Replies): Component {
   const list = () => (replies.areOwed ? [...clients.list()].filter((each) => !replies.areOwedTo(each)) : clients.list())
   return goodbyeComponent(NAME, { ...clients, list, follow: undefined })

@@ -15,7 +15,7 @@ interface SocketModule {
   webSocketsController?: { contextCreator?: { interceptorsConsumer?: object } }
 }
 
-/** A client of `ws` is its own connection. A Socket.IO client shares `conn` with its other namespaces. */
+/** A client of `ws` is its own connection. A Socket.IO client has one socket for each namespace, which share `conn`. */
 interface GatewayClient {
   conn?: GatewayClient
   readyState?: unknown
@@ -27,7 +27,7 @@ interface GatewayHandler {
 }
 
 const CLIENT_HOOKS = ['handleConnection', 'handleDisconnect']
-/** These are the states of an open connection in `ws` and in Engine.IO. */
+/** The `readyState` of an open connection, in `ws` and in Engine.IO. */
 const OPEN_STATES: unknown[] = [1, 'open']
 
 /** Follows the handlers of the app's gateways, and adds a part for each server that Nest creates for them. */
@@ -81,14 +81,14 @@ function isGateway(instance: object): boolean {
   return typeof type === 'function' && Boolean(metadataOf('websockets:is_gateway', type))
 }
 
-/** Nest 12 has no module until the app is initialised. */
+/** Returns null on Nest 12 until the app is initialised, because the module is created only then. */
 function socketModuleOf(app: object): SocketModule | null {
   const module = Reflect.get(app, 'socketModule')
   if (module === null || hasMethod(module?.socketsContainer, 'getAll')) return module
   throw unsupported('@nestjs/websockets', 'the servers of its gateways cannot be found')
 }
 
-/** Nest calls this method of the adapter for each client that connects. */
+/** Follows each client's message handlers. Nest calls `bindMessageHandlers` once for each client that connects. */
 function followMessages(adapter: object, replies: Replies): void {
   patch('@nestjs/websockets', adapter, 'bindMessageHandlers', (bind, [client, handlers, ...rest]) => {
     const connection = (client as GatewayClient).conn ?? (client as GatewayClient)
@@ -105,7 +105,10 @@ function followMessages(adapter: object, replies: Replies): void {
   })
 }
 
-/** When a client leaves, Nest unsubscribes from the interceptors, while the handler behind them runs on. */
+/**
+ * Follows the handler itself where it has interceptors. When a client leaves, Nest unsubscribes from the interceptors,
+ * which ends the outer call while the handler runs on.
+ */
 function followBehindInterceptors(consumer: object, calls: RunningCalls): void {
   patch('@nestjs/websockets', consumer, 'intercept', (intercept, args) => {
     const [interceptors, , gateway, method, handler] = args as [unknown[], unknown, object, object, () => unknown]
@@ -115,7 +118,10 @@ function followBehindInterceptors(consumer: object, calls: RunningCalls): void {
   })
 }
 
-/** Each goodbye calls handleDisconnect, which often writes to a database that a shutdown hook is about to close. */
+/**
+ * Follows `handleConnection` and `handleDisconnect`. Each goodbye calls `handleDisconnect`, which often writes to a
+ * database that a shutdown hook is about to close.
+ */
 function followClientHooks(gateway: object, calls: RunningCalls): void {
   for (const hook of CLIENT_HOOKS) {
     const original: unknown = Reflect.get(gateway, hook)

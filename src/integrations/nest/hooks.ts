@@ -4,7 +4,7 @@ import type { Component, ComponentContext } from '../../lifecycle/component.js'
 import { patch, requireMethods } from './internals.js'
 import type { Providers } from './providers.js'
 
-/** The app's methods that each call one hook on every provider. */
+/** Maps each private method of a Nest app to the hook that the method calls on every provider. */
 const HOOK_CALLERS = {
   callDestroyHook: 'onModuleDestroy',
   callBeforeShutdownHook: 'beforeApplicationShutdown',
@@ -24,7 +24,10 @@ export class ShutdownHooks implements Component {
     this.#context = context
   }
 
-  /** An app and the microservices connected to it share their providers, and so must share their rounds of hooks. */
+  /**
+   * Takes over the shutdown hooks of an app or of a microservice connected to it. The two share their providers, so
+   * each hook must run once for both.
+   */
   takeOver(app: object): void {
     // Nest's own signal handler would close the providers at once, on any signal, and then kill the process.
     requireMethods('@nestjs/core', app, 'unsubscribeFromProcessSignals')
@@ -43,7 +46,10 @@ export class ShutdownHooks implements Component {
     }
   }
 
-  /** Nest closes its servers between two rounds. A failure there would skip the round in which databases disconnect. */
+  /**
+   * Catches a failure of `dispose`, in which Nest closes its servers before `onApplicationShutdown`. Such a failure
+   * would otherwise skip that hook, which is where databases disconnect.
+   */
   watchDisposal(app: object): void {
     patch('@nestjs/core', app, 'dispose', (dispose) =>
       this.#once('dispose', () =>
@@ -56,7 +62,10 @@ export class ShutdownHooks implements Component {
     for (const { label } of this.#running) yield label
   }
 
-  /** Before the stop a step runs whenever it is called, as it does without lameduck. */
+  /**
+   * During the stop, a step that has begun before is joined and not repeated. Before the stop, a step runs whenever it
+   * is called, as it does without lameduck.
+   */
   #once(name: string, run: () => unknown): Promise<unknown> {
     const earlier = this.#context.stopping.aborted ? this.#steps.get(name) : undefined
     const step = earlier ?? Promise.resolve(run())
@@ -81,7 +90,10 @@ export class ShutdownHooks implements Component {
     this.#running.delete(entry)
   }
 
-  /** Nest 12 would only log the error, and earlier versions would skip the hooks that follow. */
+  /**
+   * Records a hook's error as a failure. Nest 12 would only log it, and earlier versions would skip the remaining
+   * hooks.
+   */
   async #reportFailure(label: string, run: () => unknown): Promise<void> {
     try {
       await run()
@@ -91,6 +103,7 @@ export class ShutdownHooks implements Component {
   }
 }
 
+/** Returns the signal that began the stop, for Nest's hooks, or undefined if the stop had another cause. */
 export function signalOf({ reason }: ComponentContext): string | undefined {
   return reason()?.startsWith('SIG') ? reason() : undefined
 }

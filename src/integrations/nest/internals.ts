@@ -25,7 +25,7 @@ export function requireMethods(library: NestPackage, target: object, ...names: s
   if (missing) throw unsupported(library, `${classNameOf(target)} has no ${missing}()`)
 }
 
-/** Wraps a method that must be there. */
+/** Wraps a private method of a library, and throws `LAMEDUCK_UNSUPPORTED_LIBRARY` if the method is missing. */
 export function patch<Self>(
   library: NestPackage,
   target: object,
@@ -36,18 +36,18 @@ export function patch<Self>(
   wrapMethod(target, name, wrapper)
 }
 
-/** This reads no property of the object itself, because a provider may be a proxy that throws at any read. */
+/** Reads no property of the instance itself, because a provider may be a proxy that throws at any read. */
 export function classNameOf(instance: object): string {
   return Object.getPrototypeOf(instance)?.constructor?.name ?? 'Object'
 }
 
-/** Classes are known by name, because lameduck loads no package of Nest. */
+/** Compares classes by name, because lameduck imports no Nest package. */
 export function isInstanceOf(instance: object, className: string): boolean {
   const prototype = Object.getPrototypeOf(instance)
   return prototype !== null && (classNameOf(instance) === className || isInstanceOf(prototype, className))
 }
 
-/** Reads what a decorator has stored. Nest has loaded reflect-metadata. */
+/** Reads what a decorator has stored. `Reflect.getMetadata` exists because Nest has loaded reflect-metadata. */
 export function metadataOf(key: string, target: object): unknown {
   return (Reflect as unknown as { getMetadata(key: string, target: object): unknown }).getMetadata(key, target)
 }

@@ -8,8 +8,9 @@ import { type Transport, wrapHandlers } from './transport.js'
 const POLL_MS = 5
 
 /**
- * Stops a transport of which only `close()` is known. That ends replies as well as deliveries, so it is called when the
- * handlers that were running have ended and no reply is owed. A transport that `serves` first serves through the drain.
+ * Returns the part for a transport that offers only `close()`. Closing ends replies as well as deliveries, so the part
+ * first waits until the running handlers have ended and no reply is owed. With `serves`, a router sends to the
+ * transport, and the wait begins only after the drain.
  */
 export function otherTransport(transport: Transport, { serves }: { serves: boolean }): Component {
   const events = new RunningCalls()
@@ -19,7 +20,7 @@ export function otherTransport(transport: Transport, { serves }: { serves: boole
 
   async function closeWhenIdle(context: ComponentContext): Promise<void> {
     const earlier = [...events.running, ...messages.running]
-    // Messages that keep coming leave no idle moment, and those that run at the close need time to end.
+    // A steady flow of messages leaves no idle moment. Half of the time is kept for the handlers that run at the close.
     const reserved = context.timeLeft() / 2
     const mustWait = () =>
       earlier.some((call) => events.running.has(call) || messages.running.has(call)) ||
@@ -63,7 +64,8 @@ export function otherTransport(transport: Transport, { serves }: { serves: boole
       started = true
     },
     announce(context) {
-      // During start-up the transport may be about to listen. The finish phase waits for that.
+      // During start-up the transport may be about to listen, so it closes in the finish phase, which waits for
+      // start-up.
       if (started && !serves) beginClosing(context)
     },
     finish: beginClosing,

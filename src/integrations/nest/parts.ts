@@ -7,21 +7,22 @@ type StopHook = 'announce' | 'finish' | 'refuse' | 'abort' | 'cut' | 'flush'
 export type AddPart = (part: Component) => void
 
 /**
- * Makes one component of an app and the parts that run inside it. `findParts` is called inside `life.add()`, and may
- * go on adding parts for as long as the app lives. Only the app itself closes, so it does that after every part.
+ * Makes one component of an app and the parts that run inside it. `findParts` is called inside `life.add()`, and may go
+ * on adding parts for as long as the app lives. A part that is added late gets the hooks that it has missed. Parts have
+ * no `close` hook, so the app closes after every part has ended its work.
  */
 export function withParts(app: Component, findParts: (add: AddPart, context: ComponentContext) => void): Component {
   const parts: Component[] = []
   const calledHooks: (StopHook | 'start')[] = []
 
-  /** The work that was told to abort, of the parts that do not judge their own losses. */
+  /** The work that was told to abort, in the parts that have no `lost` hook to judge such work themselves. */
   let aborted: string[] = []
 
   function* labelsOf(read: (part: Component) => Iterable<string> | undefined): Iterable<string> {
     for (const part of parts) for (const label of read(part) ?? []) yield `${part.name} ${label}`
   }
 
-  /** A part that fails is named, and does not keep the hook from the others. */
+  /** Reports a failure under the part's name and does not throw, so that the other parts still get the hook. */
   async function callHook(part: Component, hook: StopHook | 'start', context: ComponentContext): Promise<void> {
     try {
       await part[hook]?.(context)

@@ -5,7 +5,7 @@ import type { AddPart } from './parts.js'
 import type { Providers } from './providers.js'
 
 interface WorkerHost {
-  /** This throws until Nest has created the Worker. */
+  /** This getter throws until Nest has created the Worker. */
   readonly worker: Worker
 }
 
@@ -14,13 +14,13 @@ interface NestQueue {
   opts?: { processors?: unknown[] }
 }
 
-/** Adopts the Workers of @nestjs/bullmq. Nest still creates and starts them. */
+/** Adds a part for each Worker of @nestjs/bullmq. Nest still creates and starts the Workers. */
 export function findProcessors(providers: Providers, add: AddPart): void {
   const adopt = (worker: Worker | undefined) => {
     if (worker && !isAdopted(worker)) add(adoptWorker('nestApp', `queue ${worker.name}`, worker))
   }
   const hosts = providers.ofClass<WorkerHost>('WorkerHost')
-  // The queues of @nestjs/bull, whose explorer has the same name, are not built on QueueBase.
+  // The check for QueueBase leaves out the queues of the older @nestjs/bull, whose explorer has the same class name.
   const queues = providers.ofClass<NestQueue>('QueueBase').filter(({ opts }) => opts?.processors?.length)
   if (hosts.length + queues.length === 0) return
 
@@ -49,7 +49,10 @@ function workerOf(host: WorkerHost): Worker | undefined {
   }
 }
 
-/** Nest keeps the Workers of a queue's `processors` option in a closure, so they show themselves only by fetching. */
+/**
+ * Nest keeps the Workers of a queue's `processors` option in a closure. Each can be reached only through its class,
+ * when it first fetches a job.
+ */
 function adoptAtFirstFetch(explorer: object, queues: Set<string>, adopt: (worker: Worker) => void): void {
   const prototype = Reflect.get(explorer.constructor, '_workerClass')?.prototype
   if (!prototype) throw unsupported('@nestjs/bullmq', 'its BullExplorer does not show its class of Worker')

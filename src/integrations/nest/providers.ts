@@ -11,7 +11,7 @@ interface InstanceWrapper {
 
 type NestModule = Record<(typeof KINDS)[number], Map<unknown, InstanceWrapper>>
 
-/** Everything that Nest has instantiated for an app, read from its ModulesContainer at each call. */
+/** The instances that Nest has created for an app. Each call reads Nest's ModulesContainer afresh. */
 export class Providers {
   readonly #modules: Map<string, NestModule>
 
@@ -25,7 +25,9 @@ export class Providers {
     }
   }
 
-  /** Each instance with its name, in the order of Nest's own discovery. A plain object is named by its token. */
+  /**
+   * Maps each instance to its class name, in the order of Nest's own discovery. A plain object is named by its token.
+   */
   named(): Map<object, string> {
     const found = new Map<object, string>()
     for (const wrapper of this.#wrappers()) {

@@ -32,12 +32,15 @@ export function rabbitTransport(transport: Transport): Component {
   return new RabbitTransport(transport as ServerRmq)
 }
 
-/** Cancels the consumer at the signal, and lets the app close only once the broker has every reply and acknowledgement. */
+/**
+ * Stops a RabbitMQ microservice. It cancels the consumer at the signal, and lets the app close only once the broker has
+ * every reply and acknowledgement.
+ */
 class RabbitTransport implements Component {
   readonly name = 'rabbitmq'
   readonly #server: ServerRmq
   readonly #calls = new RunningCalls()
-  /** These cover the time before a handler is called, which a deserializer may spend on the network. */
+  /** A delivery also covers the time before its handler is called, which a deserializer may spend on the network. */
   readonly #deliveries = new RunningCalls()
   readonly #cancels = new Map<string, Promise<unknown>>()
   readonly #pendingReplies = new Set<Promise<unknown>>()
@@ -88,13 +91,13 @@ class RabbitTransport implements Component {
     this.#handlersAtSignal = Math.max(this.#calls.running.size, this.#deliveries.running.size)
     this.#subscriptionsFound = this.#server.channel?.addSetup(async (channel) => {
       this.#channel ??= channel
-      // If amqplib does not show its consumers, each is cancelled when it next delivers.
+      // If amqplib's private map of consumers is missing, each consumer is cancelled at its next delivery.
       const consumers: unknown = Reflect.get(channel, 'consumers')
       if (consumers instanceof Map) for (const tag of consumers.keys()) this.#cancel(channel, tag)
     })
   }
 
-  /** The broker answers a cancel after its last delivery. */
+  /** Waits for the cancels. The broker answers a cancel only after the consumer's last delivery. */
   async finish(context: ComponentContext): Promise<void> {
     const cancelled = Promise.resolve(this.#subscriptionsFound).then(() => Promise.all(this.#cancels.values()))
     await within(Math.min(brokerTimeoutMs(context), context.timeLeft()), cancelled)
@@ -108,7 +111,9 @@ class RabbitTransport implements Component {
     if (mayBeObeyed(aborting)) this.#aborted = [...this.#calls.running]
   }
 
-  /** An event that is not acknowledged goes back to its queue. The sender of any other message gets the failure. */
+  /**
+   * An aborted event that was not acknowledged goes back to its queue, and is no loss. Any other aborted call is lost.
+   */
   lost(): string[] {
     const goesBack = (event: object | undefined) => event && !this.#server.noAck && !this.#settled.has(event)
     return this.#aborted.filter((call) => !goesBack(this.#events.get(call))).map(({ label }) => label)
@@ -119,11 +124,14 @@ class RabbitTransport implements Component {
     this.#deliveries.cut()
   }
 
-  /** The channel stays open for Nest to close, because a shutdown hook may still acknowledge what it has buffered. */
+  /**
+   * Waits until the broker has confirmed replies and acknowledgements. The channel stays open for Nest to close,
+   * because a shutdown hook may still acknowledge messages that it has buffered.
+   */
   async flush(context: ComponentContext): Promise<void> {
     const timeLeft = () => context.timeLeft() - FLUSH_MARGIN_MS
     const sendReplies = async () => {
-      // Nest sends the values of one reply in turn, each after the confirmation of the one before.
+      // Nest sends the values of one reply in turn, each after the broker has confirmed the previous value.
       while (this.#pendingReplies.size > 0) {
         await Promise.all(this.#pendingReplies)
         await new Promise(setImmediate)
@@ -143,10 +151,13 @@ class RabbitTransport implements Component {
     throw new LameduckError('LAMEDUCK_UNCONFIRMED', `the broker did not confirm ${unconfirmed.join(', or ')}`)
   }
 
-  /** An acknowledgement gets no answer. The broker handles a channel in order, so any later answer confirms it. */
-  async #roundTrip(timeout: number): Promise<boolean> {
+  /**
+   * Confirms the acknowledgements sent so far. The broker does not answer an acknowledgement, but it handles a channel
+   * in order, so its answer to any later command serves.
+   */
+  async #roundTrip(timeoutMs: number): Promise<boolean> {
     try {
-      return this.#channel !== undefined && (await within(timeout, this.#channel.prefetch(1)))
+      return this.#channel !== undefined && (await within(timeoutMs, this.#channel.prefetch(1)))
     } catch {
       return false
     }

@@ -16,7 +16,7 @@ interface SchedulerRegistry {
   getTimeout(name: string): unknown
 }
 
-/** It collects the decorated methods, and then makes their jobs. */
+/** Nest's orchestrator collects the decorated methods, and then creates a job for each. */
 interface SchedulerOrchestrator {
   cronJobs?: Record<string, { target: JobCallback }>
 }
@@ -33,7 +33,10 @@ export function findSchedules(providers: Providers, add: AddPart): void {
   }
 }
 
-/** Follows the runs of all that is in a SchedulerRegistry, where decorators put their jobs too. */
+/**
+ * Follows the runs of every job in a SchedulerRegistry, and skips runs that fall due during the stop. Nest puts the
+ * jobs of decorated methods in the registry too.
+ */
 class ScheduledRuns implements Component {
   readonly name = 'scheduled'
   readonly #registry: SchedulerRegistry
@@ -77,7 +80,7 @@ class ScheduledRuns implements Component {
     }
   }
 
-  /** The jobs stay in the registry, because the app's own code may still look them up. Nest removes them. */
+  /** The jobs stay in the registry until Nest removes them, because the app's own code may still look them up. */
   announce(): void {
     this.#stopping = true
   }
@@ -90,7 +93,10 @@ class ScheduledRuns implements Component {
     this.#calls.cut()
   }
 
-  /** Nest starts a job before it registers it, and a job that falls due during its start runs at once. */
+  /**
+   * Wraps decorated methods before their jobs exist. Nest starts a job before registering it, and a job that falls due
+   * during its start runs at once.
+   */
   #followDecoratedCrons(orchestrator: SchedulerOrchestrator): void {
     patch('@nestjs/schedule', orchestrator, 'mountCron', (mount, args) => {
       const jobs = orchestrator.cronJobs
@@ -101,7 +107,7 @@ class ScheduledRuns implements Component {
     })
   }
 
-  /** A CronJob does not wait for its callbacks unless it is told to, so each callback is followed by itself. */
+  /** By default a CronJob does not wait for its callbacks, so each callback is followed separately. */
   #followCron(name: string, job: object): void {
     const callbacks: unknown = Reflect.get(job, '_callbacks')
     if (!Array.isArray(callbacks)) throw unsupported('@nestjs/schedule', 'its CronJob does not list its callbacks')
@@ -115,9 +121,9 @@ class ScheduledRuns implements Component {
     followCallbacks()
   }
 
-  /** The registry is given only a timer, so the timer's own field is the one way to its callback. */
+  /** The registry holds only the timer, so Node's private field `_onTimeout` is the one way to reach the callback. */
   #followTimer(kind: ScheduleKind, name: string, timer: unknown): void {
-    // A test's fake timer has no such field, and neither has a timer's number.
+    // Neither a test's fake timer nor a timer's numeric id has the field.
     if (typeof timer !== 'object' || timer === null || classNameOf(timer) !== 'Timeout') return
     if (!('_onTimeout' in timer)) {
       const problem = `nestApp cannot work with Node ${process.versions.node}: a timer does not show its callback`
@@ -142,7 +148,10 @@ class ScheduledRuns implements Component {
     return followed
   }
 
-  /** Nest gives a random name to a job that has none. It registers such jobs in the order of their methods. */
+  /**
+   * Nest gives a random name to a job that has none. Such jobs are registered in the order of their methods, so the
+   * position of a random name tells which method the job runs.
+   */
   #readableName(kind: ScheduleKind, name: string): string {
     if (!GENERATED_NAME.test(name)) return name
     const registry = this.#registry

@@ -11,12 +11,15 @@ interface TcpContext {
   getSocketRef?(): { netSocket?: unknown }
 }
 
-/** A client often sends its next message as soon as it has a reply, and that message must not cross the goodbye. */
+/**
+ * A connection is ended only after this long without traffic. A client often sends its next message as soon as it has a
+ * reply, and that message must not arrive on an ended connection.
+ */
 const QUIET_MS = 100
 
 /**
- * Serves through the drain, and then ends each connection at a quiet moment. Nest's client fails what is pending on a
- * connection that ends, and opens a new one for its next message.
+ * Returns the part for a TCP microservice, which serves through the drain and then ends each connection at a quiet
+ * moment. When a connection ends, Nest's client fails its pending messages, and reconnects for the next message.
  */
 export function tcpTransport(transport: Transport): Component {
   const listener: unknown = Reflect.get(transport, 'server')

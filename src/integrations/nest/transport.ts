@@ -3,7 +3,7 @@ import { patch, requireMethods } from './internals.js'
 /** The `Server` class of @nestjs/microservices, which every transport extends. */
 export interface Transport {
   getHandlers(): Map<string, TransportHandler>
-  /** The RabbitMQ transport copies its handlers with wildcards here when it starts to listen. */
+  /** When the RabbitMQ transport starts to listen, it copies here the handlers whose patterns have wildcards. */
   wildcardHandlers?: Map<string, TransportHandler>
   close(): unknown
 }
@@ -15,7 +15,7 @@ interface TransportHandler {
 
 export interface TransportCall {
   label: string
-  /** The sender of an event waits for no reply. */
+  /** True for an event, whose sender waits for no reply. */
   isEvent: boolean
   /** The transport's context for this message, such as a TcpContext. */
   rpcContext: unknown
@@ -27,7 +27,8 @@ export function wrapHandlers(transport: Transport, wrapper: (call: TransportCall
   requireMethods('@nestjs/microservices', transport, 'getHandlers')
   const wrapped = new WeakMap<TransportHandler, TransportHandler>()
 
-  // Nest keeps properties on a handler, and chains the handlers of one event through them. A proxy shares those.
+  // Nest keeps properties on a handler, and chains the handlers of one event through them. A proxy shares the
+  // properties with the handler, which a wrapping function would not.
   const wrap = (pattern: string, handler: TransportHandler) =>
     new Proxy(handler, {
       apply(_, self, args) {

@@ -11,8 +11,8 @@ const ACKNOWLEDGEMENT_WAIT_SHARE = 1 / 4
 
 /**
  * Gives each client its goodbye at a moment when none of its messages is being handled, so that every reply is sent.
- * Some handlers last as long as their socket, so they can put the goodbye off by only a share of the time left. They are
- * still waited for after it.
+ * Some handlers last as long as their socket, so handlers can delay the goodbye by only half of the time left. The stop
+ * still waits for such handlers after the goodbye.
  */
 export function goodbyeComponent<Client extends object>(
   name: string,
@@ -25,7 +25,7 @@ export function goodbyeComponent<Client extends object>(
   let tracked = { isRunning: false, checkedAt: Number.NEGATIVE_INFINITY }
   let aborted: string[] = []
 
-  /** Nothing says which client tracked work belongs to, so it puts off every goodbye. */
+  /** Work in `life.track` belongs to no known client, so it delays every goodbye. */
   function isTrackedWorkRunning(): boolean {
     if (performance.now() - tracked.checkedAt >= TRACKED_POLL_MS) {
       tracked = { isRunning: Boolean(context.countInFlight().tracked), checkedAt: performance.now() }
@@ -36,7 +36,7 @@ export function goodbyeComponent<Client extends object>(
   function mustWait(client: Client): boolean {
     const shareLeft = context.timeLeft() / timeAtFinishMs
     if (shareLeft > HANDLER_WAIT_SHARE) return handlers.areRunningFor(client) || isTrackedWorkRunning()
-    // A client that never pauses has no quiet moment, until its new messages are no longer begun.
+    // A client that never pauses has a quiet moment only once its new messages are no longer handled.
     handlers.isPastHalfTime = true
     return shareLeft > ACKNOWLEDGEMENT_WAIT_SHARE && handlers.oweAcknowledgementTo(client)
   }

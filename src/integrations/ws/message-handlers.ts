@@ -5,23 +5,26 @@ import type { ComponentContext } from '../../lifecycle/component.js'
 import type { PendingHandler } from '../../lifecycle/pending-handlers.js'
 import { PendingHandlers } from '../../lifecycle/pending-handlers.js'
 
-/** Node gives its wrapper for `once` the field `listener`. */
+/** A listener on a socket. Node's wrapper for `once` keeps the app's own function in the field `listener`. */
 export type AppListener = ((this: unknown, ...args: unknown[]) => unknown) & { listener?: AppListener }
 
-/** It holds no socket, since a socket may be all that keeps a forgotten handler from being collected. */
+/**
+ * The unfinished work of one connection. It must not refer to the socket, because a socket may be all that keeps a
+ * forgotten handler from being garbage-collected.
+ */
 interface ConnectionWork {
   readonly listeners: Set<PendingHandler>
   readonly acknowledgements: Set<PendingHandler>
   isClosed: boolean
-  /** Those that were at work at the goodbye. */
+  /** The listeners that were running when the client got its goodbye. Undefined before the goodbye. */
   runningAtGoodbye?: PendingHandler[]
 }
 
-/** The app's listeners that are at work on a message, by the client that sent it. */
+/** Tracks the app's listeners that are handling a message, by the client that sent the message. */
 export class MessageHandlers {
   /** The replies and messages that a goodbye is known to have cost. */
   readonly lost: string[] = []
-  /** While set, a message that asks for an acknowledgement is not begun, since its reply might not be sent. */
+  /** While true, a message that asks for an acknowledgement is not handled, because its reply might not be sent. */
   isPastHalfTime = false
   readonly #pending: PendingHandlers
   readonly #connections = new WeakMap<object, ConnectionWork>()
@@ -34,12 +37,13 @@ export class MessageHandlers {
   followListeners(emitter: EventEmitter, client: object): void {
     const wrap = (event: string | symbol, listener: AppListener) => {
       const followed = this.followed(event, client, listener)
-      // Node's wrapper for `once` removes itself by identity, which no longer works inside ours.
+      // Node's wrapper for `once` removes itself by identity, which fails once this wrapper is registered in its place.
       const wrapper: AppListener = function (...args) {
         if (listener.listener) emitter.off(event, wrapper)
         return followed.apply(this, args)
       }
-      // Node looks at this field in `off` and `listeners`. ws marks its own wrappers with symbols.
+      // Node reads the field `listener` in `off` and `listeners`. The symbols that ws marks its wrappers with are
+      // copied too.
       return Object.assign(wrapper, listener, { listener: listener.listener ?? listener })
     }
     for (const event of emitter.eventNames()) {
@@ -54,7 +58,7 @@ export class MessageHandlers {
     }
   }
 
-  /** Wraps one listener, which is at work until its promise settles. */
+  /** Wraps one listener. Each call of the listener counts as running until its promise settles. */
   followed(event: unknown, client: object, listener: AppListener): AppListener {
     const handlers = this
     return function (...args) {
@@ -62,7 +66,8 @@ export class MessageHandlers {
       if (!(result instanceof Promise)) return result
       const connection = handlers.#connectionOf(client)
       const label = `handler of ${String(event)}`
-      // No other code has the promise of an async function, so the one that replaces it rejects just as it would have.
+      // No other code holds the promise of an async function, so a derived promise can replace it and rejects in the
+      // same way. Any other promise may be shared, and gets no callback.
       const ownsPromise = isAsyncFunction(listener.listener ?? listener)
       const handler = begin(connection, 'listeners', (onEnd) =>
         ownsPromise
@@ -73,7 +78,9 @@ export class MessageHandlers {
     }
   }
 
-  /** Wraps Socket.IO's callback, which is owed until it is called or no code can call it any more. */
+  /**
+   * Wraps Socket.IO's acknowledgement callback. The reply is owed until the callback is called or garbage-collected.
+   */
   followAcknowledgement(event: string, client: object, acknowledge: AppListener): AppListener {
     const connection = this.#connectionOf(client)
     const label = `acknowledgement of ${event}`
@@ -86,7 +93,10 @@ export class MessageHandlers {
     return followed
   }
 
-  /** A handler that lasts as long as its socket ends with it. One that sends after that had a reply to give. */
+  /**
+   * Records a lost reply if the app sends on a closed socket while a handler from before the goodbye still runs. A
+   * handler that merely lasts as long as its socket ends without sending.
+   */
   followReplies(socket: object, method: string, client: object): void {
     const connection = this.#connectionOf(client)
     wrapMethod(socket, method, (send, args) => {
@@ -136,7 +146,10 @@ export class MessageHandlers {
   }
 }
 
-/** This is a function of its own, so that the closure which outlives it holds neither a socket nor a message. */
+/**
+ * Records a pending handler on its connection. The function stands apart from its callers so that its long-lived
+ * closure holds neither a socket nor a message.
+ */
 function begin(
   connection: ConnectionWork,
   kind: 'listeners' | 'acknowledgements',

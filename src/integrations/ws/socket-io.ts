@@ -5,7 +5,7 @@ import type { AppListener, MessageHandlers } from './message-handlers.js'
 import type { Clients } from './staggered-close.js'
 import { cancelCloseTimeout, hasQueuedData, mayStillBeReading, type WebSocket } from './web-socket.js'
 
-/** What is used of a Socket.IO server. It has neither `engine` nor `httpServer` until it is attached. */
+/** The parts of a Socket.IO server that are used. A server has no `engine` or `httpServer` until it is attached. */
 export interface SocketIoServer {
   readonly engine?: object
   readonly httpServer?: EventEmitter
@@ -44,9 +44,11 @@ function sessionsOf({ engine, httpServer }: SocketIoServer): EngineSession[] {
 }
 
 export function socketIoClients(io: SocketIoServer): Clients<EngineSession> {
-  // The field is tried now, and again at the start, because the server may be attached in between.
+  // The protected field is checked now, and again in `start`, because the server may be attached in between.
   sessionsOf(io)
-  /** A session ends as soon as its close frame is queued, while its WebSocket may have much left to send. */
+  /**
+   * The WebSockets of closed sessions. A session ends once its close frame is queued, while much may be left to send.
+   */
   const closing = new Map<EngineSession, WebSocket>()
   const checkClosing = (session: EngineSession, check: (socket: WebSocket) => boolean) => {
     const socket = closing.get(session)
@@ -62,7 +64,7 @@ export function socketIoClients(io: SocketIoServer): Clients<EngineSession> {
         socket.once('close', () => closing.delete(session))
         session.once('close', () => cancelCloseTimeout(socket))
       }
-      // A client takes socket.disconnect() as final. After a closed session it reconnects.
+      // A client treats `socket.disconnect()` as final, but reconnects after its session is closed.
       session.close()
     },
     drop(session) {
@@ -81,7 +83,7 @@ function webSocketOf({ transport }: EngineSession): WebSocket | undefined {
   return typeof transport?.socket?.terminate === 'function' ? (transport.socket as WebSocket) : undefined
 }
 
-/** Only this private map holds every namespace, the dynamic ones included. */
+/** Follows the sockets of every namespace. Only the private map `_nsps` includes the dynamic namespaces. */
 function followNamespaces(io: SocketIoServer, handlers: MessageHandlers): void {
   const namespaces: unknown = Reflect.get(io, '_nsps')
   if (!(namespaces instanceof Map))
@@ -107,13 +109,15 @@ function followNamespaces(io: SocketIoServer, handlers: MessageHandlers): void {
 }
 
 /**
- * The private `onevent` takes each message, makes its callback with `ack`, and passes both to the `onAny` listeners and
- * the middleware. Nothing public comes before those. Without the two methods, only promises are followed.
+ * Follows `onAny` listeners and acknowledgements. Socket.IO's private `onevent` receives each message, makes its
+ * callback with the private `ack`, and passes both to the `onAny` listeners and the middleware. No public hook comes
+ * earlier. If the two methods are missing, only the promises of ordinary listeners are followed.
  */
 function followEvents(socket: NamespaceSocket, handlers: MessageHandlers): void {
   const { conn } = socket
   let event = ''
-  // Socket.IO calls a copy of its list, so the list itself stays as `offAny` and `listenersAny` expect it.
+  // Socket.IO calls the `onAny` listeners from a copy made with `slice`. Wrapping only that copy leaves the list itself
+  // as `offAny` and `listenersAny` expect it.
   function slice(this: AppListener[]): AppListener[] {
     Reflect.deleteProperty(this, 'slice')
     return this.map((listener) => handlers.followed(event, conn, listener))

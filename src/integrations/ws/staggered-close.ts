@@ -4,35 +4,41 @@ import type { MessageHandlers } from './message-handlers.js'
 
 /** The long-lived connections of one library's server. */
 export interface Clients<Client> {
+  /** The report's name for one connection. */
   readonly label: string
-  /** What else this library needs from the stop. */
+  /** The hooks of the stop that this library needs besides the goodbye. */
   readonly hooks: Pick<Component, 'attach' | 'start' | 'refuse' | 'flush'>
   list(): Iterable<Client>
-  /** Has `handlers` follow the listeners of every client, present and future. */
+  /** Makes `handlers` follow the listeners of every client, present and future. */
   follow?(handlers: MessageHandlers): void
   /** Says goodbye in a way that lets the client reconnect. */
   close(client: Client): void
+  /** Destroys the connection without waiting for the client's answer. */
   drop(client: Client): void
-  /** Whether messages for it have not left this process yet. */
+  /** Returns true if messages for the client have not left this process yet. */
   hasQueuedData?(client: Client): boolean
-  /** Whether it has been sent so much that the kernel may still hold some of it. */
+  /** Returns true if the client has been sent so much data that the kernel may still hold some. */
   mayStillBeReading?(client: Client): boolean
 }
 
 const SWEEP_INTERVAL_MS = 10
-/** A client that has nothing to read but its goodbye loses nothing if it is dropped after this long. */
+/** A client that has only its goodbye left to read loses nothing if it is dropped after this long. */
 const CLOSE_ANSWER_WAIT_MS = 1000
-/** A dropped client leaves the list at its close event, whose listeners may still need the database. */
+/** The stop waits this long for a dropped client's close event, whose listeners may still need the database. */
 const CLOSE_EVENT_WAIT_MS = 100
-/** A handful of clients is no stampede, so the spread grows with their number. */
+/** A few clients can safely reconnect at once, so the spread grows with the number of clients. */
 const SPREAD_PER_CLIENT_MS = 10
 
+/** What happens to a client next, and when by `performance.now()`. */
 interface NextStep {
   next: 'close' | 'drop' | 'nothing'
   at: number
 }
 
-/** Closes each client at a random moment, and drops those that have been sent everything and do not answer. */
+/**
+ * Closes each client at a random moment, so that the clients do not all reconnect at once. A client that has been sent
+ * everything and does not answer the close is dropped.
+ */
 export class StaggeredClose<Client extends object> {
   closed = 0
   unanswered = 0
@@ -42,7 +48,7 @@ export class StaggeredClose<Client extends object> {
   #context: ComponentContext | undefined
   #sweeper: NodeJS.Timeout | undefined
 
-  /** A client's goodbye is put off for as long as `mustWait` holds. */
+  /** A client's goodbye is delayed for as long as `mustWait` returns true for the client. */
   constructor(clients: Clients<Client>, mustWait: (client: Client) => boolean = () => false) {
     this.#clients = clients
     this.#mustWait = mustWait
@@ -57,7 +63,7 @@ export class StaggeredClose<Client extends object> {
     this.#sweeper = setInterval(() => this.#sweep(performance.now()), SWEEP_INTERVAL_MS).unref()
   }
 
-  /** Past the abort deadline only queued data is work, so a client that merely does not answer fails no stop. */
+  /** Past the abort deadline only queued data counts as work, so a client that merely does not answer fails no stop. */
   *inFlight(): Iterable<string> {
     const { label } = this.#clients
     const hasTime = this.#context?.timeLeft() !== 0
@@ -70,7 +76,7 @@ export class StaggeredClose<Client extends object> {
     }
   }
 
-  /** Whoever is left gets the goodbye, and no time to answer it. */
+  /** Closes every remaining client in the first pass, and drops it in the second without waiting for an answer. */
   end(): void {
     clearInterval(this.#sweeper)
     for (let pass = 0; pass < 2; pass++) for (const client of this.#clients.list()) this.#advance(client)
@@ -78,7 +84,7 @@ export class StaggeredClose<Client extends object> {
 
   #sweep(now: number): void {
     for (const client of this.#clients.list()) {
-      // One that has no turn came after the drain, and is due at once.
+      // A client with no step was not listed when the closes were planned, and is due at once.
       const step = this.#nextSteps.get(client) ?? { next: 'close', at: now }
       if (step.next === 'drop' && this.#clients.hasQueuedData?.(client)) step.at = now + this.#answerWaitMs(client)
       else if (step.at <= now && !(step.next === 'close' && this.#mustWait(client))) this.#advance(client)

@@ -2,27 +2,27 @@ import type { EventEmitter } from 'node:events'
 import type { Socket } from 'node:net'
 import { mayHoldOutput } from '../../http/linger.js'
 
-/** What is used of a connection of `ws`, which also carries Socket.IO's WebSocket transport. */
+/** The parts of a `ws` connection that are used. Socket.IO's WebSocket transport is such a connection too. */
 export interface WebSocket extends EventEmitter {
   readonly bufferedAmount: number
   close(code: number, reason: string): void
   terminate(): void
 }
 
-/** A close frame and a few pings take no more than this, and are no data. */
+/** A close frame and a few pings fit in this many bytes, which do not count as queued data. */
 const MAX_CONTROL_BYTES = 32
 
 export function hasQueuedData(socket: WebSocket): boolean {
   return socket.bufferedAmount > MAX_CONTROL_BYTES
 }
 
-/** Without the private field every client gets the longer wait. */
+/** Also returns true if the private field `_socket` is missing, so that the client gets the longer wait. */
 export function mayStillBeReading(socket: WebSocket): boolean {
   const stream: Socket | undefined = Reflect.get(socket, '_socket')
   return !stream || mayHoldOutput(stream)
 }
 
-/** ws would destroy the socket 30 s after its close frame, whatever is queued before that frame and whatever the budget. */
+/** Stops ws from destroying the socket 30 s after `close()`, which it does even if data is queued and time is left. */
 export function cancelCloseTimeout(socket: WebSocket): void {
   clearTimeout(Reflect.get(socket, '_closeTimer'))
 }

@@ -7,7 +7,7 @@ import type { AppListener, MessageHandlers } from './message-handlers.js'
 import type { Clients } from './staggered-close.js'
 import { cancelCloseTimeout, hasQueuedData, mayStillBeReading, type WebSocket } from './web-socket.js'
 
-/** What is used of a `ws` WebSocketServer. */
+/** The parts of a `ws` WebSocketServer that are used. */
 export interface WebSocketServer {
   readonly clients: ReadonlySet<Pick<WebSocket, 'close' | 'terminate'>>
   readonly options: { port?: number | null | undefined; clientTracking?: boolean | undefined }
@@ -60,7 +60,7 @@ export function wsClients(server: WebSocketServer): Clients<WebSocket> {
       refuse() {
         isPastLimit = true
       },
-      // Once it is closed, ws answers a handshake with 503 or leaves it to the app's routes, so this comes last.
+      // A closed ws server answers a handshake with 503 or leaves it to the app's routes, so the server closes last.
       flush: () => server.close(),
     },
   }
@@ -78,10 +78,10 @@ function followSocket(socket: WebSocket, handlers: MessageHandlers): void {
   followEventListeners(socket, handlers)
 }
 
-/** The app's own listener behind each of our stand-ins. */
+/** Maps each wrapper to the listener that the app passed. */
 const originals = new WeakMap<object, unknown>()
 
-/** These give back the listener that the app has set. */
+/** Accessors for `onmessage` and its like, whose getters return the app's own listener and not the wrapper. */
 const EVENT_ATTRIBUTES: PropertyDescriptorMap = Object.fromEntries(
   ['onopen', 'onmessage', 'onerror', 'onclose'].map((name) => [
     name,
@@ -98,7 +98,10 @@ const EVENT_ATTRIBUTES: PropertyDescriptorMap = Object.fromEntries(
   ]),
 )
 
-/** Behind `onmessage` and `addEventListener`, ws has a listener of its own that drops the handler's promise. */
+/**
+ * Follows the listeners of `onmessage` and `addEventListener`. ws calls these from a listener of its own, which drops
+ * their promises, so they are wrapped before ws gets them.
+ */
 function followEventListeners(socket: WebSocket, handlers: MessageHandlers): void {
   let wrappers: WeakMap<object, AppListener> | undefined
   function wrapperFor(type: unknown, given: unknown): unknown {
