@@ -126,8 +126,22 @@ describe.concurrent('a gateway', () => {
     client.leave()
     await app.line('ended slow-disconnect')
     await app.signal()
-    await app.expectCut('gateway Chat.tell')
+    await app.expectCut('gateway Chat.tell (client left)')
   })
+
+  test.for([false, true])(
+    'does not wait for a handler that can never end, once its client has left (intercepted: %s)',
+    async (intercepted, t) => {
+      const { app, connect } = await start(t, { transport: 'websocket' }, { intercepted })
+      const client = await connect()
+      client.send('tell', 'stuck-1')
+      await app.began('stuck-1')
+      client.leave()
+      await app.line('ended slow-disconnect')
+      await app.signal()
+      await app.expectCleanStop('began stuck-1', ...whole('slow-disconnect'))
+    },
+  )
 
   test('names a stream that never ends', async (t) => {
     const { app, connect } = await start(t, { transport: 'websocket' }, { gracePeriod: '4s', addLate: true })

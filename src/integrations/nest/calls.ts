@@ -1,4 +1,5 @@
 import { isPromise } from 'node:util/types'
+import type { PendingHandler, PendingHandlers } from '../../lifecycle/pending-handlers.js'
 import { hasMethod } from './internals.js'
 
 interface RxSubscriber {
@@ -13,6 +14,8 @@ interface RxObservable {
 
 export interface RunningCall {
   readonly label: string
+  /** Set once the call's client has left. */
+  abandoned?: PendingHandler
 }
 
 const isObservable = (value: unknown): value is RxObservable =>
@@ -25,10 +28,10 @@ export class RunningCalls {
   /**
    * Calls `handler`, and counts the call as running until its promise has settled and the observable that it returns
    * has ended. The caller must use the returned value in place of the handler's own. `ended` gets the handler's result,
-   * unless the call has been cut.
+   * unless the call has been cut or abandoned.
    */
   follow(label: string, handler: (call: RunningCall) => unknown, ended?: (result: unknown) => void): unknown {
-    const call = { label }
+    const call: RunningCall = { label }
     let result: unknown
     // The handler's synchronous part, its promise and each subscription each hold the call open.
     let holds = 1
@@ -36,7 +39,9 @@ export class RunningCalls {
     // running until those ticks have passed.
     const release = () => {
       setImmediate(() => {
-        if (--holds === 0 && this.running.delete(call)) ended?.(result)
+        if (--holds > 0) return
+        call.abandoned?.end()
+        if (this.running.delete(call)) ended?.(result)
       })
     }
     const watch = (value: unknown) => {
@@ -60,6 +65,13 @@ export class RunningCalls {
     } finally {
       release()
     }
+  }
+
+  /** Hands a call whose client has left to `pending`, which waits only while some code can still end the call. */
+  abandon(call: RunningCall, pending: PendingHandlers): void {
+    if (!this.running.delete(call)) return
+    call.abandoned = pending.add(call.label, [call])
+    call.abandoned.clientLeft()
   }
 
   *labels(): Iterable<string> {

@@ -83,6 +83,6 @@ function wsPart(
  * client stays off the list while it is owed a reply, and gets its goodbye as soon as it is listed again.
  */
 function goodbyesAfterReplies<Client extends object>(clients: Clients<Client>, replies: Replies): Component {
-  const list = () => (replies.areOwed ? [...clients.list()].filter((each) => !replies.areOwedTo(each)) : clients.list())
+  const list = () => [...clients.list()].filter((client) => !replies.areOwedTo(client))
   return goodbyeComponent(NAME, { ...clients, list, follow: undefined })
 }

@@ -26,6 +26,14 @@ interface GatewayHandler {
   callback(...args: unknown[]): unknown
 }
 
+type InterceptArguments = [
+  interceptors: unknown[],
+  handlerArgs: [GatewayClient],
+  gateway: object,
+  method: object,
+  handler: () => unknown,
+]
+
 const CLIENT_HOOKS = ['handleConnection', 'handleDisconnect']
 /** The `readyState` of an open connection, in `ws` and in Engine.IO. */
 const OPEN_STATES: unknown[] = [1, 'open']
@@ -48,7 +56,7 @@ export function findGateways(app: object, httpServer: Server | undefined, provid
     seen.add(adapter)
     const interceptors = module?.webSocketsController?.contextCreator?.interceptorsConsumer
     if (!interceptors) throw unsupported('@nestjs/websockets', 'its SocketModule does not show its interceptors')
-    if (!seen.has(interceptors)) followBehindInterceptors(interceptors, calls)
+    if (!seen.has(interceptors)) followBehindInterceptors(interceptors, replies)
     seen.add(interceptors)
     for (const server of servers) {
       const part = seen.has(server) ? undefined : gatewayServer(server, httpServer, replies, context)
@@ -70,7 +78,7 @@ export function findGateways(app: object, httpServer: Server | undefined, provid
       findServers(context)
     },
     finish: () => replies.finish(),
-    inFlight: () => calls.labels(),
+    inFlight: () => replies.inFlight(),
     cut: () => replies.cut(),
   }
   add(handlers)
@@ -109,12 +117,13 @@ function followMessages(adapter: object, replies: Replies): void {
  * Follows the handler itself where it has interceptors. When a client leaves, Nest unsubscribes from the interceptors,
  * which ends the outer call while the handler runs on.
  */
-function followBehindInterceptors(consumer: object, calls: RunningCalls): void {
+function followBehindInterceptors(consumer: object, replies: Replies): void {
   patch('@nestjs/websockets', consumer, 'intercept', (intercept, args) => {
-    const [interceptors, , gateway, method, handler] = args as [unknown[], unknown, object, object, () => unknown]
+    const [interceptors, [client], gateway, method, handler] = args as InterceptArguments
     if (!interceptors?.length) return intercept(...args)
     const label = `${classNameOf(gateway)}.${Reflect.get(method, 'name')}`
-    return intercept(...args.slice(0, 4), () => calls.follow(label, handler), ...args.slice(5))
+    const followed = () => replies.followCall(label, client.conn ?? client, handler)
+    return intercept(...args.slice(0, 4), followed, ...args.slice(5))
   })
 }
 

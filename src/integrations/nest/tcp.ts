@@ -82,7 +82,7 @@ export function tcpTransport(transport: Transport): Component {
     },
     refuse: stopListening,
     *inFlight() {
-      yield* calls.labels()
+      yield* replies.inFlight()
       if (isFlushed) return
       for (const socket of sockets.keys()) {
         if (!replies.areOwedTo(socket) && !isIdle(socket)) yield 'connection'

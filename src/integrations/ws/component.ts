@@ -5,8 +5,9 @@ import { type Clients, StaggeredClose } from './staggered-close.js'
 
 const DEFAULT_SPREAD_MS = 1500
 const TRACKED_POLL_MS = 10
-/** Handlers put a goodbye off until only this share of the time is left, and owed acknowledgements until the next. */
-const HANDLER_WAIT_SHARE = 1 / 2
+/** Running handlers delay a goodbye until only this share of the time after the drain is left. */
+export const HANDLER_WAIT_SHARE = 1 / 2
+/** Acknowledgements that are still owed delay a goodbye until only this share is left. */
 const ACKNOWLEDGEMENT_WAIT_SHARE = 1 / 4
 
 /**
