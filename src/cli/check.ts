@@ -11,8 +11,7 @@ import { RULES } from '../check/rules/index.js'
 import { readBaseline, writeBaseline } from './baseline-file.js'
 import { inputFrom } from './input.js'
 import { claimReportFiles } from './report-file.js'
-import { COULD_NOT_RUN, parseFlags, usageError } from './usage.js'
-import { version } from './version.js'
+import { COULD_NOT_RUN, parseFlags, usageError, version } from './usage.js'
 
 const HELP = `Usage: lameduck check [paths | -] [flags]
 
@@ -88,7 +87,7 @@ export async function checkCommand(args: string[]): Promise<number> {
   return fails(result, flags.strict ?? false) ? 1 : 0
 }
 
-/** What could not be read may hold any error. */
+/** With `--strict`, a skipped file fails the check too, since that file may hold any error. */
 function fails({ findings, skipped }: CheckResult, strict: boolean): boolean {
   if (strict) return findings.length > 0 || skipped.length > 0
   return findings.some(({ severity }) => severity === 'error')

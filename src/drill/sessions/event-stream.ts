@@ -2,14 +2,14 @@ import { request as httpRequest, type IncomingMessage } from 'node:http'
 import { connect, constants } from 'node:http2'
 import { request as httpsRequest } from 'node:https'
 import type { Readable } from 'node:stream'
-import { endingOf } from '../load/route.js'
+import { endingOf } from '../load/upstream.js'
 import { type Connect, type ConnectionEvents, declined, type SessionRequest } from './connection.js'
 import { EventScanner } from './event-scanner.js'
 
 export const connectHttp1Stream: Connect = (session, events) => {
   const reader = readerFor(events)
   const send = session.origin.startsWith('https:') ? httpsRequest : httpRequest
-  // A server that is asked to close may send no chunks, and then its end cannot be told from a cut.
+  // With `Connection: close`, a server may not use chunks, and then the stream's end cannot be told from a cut.
   const headers = { ...headersOf(session), connection: 'keep-alive' }
   let answer: IncomingMessage | undefined
   const request = send(session.origin, { path: session.path, headers, agent: false }, (response) => {
@@ -30,7 +30,7 @@ export const connectHttp1Stream: Connect = (session, events) => {
 export const connectHttp2Stream: Connect = (session, events) => {
   const reader = readerFor(events)
   const { host, ...headers } = headersOf(session)
-  // Its stream reports the same error.
+  // The session's error can be ignored, since its stream reports the same error.
   const client = connect(session.origin).on('error', () => {})
   const stream = client.request({ ...headers, ':path': session.path, ...(host && { ':authority': host }) })
   let failure: NodeJS.ErrnoException | undefined
@@ -39,7 +39,7 @@ export const connectHttp2Stream: Connect = (session, events) => {
     failure = error
   })
   stream.on('close', () => {
-    if (stream.rstCode === constants.NGHTTP2_REFUSED_STREAM) events.turnedAway()
+    if (stream.rstCode === constants.NGHTTP2_REFUSED_STREAM) events.refusedUnprocessed()
     else events.failed(failure ? endingOf(failure, 0) : 'reset', 0)
     reader.end(!failure && !stream.rstCode)
     client.close()
@@ -59,7 +59,7 @@ function headersOf({ headers }: SessionRequest): Record<string, string> {
 function readerFor(events: ConnectionEvents) {
   const scanner = new EventScanner()
   return {
-    /** An EventSource takes nothing else for a stream. */
+    /** Like an EventSource, the reader accepts only a 200 with the type text/event-stream. */
     begin(status: number, contentType: string | undefined, body: Readable): void {
       body.setEncoding('latin1').on('data', (chunk: string) => scanner.read(chunk))
       if (status === 200 && /^text\/event-stream/i.test(contentType ?? '')) events.opened(status)
