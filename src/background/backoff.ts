@@ -14,7 +14,7 @@ export function backoff(failures: number, firstMs: number, maxMs: number): numbe
   return (ceiling / 2) * (1 + Math.random())
 }
 
-/** Paces and logs the attempts to reach something that is down. */
+/** Paces and logs the attempts to reach a broker or a database that is down. */
 export class Outage {
   readonly #name: string
   readonly #log: Log
@@ -27,7 +27,7 @@ export class Outage {
     this.#maxPauseMs = maxPauseMs
   }
 
-  /** Resolves when it is time to try again, or at `signal`. */
+  /** Logs the failure. Resolves when it is time to try again, or when `signal` aborts. */
   failed(action: string, err: unknown, signal: AbortSignal): Promise<void> {
     const wait = backoff(++this.#failures, FIRST_OUTAGE_PAUSE_MS, this.#maxPauseMs)
     const next = signal.aborted ? '' : `; trying again in ${formatDuration(wait)}`

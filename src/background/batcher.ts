@@ -1,7 +1,7 @@
 import { pause } from '../common/wait.js'
 import { backoff } from './backoff.js'
 
-/** About half a minute of tries while running, and about a second once the stop has begun. */
+/** These tries take about half a minute while the service runs, and about a second once the stop has begun. */
 const MAX_TRIES = { running: 10, stopping: 5 }
 const PAUSE_MS = { first: 100, max: 10_000 }
 
@@ -17,8 +17,8 @@ interface BatcherOptions<Message> {
 }
 
 /**
- * Sends messages to one broker call in batches, and retries those that fail. No timer delays a batch: one that is not
- * full leaves as soon as no other is under way, so a stop never waits for it to fill.
+ * Passes messages to one kind of broker call in batches, and retries the messages that fail. No timer delays a batch. A
+ * batch that is not full is sent as soon as no other call is under way, so a stop never waits for a batch to fill.
  */
 export class Batcher<Message> {
   readonly #options: BatcherOptions<Message>

@@ -5,20 +5,20 @@ const MIN_PAUSE_MS = 50
 const MAX_PAUSE_MS = 1000
 /** The pause grows by this factor each time that every slot has failed once more. */
 const PAUSE_GROWTH = 1.1
-/** Failures that are further apart than this are no hot loop, so the count starts again. */
+/** Failures that are further apart than this time are not a hot loop, so the count starts again. */
 const RESET_AFTER_MS = 5000
-/** A message that stayed away this long is paced by its queue's retry policy. */
+/** A failed message that takes this long to come again is already paced by its queue's retry policy. */
 const MIN_REDELIVERY_DELAY_MS = 400
 const MAX_REMEMBERED_IDS = 10_000
 
 /**
- * Slows a consumer while nothing succeeds, as when its database is down. A run of bad messages looks the same until a
- * good one is reached, so the pause grows slowly, and one success ends it for every slot.
+ * Slows a consumer while nothing succeeds, as when its database is down. A run of bad messages looks like an outage
+ * until a good message is reached, so the pause grows slowly, and one success ends the pause of every slot.
  */
 export class Brake {
   readonly #slots: number
   readonly #stopping: AbortSignal
-  /** When each message last failed, the oldest first. */
+  /** Maps a message's id to the time of its last failure, with the oldest failure first. */
   readonly #failedAt = new Map<string, number>()
   readonly #pauses = new Set<AbortController>()
   #lastFailureAt = 0
@@ -40,12 +40,14 @@ export class Brake {
     this.#endPauses()
   }
 
-  /** Resolves when the slot may take another message. `isRetry` says that the caller has paced this one itself. */
+  /**
+   * Resolves when the slot may take another message. `isRetry` says that the caller has already delayed this message.
+   */
   async failed(id: string | undefined, isRetry = false): Promise<void> {
     const now = performance.now()
     if (now - this.#lastFailureAt > RESET_AFTER_MS) this.#failuresInARow = 0
     this.#lastFailureAt = now
-    // A bad message that fails again is no news of an outage, and a crowd of them must not keep the brake on.
+    // A message that fails again is no evidence of an outage, and many such messages must not keep the brake on.
     const isRepeat = isRetry || (id !== undefined && this.#remember(id, now) >= MIN_REDELIVERY_DELAY_MS)
     if (!isRepeat || this.#failuresInARow <= FAILURES_BEFORE_PAUSE) this.#failuresInARow++
     if (this.#failuresInARow <= FAILURES_BEFORE_PAUSE || this.#stopping.aborted) return

@@ -3,7 +3,7 @@ import { within } from '../common/wait.js'
 import type { ComponentContext } from '../lifecycle/component.js'
 import type { BatchCall } from './queue.js'
 
-/** How long a broker gets to answer. A connection that has gone silent must not use up the budget. */
+/** Returns how long a broker may take to answer. A connection that has gone silent must not use up the budget. */
 export function brokerTimeoutMs({ budget }: ComponentContext): number {
   return Math.min(budget.gracePeriod / 4, 10_000)
 }
@@ -28,7 +28,7 @@ export async function callWithBatch<Message>(
 ): Promise<Message[]> {
   const rejected = await callBroker(timeout, (signal) => call([...messages], signal))
   if (!Array.isArray(rejected)) return []
-  // Ids or copies would otherwise pass for confirmations.
+  // Ids or copies would match no message, so the rejected messages would be counted as confirmed.
   if (rejected.every((message) => messages.includes(message))) return rejected
   throw new Error('the call must resolve to the very message objects that the broker rejected, or to nothing')
 }

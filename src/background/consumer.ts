@@ -1,3 +1,7 @@
+// Background work: `every` and `cron` run on loop.ts, and `retry` stands alone. The consumers in this file and in
+// push-consumer.ts feed messages to engine.ts, which runs them (handlers.ts), renews their leases (leases.ts), paces
+// failures (brake.ts) and settles them in batches (batcher.ts). This file polls a queue for the engine.
+
 import { setImmediate as nextTurn } from 'node:timers/promises'
 import { refuseUnknownOptions, requireFunctions } from '../common/errors.js'
 import { pause } from '../common/wait.js'
@@ -9,28 +13,34 @@ import { engineComponent } from './engine-component.js'
 import type { EngineQueue, QueueOptions } from './queue.js'
 
 export interface Poll {
-  /** The most messages to return. Each can start at once, or soon. */
+  /** Return at most this many messages. A handler is free for each of them, or soon will be. */
   max: number
   /** The longest that a long poll may wait, in milliseconds. It is short enough to return inside the budget. */
   wait: number
-  /** Aborts when the call is long overdue. It does not abort at the stop: a broker may fill a poll whose client has gone. */
+  /**
+   * Aborts when the call is long overdue. The stop does not abort a poll, because a broker may still assign messages to
+   * a poll whose client has gone.
+   */
   signal: AbortSignal
 }
 
 export interface ConsumerOptions<Message> extends Omit<QueueOptions<Message>, 'name'> {
-  /** Its name in logs and in the report. Default: `consumer`. */
+  /** The consumer's name in logs and in the report. Default: `consumer`. */
   name?: string | undefined
-  /** Fetches messages. If it throws, it is tried again with backoff. */
+  /** Fetches messages. After a throw, the function is called again with backoff. */
   receive(poll: Poll): Promise<readonly Message[]>
-  /** Says that an error from `receive` will never go away. The service then stops, and exits 1. */
+  /** Returns true if an error from `receive` will never go away. The service then stops, and exits 1. */
   isFatal?: ((error: unknown) => boolean) | undefined
 }
 
 const OPTIONS = 'name handle concurrency batchSize receive isFatal acknowledge release lease reject groupOf idOf lag'
 const MAX_POLL_WAIT_MS = 20_000
-/** A poll that is given up stays open this much longer, since a slow broker may still fill it. */
+/** A poll that has timed out stays open this much longer, since a slow broker may still answer it with messages. */
 const LATE_ANSWER_MS = 60_000
-/** For a queue with no long polling. */
+/**
+ * An empty poll is followed by a pause up to this time, so that a queue with no long polling is not polled in a hot
+ * loop.
+ */
 const MIN_EMPTY_POLL_MS = 200
 
 /**
@@ -46,7 +56,7 @@ export function consumer<Message>(options: ConsumerOptions<Message>): Component 
   return pollingConsumer(options)
 }
 
-/** `consumer`, with the options that are not for users. */
+/** Works as `consumer` does, and also takes the options that only the store's workers give. */
 export function pollingConsumer<Message>(
   options: ConsumerOptions<Message> & Pick<EngineQueue<Message>, 'neverAhead' | 'noun'>,
 ): Component {
@@ -74,13 +84,14 @@ async function pollUntilStop<Message>(
   const outage = new Outage(queue.name, log)
   const polls = new Set<Promise<void>>()
   let reserved = 0
-  /** While the queue is empty or down, one poll at a time is enough. */
+  /** Whether the last poll brought messages. While the queue is empty or down, one poll at a time is enough. */
   let hadMessages = false
 
   async function poll(max: number): Promise<void> {
     const began = performance.now()
     try {
-      // Delivered from inside, so that even an answer that comes after the timeout is not left hidden.
+      // Messages are delivered inside the call, so that those of an answer that comes after the timeout are still
+      // handled.
       await callBroker(wait + brokerTimeoutMs(context), async (overdue) => {
         const messages = await queue.receive({ max, wait, signal: delayed(overdue, LATE_ANSWER_MS) })
         hadMessages = messages.length > 0
@@ -115,6 +126,7 @@ async function pollUntilStop<Message>(
   await Promise.all(polls)
 }
 
+/** Returns a signal that aborts `ms` after `signal` does. */
 function delayed(signal: AbortSignal, ms: number): AbortSignal {
   const later = new AbortController()
   signal.addEventListener('abort', () => setTimeout(() => later.abort(), ms).unref())

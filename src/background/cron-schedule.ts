@@ -2,18 +2,21 @@ import { formatDuration } from '../common/duration.js'
 import type { Log } from '../lifecycle/log.js'
 import type { LoopSchedule } from './loop.js'
 
-/** The wall clock has been set if it has moved this much more, or less, than the monotonic clock. */
+/** The wall clock counts as set if its progress differs from the monotonic clock's by this much. */
 const MIN_JUMP_MS = 1000
-/** A tick that the clock has jumped further past is skipped, so that it can still run on time if the clock comes back. */
+/**
+ * A tick that a jump of the clock makes later than this is skipped, so that the tick can still run on time if the clock
+ * is set back again.
+ */
 const MAX_LATE_MS = 3_600_000
-/** This is over an hour of the most frequent schedule. */
+/** This many ticks cover more than an hour of a schedule that fires every second. */
 const MAX_REMEMBERED_TICKS = 4096
 
-/** Follows the wall clock wherever it is set, and passes over the ticks that have already run. */
+/** A schedule that follows the wall clock when that clock is set, and skips the ticks that have already run. */
 export class CronSchedule implements LoopSchedule {
   readonly #name: string
   readonly #tickAfter: (time: number) => number | undefined
-  /** The oldest comes first. */
+  /** Holds the times of the ticks that have run, with the oldest first. */
   readonly #ran = new Set<number>()
   /** The tick that was next before any jump. It is still owed if a clock that was set back returns. */
   #planned: number | undefined
@@ -39,7 +42,10 @@ export class CronSchedule implements LoopSchedule {
     return this.#planned
   }
 
-  /** The latest tick up to `time`, unless it is too late to run. It is found by halving, since ticks may be many. */
+  /**
+   * Returns the latest tick up to `time`, unless that tick is too late to run. Ticks may be many, so the search is
+   * binary.
+   */
   recentTick(time: number): number | undefined {
     const hasTickAfter = (start: number) => (this.#tickAfter(start) ?? Number.POSITIVE_INFINITY) <= time
     let [early, late] = [time - MAX_LATE_MS, time]

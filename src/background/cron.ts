@@ -8,18 +8,22 @@ import { storedLoop, TICK_JOBS, type TickJobs } from './stored-ticks.js'
 export interface CronOptions {
   /** An IANA name, such as `Europe/Berlin`. Default: the process's time zone. */
   timezone?: string
-  /** Claims each tick there first, so that it runs on one replica, and again if it fails or its process dies. */
+  /**
+   * The store in which each tick is claimed first. A tick then runs on one replica, and runs again if it fails or its
+   * process dies.
+   */
   store?: { claimTick(name: string, due: Date): Promise<boolean> }
 }
 
 export interface Tick extends StopSignals {
-  /** When this run was due. It is the same on every replica. */
+  /** The time at which this run was due, which is the same on every replica. */
   readonly scheduledAt: Date
 }
 
 /**
- * Runs `run` on a cron schedule of five fields, or six with seconds first. A tick that comes during a run is
- * skipped, and without a store so is one that comes while the service is down. None starts after the signal, and the stop waits for the current one.
+ * Runs `run` on a cron schedule of five fields, or six with seconds first. A tick that comes during a run is skipped.
+ * Without a store, so is a tick that comes while the service is down. No run starts after the signal, and the stop
+ * waits for the current run.
  *
  * @example
  * life.add(cron('report', '0 6 * * 1-5', sendReport, { timezone: 'Europe/Berlin' }))
@@ -41,8 +45,8 @@ export function cron(
   if (jobs) return storedLoop(name, schedule, jobs, (signals, scheduledAt) => run({ ...signals, scheduledAt }))
   return loop(name, schedule, async (signals, due) => {
     const scheduledAt = new Date(due)
-    // A store of the user's own can only claim. Its tick is run even if the signal came meanwhile, since no other
-    // replica will.
+    // A store that the user wrote can only claim ticks. A claimed tick runs even if the signal came during the claim,
+    // since no other replica will run that tick.
     if (!options.store || (await options.store.claimTick(name, scheduledAt))) await run({ ...signals, scheduledAt })
   })
 }

@@ -3,7 +3,9 @@ import type { Component, ComponentContext } from '../lifecycle/component.js'
 import { ConsumerEngine } from './engine.js'
 import type { EngineQueue } from './queue.js'
 
-/** The hooks that every consumer on the engine shares. The caller adds those that feed it. */
+/**
+ * Builds the component hooks that polling and push consumers share. The caller adds the hooks that deliver messages.
+ */
 export function engineComponent<Message>(owner: string, queue: EngineQueue<Message>) {
   requireFunctions(owner, { handle: queue.handle, acknowledge: queue.acknowledge, release: queue.release })
   requireCount('concurrency', queue.concurrency ?? 1)

@@ -14,20 +14,34 @@ import { signalsOf } from './stop-context.js'
 import { FLUSH_MARGIN_MS, Unconfirmed } from './unconfirmed.js'
 
 const FAILURE_PAUSE_MS = { first: 500, max: 5000 }
-/** Beyond this many, a failed message keeps its slot while it is held, so that an outage does not pull in the backlog. */
+/**
+ * Once this many failed messages are held, each further one keeps its slot, so that an outage does not pull in the
+ * backlog.
+ */
 const MAX_HELD_WITHOUT_SLOT = 100
-/** A broker that takes no acknowledgements would deliver everything again, so fetching stops this far ahead. */
+/**
+ * Fetching stops when this many messages per slot await the broker's confirmation. A broker that takes no
+ * acknowledgements would deliver all of those messages again.
+ */
 const MAX_UNSETTLED_PER_SLOT = 2
 const MIN_UNSETTLED_LIMIT = 20
 /** A message is fetched ahead only if a slot is likely to free up for it within this time. */
 const PREFETCH_WINDOW_MS = 500
-/** New messages go first, but a backlog must not keep a failed one waiting until the broker takes it back. */
+/**
+ * New messages start ahead of retries, but a backlog must not delay a retry until the broker takes its message back.
+ */
 const MAX_STARTS_AHEAD_OF_RETRY = 10
 
-/** Free slots wait for the next poll, and nothing waits for an acknowledgement. So the poll gets the broker first. */
+/**
+ * Delays a batch until the next poll has been sent. Free slots wait for that poll, while nothing waits for an
+ * acknowledgement. The poll leaves after one turn of the event loop, so the batch waits two.
+ */
 const afterNextPoll = (send: () => void) => setImmediate(() => setImmediate(send))
 
-/** Runs the messages that it is given, and sees each through to its acknowledgement or its return. */
+/**
+ * The core of `consumer` and `pushConsumer`. A delivered message waits for one of `concurrency` slots, runs its
+ * handler, and is then settled: acknowledged, released to the broker, or rejected. Its lease is renewed until then.
+ */
 export class ConsumerEngine<Message> {
   readonly #handlers: HandlerRunner<Message>
   readonly #brake: Brake
@@ -44,12 +58,12 @@ export class ConsumerEngine<Message> {
   readonly #dueRetries: Message[] = []
   #startsAheadOfRetry = 0
   readonly #busyGroups = new Set<string>()
-  /** A slot is taken from a handler's start until its outcome is dealt with, and the brake lets go. */
+  /** A slot is taken from a handler's start until the outcome is dealt with and the brake's pause has ended. */
   #takenSlots = 0
-  /** Failed messages that wait out a pause. */
+  /** Counts the failed messages that are waiting out a pause. */
   #held = 0
   #averageDurationMs: number | undefined
-  /** Messages on their way back to the broker, either way. */
+  /** Counts the messages whose acknowledgement or release the broker has not yet confirmed. */
   #unsettled = 0
   readonly #unconfirmed: Unconfirmed
   #change: ReturnType<typeof deferred<void>> | undefined
@@ -69,7 +83,9 @@ export class ConsumerEngine<Message> {
     this.#releases = this.#batcher('release', 'released')
   }
 
-  /** How many messages may wait for a slot, so that quick handlers get full batches and never wait for a poll. */
+  /**
+   * The number of messages that may wait for a slot, so that quick handlers get full batches and never wait for a poll.
+   */
   get prefetchCount(): number {
     if (this.#queue.neverAhead) return 0
     if (this.#averageDurationMs === undefined || this.#brake.failuresInARow > 0 || this.#concurrency === 1) return 0
@@ -79,7 +95,7 @@ export class ConsumerEngine<Message> {
     )
   }
 
-  /** How many more messages could start soon. */
+  /** The number of further messages that could start soon. */
   get capacity(): number {
     if (this.#unsettled >= Math.max(this.#concurrency * MAX_UNSETTLED_PER_SLOT, MIN_UNSETTLED_LIMIT)) return 0
     return (
@@ -87,7 +103,7 @@ export class ConsumerEngine<Message> {
     )
   }
 
-  /** Resolves when `room` may have grown. */
+  /** Resolves when `capacity` may have grown. */
   changed(): Promise<void> {
     this.#change ??= deferred()
     return this.#change.promise
@@ -98,9 +114,10 @@ export class ConsumerEngine<Message> {
     this.#change = undefined
   }
 
-  /** After the signal they are handed straight back. */
+  /** Starts each message when a slot is free. After the signal, messages are released unstarted. */
   deliver(messages: readonly Message[]): void {
-    // These have let the poll go first. They must not also wait for its handlers, which may block or crash.
+    // Waiting acknowledgements were delayed for the poll. They are sent before the new handlers start, since a handler
+    // may block the event loop or crash the process.
     this.#acknowledgements.sendWaiting()
     for (const message of messages) {
       this.#leases.hold(message)
@@ -267,7 +284,10 @@ export class ConsumerEngine<Message> {
     if (this.#context.stopping.aborted) this.#unconfirmed.add(count, err)
   }
 
-  /** One slow group must not keep the other slots idle, so its followers take no room, up to a batch for each of those. */
+  /**
+   * Counts the messages that wait behind a running message of their group, up to one batch for each free slot. Such
+   * messages use no capacity, so that one slow group does not keep the other slots idle.
+   */
   #waitingBehindGroups(): number {
     const { groupOf, batchSize = 1 } = this.#queue
     if (!groupOf || this.#busyGroups.size === 0) return 0

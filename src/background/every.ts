@@ -4,13 +4,16 @@ import type { Component, StopSignals } from '../lifecycle/component.js'
 import { loop, requireLoopArguments } from './loop.js'
 
 export interface EveryOptions {
-  /** Also runs at `life.start()`. Without it, a service that restarts more often than the interval never runs. */
+  /**
+   * Also runs once at `life.start()`. Otherwise a service that restarts more often than the interval never runs the
+   * function.
+   */
   immediately?: boolean
 }
 
 /**
- * Runs `run` at each interval after `life.start()`. A turn that comes during a run is skipped. None starts after the
- * signal, and the stop waits for the current one.
+ * Runs `run` at each interval after `life.start()`. A run that comes due during the previous run is skipped. No run
+ * starts after the signal, and the stop waits for the current run.
  *
  * @example
  * life.add(every('prune', '5m', ({ aborting }) => prune({ signal: aborting })))

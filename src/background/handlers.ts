@@ -1,7 +1,7 @@
 import { causedBy, messageOf } from '../common/errors.js'
 import type { ComponentContext } from '../lifecycle/component.js'
 
-/** What every consumer puts in the report. */
+/** The counts that every consumer puts in the report. */
 export class ConsumerCounts {
   /** Handlers that returned in time. */
   finished = 0
@@ -21,8 +21,9 @@ export class ConsumerCounts {
 }
 
 /**
- * Only `finished` may be acknowledged. `stopped` gave up at the signal, `abandoned` outlasted the budget, and `moved`
- * threw to say that it has settled the message itself.
+ * How a handler ended. Only the message of a `finished` handler may be acknowledged. A `stopped` handler gave up at the
+ * signal, an `abandoned` handler outlasted the budget, and a `moved` handler threw to say that it has settled the
+ * message itself.
  */
 export type HandlerOutcome =
   | { kind: 'finished'; result: unknown }
@@ -31,13 +32,18 @@ export type HandlerOutcome =
   | { kind: 'stopped' }
   | { kind: 'abandoned' }
 
-/** The rule that protects a message on every broker: run its handler, trust nothing after the abort, and count. */
+/**
+ * Runs and counts handlers, for every broker. A handler that ends after `aborting` is abandoned, whatever it returns.
+ */
 export class HandlerRunner<Message> {
   readonly counts = new ConsumerCounts()
   readonly #name: string
   readonly #context: ComponentContext
   readonly #labelOf: (message: Message) => string
-  /** The key ends the wait for the handler. It is not the message, since two messages may be equal. */
+  /**
+   * Each key is the function that ends the wait for one handler. The message cannot be the key, since two messages may
+   * be equal.
+   */
   readonly #running = new Map<(outcome: HandlerOutcome) => void, Message>()
 
   constructor(name: string, context: ComponentContext, labelOf: (message: Message) => string) {
@@ -70,7 +76,7 @@ export class HandlerRunner<Message> {
     for (const message of this.#running.values()) yield this.#labelOf(message)
   }
 
-  /** The handlers run on until the exit, but whatever they do now counts for nothing. */
+  /** Abandons the running handlers. They run on until the exit, but their outcomes are ignored. */
   cut(): void {
     for (const end of this.#running.keys()) end({ kind: 'abandoned' })
   }
@@ -84,7 +90,7 @@ export class HandlerRunner<Message> {
   #judge(outcome: HandlerOutcome): HandlerOutcome {
     const { stopping, aborting } = this.#context
     if (outcome.kind === 'moved') return outcome
-    // It may have swallowed the abort and returned with its work half done.
+    // The handler may have caught the abort and returned with its work half done.
     if (aborting.aborted) return { kind: 'abandoned' }
     return outcome.kind === 'failed' && causedBy(stopping, outcome.error) ? { kind: 'stopped' } : outcome
   }

@@ -4,29 +4,38 @@ import { backoff } from './backoff.js'
 import { type Failures, SetAside, type SetAsideOptions } from './set-aside.js'
 
 const FIRST_PAUSE_MS = 500
-/** A message that fails while others succeed is unlikely to recover soon, and its tries take their slots. */
+/**
+ * A message that fails while others succeed is unlikely to recover soon, and its retries take slots from healthy
+ * messages.
+ */
 const MAX_PAUSE_MS = { inOutage: 5000, alone: 30_000 }
 
-/** How a failed message has fared in this process. */
+/** The state of a failed message that this process holds for another try. */
 export interface Hold {
   readonly heldMs: number
-  /** It has been held for `longestHoldMs`. */
+  /** Whether the message has been held for `maxHoldMs`. */
   readonly isOver: boolean
-  /** It has failed again after another message succeeded. */
+  /** Whether the message has failed again after another message succeeded. */
   readonly failedAlone: boolean
 }
 
 export interface HeldRetryOptions<Message> {
-  /** Asks the broker to go on delivering past this message. False if the broker has taken it back. */
+  /** Asks the broker to go on delivering past this message. Returns false if the broker has taken the message back. */
   hold(message: Message): boolean
-  /** A message goes back this long after its first failure, before the broker loses patience with its consumer. */
+  /** A message is released this long after its first failure, before the broker times the consumer out. */
   readonly maxHoldMs: number
-  /** Asked after each failure. It resolves to true if the queue now has a copy, so that the message is acknowledged. */
+  /**
+   * Is called after each failure. Resolves to true if the queue now has a copy, so that the original may be
+   * acknowledged.
+   */
   replace?(message: Message, label: string, hold: Hold): Promise<boolean>
   readonly setAside: SetAsideOptions<Message> | undefined
 }
 
-/** Keeps failed messages in the process between their tries, for a broker at which a return can spend a delivery. */
+/**
+ * Keeps failed messages in the process between their tries, for a broker that counts each release toward a delivery
+ * limit.
+ */
 export class HeldRetries<Message> {
   readonly #options: HeldRetryOptions<Message>
   readonly #stopping: AbortSignal
@@ -51,7 +60,7 @@ export class HeldRetries<Message> {
     this.#failures.delete(message)
   }
 
-  /** Resolves to the next step, once it is time for it. */
+  /** Resolves to what must happen to the message next, after any pause. */
   async failed(message: Message, label: string, error: unknown): Promise<'retry' | 'acknowledge' | 'release'> {
     const { hold, replace, maxHoldMs } = this.#options
     if (!hold(message)) return 'release'

@@ -38,7 +38,10 @@ export class Leases<Message> {
     this.#timer ??= setInterval(() => this.#renewDue(lease), CHECK_INTERVAL_MS).unref()
   }
 
-  /** Returns any renewal under way. It could overtake a release, and hide the message again. */
+  /**
+   * Stops renewing the message, and returns any renewal under way. A release must wait for that renewal, which could
+   * otherwise arrive later and hide the message again.
+   */
   drop(message: Message): Promise<void> | undefined {
     const renewing = this.#leases.get(message)?.renewing
     this.#leases.delete(message)
@@ -76,7 +79,7 @@ export class Leases<Message> {
         return messages
       },
     )
-    // One that was acknowledged meanwhile has no lease left to renew.
+    // A message that was acknowledged during the call has no lease left to renew.
     const failed = new Set(rejected.filter((message) => this.#leases.has(message)))
     for (const [message, each] of batch) {
       each.renewing = undefined

@@ -5,18 +5,24 @@ import type { Log } from '../lifecycle/log.js'
 import { signalsOf } from './stop-context.js'
 
 export interface LoopSchedule {
-  /** Milliseconds, on the clock that the schedule follows. */
+  /** Returns the time in milliseconds, on the clock that the schedule follows. */
   now(): number
-  /** When the next run is due, given when the last was. Undefined if there is none. */
+  /** Returns when the next run is due, given when the last run was due. Returns undefined if no run is left. */
   next(last: number | undefined): number | undefined
-  /** Called after each sleep. Returns when the next run is due now, which changes if the clock was set meanwhile. */
+  /**
+   * Is called after each sleep. Returns when the next run is due, which differs from `due` if the clock was set
+   * meanwhile.
+   */
   revise?(due: number, log: Log): number
 }
 
-/** A wall clock can be set while we sleep. */
+/** The loop wakes at least this often, because the wall clock can be set during a sleep. */
 const MAX_SLEEP_MS = 60_000
 
-/** Runs never overlap, none starts after the signal, and one that throws does not end the loop. */
+/**
+ * The component behind `every` and `cron`. Runs never overlap, no run starts after the signal, and a run that throws
+ * does not end the loop.
+ */
 export function loop(
   name: string,
   schedule: LoopSchedule,
@@ -28,7 +34,7 @@ export function loop(
   async function repeat(context: ComponentContext): Promise<void> {
     const { stopping, log } = context
     for (let due = schedule.next(undefined); due !== undefined; due = schedule.next(due)) {
-      // At least one pause, so that a run that is always late cannot starve the event loop.
+      // The loop always pauses once, so that runs that are always late cannot starve the event loop.
       do {
         await pause(Math.min(Math.max(due - schedule.now(), 0), MAX_SLEEP_MS), stopping)
         due = schedule.revise?.(due, log) ?? due

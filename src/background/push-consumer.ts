@@ -7,9 +7,9 @@ import { engineComponent } from './engine-component.js'
 import type { EngineQueue, QueueOptions } from './queue.js'
 
 export interface Subscriber<Message> {
-  /** Call it for each message. After the signal, the message is released unstarted. */
+  /** Call this function for each message. After the signal, the message is released unstarted. */
   deliver(message: Message): void
-  /** Says that this subscription has ended by itself. A new one is made, with backoff. */
+  /** Call this function if the subscription ends by itself. `subscribe` is then called again, with backoff. */
   interrupted(error: unknown): void
 }
 
@@ -17,20 +17,24 @@ type Unsubscribe = () => unknown
 
 interface Subscribing<Message> {
   /**
-   * Starts the deliveries, and gives the function that ends them at the signal. Acknowledgements must still work after
-   * that. If it throws, it is tried again with backoff.
+   * Starts the deliveries, and returns the function that ends them at the signal. Acknowledgements must still work
+   * after the deliveries have ended. After a throw, `subscribe` is called again with backoff.
    */
   subscribe(subscriber: Subscriber<Message>): Unsubscribe | Promise<Unsubscribe>
-  /** Says that an error from `subscribe` or `interrupted` will never go away. The service then stops, and exits 1. */
+  /**
+   * Returns true if an error from `subscribe` or `interrupted` will never go away. The service then stops, and exits 1.
+   */
   isFatal?: ((error: unknown) => boolean) | undefined
 }
 
 export interface PushConsumerOptions<Message>
   extends Omit<QueueOptions<Message>, 'name' | 'reject'>,
     Subscribing<Message> {
-  /** Its name in logs and in the report. Default: `consumer`. */
+  /** The consumer's name in logs and in the report. Default: `consumer`. */
   name?: string | undefined
-  /** Hands back a message whose handler threw, to be delivered again later. Without it the message is released at once. */
+  /**
+   * Hands back a message whose handler threw, to be delivered again later. By default the message is released at once.
+   */
   reject?: QueueOptions<Message>['reject']
 }
 
@@ -48,7 +52,7 @@ export function pushConsumer<Message>(options: PushConsumerOptions<Message>): Co
   return pushComponent('pushConsumer', { ...options, name: options.name ?? 'consumer', releasesAtOnce: true }).hooks
 }
 
-/** For the adapters, which add hooks and engine options of their own. */
+/** Builds the hooks of a push consumer, for an adapter that adds hooks and engine options of its own. */
 export function pushComponent<Message>(owner: string, queue: EngineQueue<Message> & Subscribing<Message>) {
   requireFunctions(owner, { subscribe: queue.subscribe })
   const { name } = queue
@@ -99,7 +103,8 @@ export function pushComponent<Message>(owner: string, queue: EngineQueue<Message
       endSubscription(context)
       hooks.announce()
     },
-    // Messages may arrive until the broker has answered, and the flush must see their return.
+    // Messages may arrive until the broker confirms the end of the subscription, and the flush must wait for their
+    // release.
     finish: () => unsubscribing,
   } satisfies Component
   return { hooks: pushing, engine }

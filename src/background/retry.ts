@@ -6,33 +6,33 @@ import { backoff } from './backoff.js'
 
 export interface RetryOptions {
   /**
-   * Ends the retries, and aborts the attempt. A loop gives `stopping` and a request gives `aborting`; either also
-   * tells how much time is left, even through `AbortSignal.any`.
+   * Ends the retries, and aborts the current attempt. Give `stopping` in a loop, and `aborting` in a request. Both
+   * signals also tell `retry` how much time is left, even through `AbortSignal.any`.
    */
   signal?: AbortSignal
-  /** In all. Default: 5. `Infinity` goes on until `signal` aborts. */
+  /** The number of attempts, including the first. With `Infinity`, attempts go on until `signal` aborts. Default: 5. */
   attempts?: number
-  /** The longest first pause, which then doubles. Default: 100 ms. */
+  /** The longest pause after the first failure. The pause doubles with each further failure. Default: 100 ms. */
   delay?: Duration
-  /** Default: 10 s. */
+  /** The longest pause between two attempts. Default: 10 s, or `delay` if that is longer. */
   maxDelay?: Duration
   /** Aborts each attempt's signal after this long. */
   timeout?: Duration
-  /** Default: every error is retried. */
+  /** Returns false for an error that is final. Default: every error is retried. */
   retryIf?(error: unknown): boolean
 }
 
 export interface Attempt {
-  /** Counts from 1. */
+  /** The number of this attempt, from 1. */
   attempt: number
+  /** Aborts at the `timeout`, and when the `signal` of the options aborts. */
   signal: AbortSignal
 }
 
 /**
- * Calls `run` until it succeeds, with backoff and jitter. Rejects with the last error, with the signal's reason,
- * or with `LAMEDUCK_NO_TIME_LEFT`.
- * The first attempt is made however little time is left. A later one is made if its pause fits, and after it an attempt
- * as quick as the quickest so far.
+ * Calls `run` until it succeeds, with backoff and jitter. Rejects with the last error, with the signal's reason, or
+ * with `LAMEDUCK_NO_TIME_LEFT`. The first attempt is made however little time is left. A later attempt is made only if
+ * the time left covers its pause and the duration of the quickest attempt so far.
  *
  * @example
  * await retry(({ signal }) => charge(order, { signal }), { signal: life.aborting, timeout: '2s' })
@@ -80,7 +80,10 @@ function noTimeLeft(cause: unknown): LameduckError {
   return new LameduckError('LAMEDUCK_NO_TIME_LEFT', message, { cause })
 }
 
-/** Not AbortSignal.any: on Node 20 it leaks a little on a long-lived signal at every call. */
+/**
+ * Links the signals by hand, because each call of `AbortSignal.any` leaks a little memory on a long-lived signal:
+ * https://github.com/nodejs/node/issues/55351
+ */
 async function attemptOnce<Result>(
   run: (signal: AbortSignal) => Result | PromiseLike<Result>,
   outer: AbortSignal | undefined,

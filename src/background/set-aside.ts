@@ -3,9 +3,15 @@ import type { ComponentContext } from '../lifecycle/component.js'
 import { brokerTimeoutMs, callBroker } from './broker-call.js'
 
 export interface SetAsideOptions<Message> {
-  /** Stores the message elsewhere, and resolves once that is confirmed. If it throws, the message stays and is retried. */
+  /**
+   * Stores the message elsewhere, and resolves once the destination has confirmed. After a throw, the message stays in
+   * its queue and is retried.
+   */
   to(message: Message, error: unknown, signal: AbortSignal): unknown
-  /** Failed attempts until then. After the first, one counts only if another message has succeeded since. Default: 5. */
+  /**
+   * The number of failures after which a message is set aside. A failure after the first counts only if another message
+   * has succeeded since the previous failure. Default: 5.
+   */
   attempts?: number | undefined
 }
 
@@ -26,13 +32,13 @@ export function checkSetAside<Message>(options: SetAsideOptions<Message> | undef
 /** The failures of one message. Times are from `performance.now()`. */
 export interface Failures {
   readonly all: number
-  /** Those that an outage does not explain. */
+  /** The number of failures that an outage does not explain. */
   readonly counted: number
   readonly firstAt: number
   readonly lastAt: number
 }
 
-/** Tells a bad message from an outage, and moves it away if it has been given a place for that. */
+/** Tells a bad message from an outage, and moves a bad message to the user's destination, if there is one. */
 export class SetAside<Message> {
   readonly #name: string
   readonly #options: SetAsideOptions<Message> | undefined
@@ -50,7 +56,10 @@ export class SetAside<Message> {
     return this.#options !== undefined
   }
 
-  /** The start is what matters, since a handler that began before an outage may still end well during it. */
+  /**
+   * Records when a successful handler began. Its end proves less, since a handler that began before an outage may
+   * succeed during the outage.
+   */
   succeeded(beganAt: number): void {
     this.#lastSuccessBeganAt = Math.max(this.#lastSuccessBeganAt, beganAt)
   }
@@ -62,7 +71,7 @@ export class SetAside<Message> {
     return { all: before.all + 1, counted, firstAt: before.firstAt, lastAt: now }
   }
 
-  /** Resolves to true once the destination has the message. Only then may it be acknowledged. */
+  /** Resolves to true once the destination has the message. Only then may the message be acknowledged. */
   async moveIfSpent(
     message: Message,
     label: string,

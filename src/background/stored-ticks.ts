@@ -14,14 +14,14 @@ export interface TickRun {
 
 /** A store keeps each claimed tick as a job, which gives it a lease, retries, and a place among the dead jobs. */
 export interface TickJobs {
-  /** Records a name that is new as claimed up to `time`. */
+  /** Records the schedule as claimed up to `time`, unless its name is already known. */
   register(name: string, time: number): Promise<void>
-  /** Claims the tick and adds its job, both or neither. It does nothing if another replica came first. */
+  /** Claims the tick and adds its job in one transaction. Does nothing if another replica has claimed the tick. */
   enqueue(name: string, scheduledAt: number): Promise<void>
   worker(name: string, handle: (run: TickRun) => unknown): Component
 }
 
-/** The store's member that `cron` uses. It is a symbol because it is not for users. */
+/** The key under which a store gives `cron` its `TickJobs`. The key is a symbol to keep it out of the public API. */
 export const TICK_JOBS = Symbol.for('lameduck.tickJobs')
 
 /** A loop whose ticks each run on one replica, and again on any replica until they have succeeded. */
@@ -47,13 +47,17 @@ export function storedLoop(
   })
 
   const scheduler = loop(name, schedule, async (_, due) => {
-    // Ticks would pile up behind runs that outlast their period. A retry skips none, or one failure would cost two ticks.
+    // A tick is skipped during a first run, or ticks would pile up behind slow runs. A tick is not skipped during a
+    // retry, or one failure would cost two ticks.
     if (current?.isFirstRun) return
     await catchingUp
     await untilDatabaseAnswers(name, context, () => jobs.enqueue(name, due))
   })
 
-  /** The claim succeeds only if no replica has claimed this tick or a later one, and the name was known by then. */
+  /**
+   * Claims the latest missed tick. The claim fails if a replica has claimed that tick or a later one, or if the
+   * schedule was registered after the tick.
+   */
   async function catchUp(now: number): Promise<void> {
     const missed = schedule.recentTick(now)
     await jobs.register(name, now)
@@ -71,7 +75,7 @@ export function storedLoop(
       worker.start?.(context)
       scheduler.start?.(context)
       const startedAt = schedule.now()
-      // It fails only during a stop, and then the next replica to start catches up.
+      // Catching up fails only during a stop, and then the next replica to start catches up.
       catchingUp = untilDatabaseAnswers(name, context, () => catchUp(startedAt)).catch(() => {})
     },
     finish: () => Promise.all([catchingUp, worker.finish?.(context)]),

@@ -1,10 +1,13 @@
 import { LameduckError, messageOf } from '../common/errors.js'
 import { plural } from '../common/text.js'
 
-/** Milliseconds by which a consumer stops waiting early, so that it names its loss before the phase's deadline does. */
+/**
+ * A consumer stops waiting this long before the phase's deadline, so that its own error, which names the loss, comes
+ * first.
+ */
 export const FLUSH_MARGIN_MS = 20
 
-/** Messages that the broker failed to confirm after the signal. Any at all make the flush fail. */
+/** Counts the messages that the broker failed to confirm after the signal. One such message makes the flush fail. */
 export class Unconfirmed {
   readonly #noun: string
   #count = 0
@@ -19,7 +22,10 @@ export class Unconfirmed {
     this.#cause = cause
   }
 
-  /** `pending` are still without an answer. `redelivery` is `may` if the broker could have them all the same. */
+  /**
+   * `pending` counts further messages that still await an answer. `redelivery` is `may` if the broker could have
+   * received the acknowledgements without confirming them.
+   */
   throwIfAny(pending: number, redelivery: 'will' | 'may' = 'will'): void {
     const total = this.#count + pending
     if (total === 0) return

@@ -1,3 +1,6 @@
+// The BullMQ adapter leaves fetching and locks to BullMQ's Worker. bullmq/adopt.ts wraps that Worker, job-tracker.ts
+// follows each job until Redis has its outcome, and crash-blame.ts decides which job spends an attempt after a crash.
+
 import { type Job, Worker, type WorkerOptions } from 'bullmq'
 import { signalsOf } from '../background/stop-context.js'
 import { invalidOption, refuseUnknownOptions, requireCount, requireFunctions } from '../common/errors.js'
@@ -5,7 +8,10 @@ import type { Component, StopSignals } from '../lifecycle/component.js'
 import { adoptWorker } from './bullmq/adopt.js'
 import { watchConnection } from './bullmq/watch-connection.js'
 
-/** Left out are those that would break the guarantee (`autorun`, `skipLockRenewal`), and those of sandboxes. */
+/**
+ * The options that are passed to BullMQ. The list leaves out the sandbox options, and `autorun` and `skipLockRenewal`,
+ * which would break the guarantee.
+ */
 const WORKER_OPTIONS = [
   'connection',
   'name',
@@ -34,22 +40,25 @@ const WORKER_OPTIONS = [
 type PassedOptions = Pick<WorkerOptions, (typeof WORKER_OPTIONS)[number] & keyof WorkerOptions>
 
 export interface BullWorkerOptions<Data, Result> extends PassedOptions {
-  /** Its name in logs, in the report and in BullMQ. */
+  /** The worker's name in logs, in the report and in BullMQ. */
   name?: string
-  /** The queue's name. It is also the name in logs and in the report, unless `name` is given. */
+  /** The queue's name, which is also the name in logs and in the report unless `name` is given. */
   queue: string
-  /** Its result becomes the job's return value. Its own calls obey `aborting`, not `stopping`. */
+  /**
+   * Handles one job, and its result becomes the job's return value. Pass `aborting`, not `stopping`, to the calls that
+   * the handler makes.
+   */
   handle(job: Job<Data, Result>, signals: StopSignals): Result | PromiseLike<Result>
 }
 
 export interface BullWorker<Data, Result> extends Component {
-  /** For its events. The lifecycle runs it, unless it runs already, and closes it. */
+  /** BullMQ's Worker, for listening to its events. Leave `run()` and `close()` to the lifecycle. */
   readonly worker: Worker<Data, Result>
 }
 
 /**
- * Runs a BullMQ worker until the signal. Running jobs finish, and one that outlasts the budget goes back to its queue
- * with its attempts intact. Give it a Worker that you have, or the options for a new one.
+ * Runs a BullMQ worker until the signal. Running jobs finish, and a job that outlasts the budget goes back to its queue
+ * with no attempt spent. Pass an existing Worker, or the options for a new one.
  *
  * @example
  * life.add(bullWorker({ queue: 'mail', connection, concurrency: 8, handle: (job) => send(job.data) }))

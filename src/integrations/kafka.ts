@@ -1,3 +1,7 @@
+// The Kafka adapter does not use the consumer engine, since the client fetches and schedules the batches.
+// kafka/batches.ts runs each batch in order, claim.ts commits its offsets, and client.ts hides the differences between
+// the two clients.
+
 import { Outage } from '../background/backoff.js'
 import type { Handler } from '../background/queue.js'
 import { checkSetAside, type SetAsideOptions } from '../background/set-aside.js'
@@ -14,26 +18,30 @@ export type { KafkaMessage } from './kafka/batches.js'
 export type { KafkaClient, KafkaRecord } from './kafka/client.js'
 
 export interface KafkaConsumerOptions {
-  /** From `kafka.consumer()`. The component connects, subscribes, runs and disconnects it. */
+  /** The result of `kafka.consumer()`. The component connects, subscribes, runs and disconnects this consumer. */
   consumer: KafkaClient
+  /** The topics to subscribe to, as names or regular expressions. */
   topics: readonly (string | RegExp)[]
+  /**
+   * Handles one message. Returning commits its offset. After a throw, its partition pauses and the message comes again.
+   */
   handle: Handler<KafkaMessage>
-  /** Partitions that are handled at once. Default: 1. */
+  /** The number of partitions that are handled at once. Default: 1. */
   concurrency?: number | undefined
   /**
-   * Where a partition with no committed offset starts. Default: true, since starting from the end skips what arrives
-   * during a deploy. For kafkajs: Confluent's client has it in its own options.
+   * Whether a partition with no committed offset starts from its beginning. Default: true, since starting from the end
+   * skips messages that arrive during a deploy. This option is for kafkajs; Confluent's client has its own.
    */
   fromBeginning?: boolean | undefined
-  /** Moves a message that keeps failing while others succeed. Without it, that message holds its partition. */
+  /** Moves a message that keeps failing while others succeed. By default such a message blocks its partition. */
   setAside?: SetAsideOptions<KafkaMessage> | undefined
-  /** Its name in logs and in the report. Default: `kafka`. */
+  /** The consumer's name in logs and in the report. Default: `kafka`. */
   name?: string | undefined
 }
 
 const OPTIONS = ['consumer', 'topics', 'handle', 'concurrency', 'fromBeginning', 'setAside', 'name']
 const CLIENT_METHODS = ['connect', 'subscribe', 'run', 'commitOffsets', 'disconnect'] as const
-/** kafkajs first waits for the fetch under way, which takes up to 5 s by default. */
+/** Before it leaves the group, kafkajs waits for the fetch under way, which takes up to 5 s by default. */
 const MAX_LEAVE_MS = 10_000
 
 /**
@@ -64,10 +72,12 @@ export function kafkaConsumer(options: KafkaConsumerOptions): Component {
       },
     })
     function eachBatch(payload: BatchPayload): Promise<void> {
-      // Only a batch shows that this is kafkajs 2.0, which also blocks the event loop while its brokers are down.
+      // Only a batch without `pause` reveals kafkajs 2.0, a release that also blocks the event loop while its brokers
+      // are down.
       const canPause = typeof payload.pause === 'function'
       if (!canPause && !stopping.aborted) fail(unsupportedKafkajs('a batch cannot pause its partition'))
-      // A batch that came straight back would be fetched again at once, so a late one is kept until the client stops.
+      // A batch that is returned unhandled is fetched again at once, so a batch that arrives after the signal is kept
+      // until the client stops.
       return stopping.aborted || !canPause ? leaveBegan.promise : batches.run(payload)
     }
     while (!stopping.aborted) {
@@ -85,7 +95,9 @@ export function kafkaConsumer(options: KafkaConsumerOptions): Component {
     }
   }
 
-  /** Does not wait for the close phase: nobody else can read these partitions until this member has left. */
+  /**
+   * Leaves the group without waiting for the close phase, since no other member can read these partitions until then.
+   */
   async function leave(context: ComponentContext): Promise<void> {
     // kafkajs does not leave a group that it is still joining.
     await joining

@@ -1,3 +1,7 @@
+// The RabbitMQ adapter feeds the consumer engine from one channel (rabbitmq/channel.ts and subscriptions.ts). A failed
+// message is retried in the process. A message that would block the queue or crash the next process is copied to the
+// end of the queue (tail-mover.ts and crashes.ts).
+
 import type { Channel, ConfirmChannel, ConsumeMessage } from 'amqplib'
 import { brokerTimeoutMs } from '../background/broker-call.js'
 import { pushComponent, type Subscriber } from '../background/push-consumer.js'
@@ -23,18 +27,22 @@ export interface RabbitConnection {
 }
 
 export interface RabbitConsumerOptions {
-  /** From amqplib 1.1 on, `{ recovery: true }` lets it outlive a broker restart. It stays yours to close. */
+  /**
+   * The result of amqplib's `connect`, which you close yourself. From amqplib 1.1 on, `{ recovery: true }` lets the
+   * connection outlive a broker restart.
+   */
   connection: RabbitConnection
   /** The name of a queue that exists. */
   queue: string
+  /** Gets amqplib's message. Returning acknowledges the message, and throwing fails it. */
   handle: Handler<ConsumeMessage>
-  /** Handlers that run at once, and the prefetch while none has failed. Default: 1. */
+  /** The number of handlers that run at once, which is also the prefetch while no message has failed. Default: 1. */
   concurrency?: number | undefined
   /** With `false`, a message whose handler throws goes to the queue's dead-letter exchange, or is dropped if it has none. */
   requeue?: boolean | undefined
-  /** Moves a message that keeps failing while others succeed. Without it, that message is retried for ever. */
+  /** Moves a message that keeps failing while others succeed. By default such a message is retried for ever. */
   setAside?: SetAsideOptions<ConsumeMessage> | undefined
-  /** Its name in logs and in the report. Default: `rabbitmq:<queue>`. */
+  /** The consumer's name in logs and in the report. Default: `rabbitmq:<queue>`. */
   name?: string | undefined
 }
 
@@ -42,9 +50,15 @@ const OPTIONS = ['connection', 'queue', 'handle', 'concurrency', 'requeue', 'set
 const ACCESS_REFUSED = 403
 const MAX_PREFETCH = 65_535
 const MAX_QUEUE_NAME_BYTES = 255
-/** A recovering connection holds `createChannel` through an outage, so only one that has ended keeps refusing. */
+/**
+ * A recovering connection delays `createChannel` through an outage, so repeated refusals mean that the connection has
+ * ended.
+ */
 const MAX_CHANNEL_REFUSALS = 3
-/** This is half of the broker's default `consumer_timeout`, which would end the channel under healthy handlers too. */
+/**
+ * A failed message is held for half of the broker's default `consumer_timeout`. That timeout would close the channel,
+ * also for the healthy handlers.
+ */
 const MAX_HOLD_MS = 15 * 60_000
 /** The channel closes after the engine's flush, which may have waited right up to its own margin. */
 const CLOSE_MARGIN_MS = FLUSH_MARGIN_MS / 2
@@ -60,7 +74,8 @@ const CLOSE_MARGIN_MS = FLUSH_MARGIN_MS / 2
 export function rabbitConsumer(options: RabbitConsumerOptions): Component {
   checkOptions(options)
   const { connection, queue, handle, concurrency = 1, requeue = true, setAside, name = `rabbitmq:${queue}` } = options
-  // These calls only send. The engine's retries could not help: a tag dies with its channel, and a repeat is an error.
+  // Acknowledgements and releases get no reply, and are never retried: a delivery tag ends with its channel, and
+  // answering a tag twice is a channel error.
   const { hooks, engine } = pushComponent<Delivery>('rabbitConsumer', {
     name,
     concurrency,
@@ -204,8 +219,8 @@ function logConnectionErrors(connection: RabbitConnection, component: string, lo
 }
 
 /**
- * The code NOT_FOUND is not enough, because it is also the answer while a queue's node is down. If the broker words it
- * otherwise, a missing queue is logged and tried again as an outage is.
+ * The code NOT_FOUND is not enough, because the broker also gives it while a queue's node is down. If a broker words
+ * the error differently, a missing queue is logged and retried like an outage.
  */
 function isMisconfigured(error: unknown): boolean {
   return Object(error).code === ACCESS_REFUSED || /NOT_FOUND - no queue|ACCESS_REFUSED/.test(messageOf(error))

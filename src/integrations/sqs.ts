@@ -1,3 +1,6 @@
+// The SQS adapter describes a queue to the polling `consumer`: a delete acknowledges a message, and the visibility
+// timeout is its lease. sqs/polls.ts limits the long polls.
+
 import {
   type BatchResultErrorEntry,
   ChangeMessageVisibilityBatchCommand,
@@ -15,22 +18,30 @@ import type { Component } from '../lifecycle/component.js'
 import { Polls } from './sqs/polls.js'
 
 export interface SqsConsumerOptions {
+  /** Your own client, which you destroy yourself. If it has a request timeout, keep that timeout above 20 s. */
   client: SQSClient
+  /** The queue's URL. A queue whose name ends in `.fifo` is consumed in order. */
   queueUrl: string
-  /** Gets the SDK's message, with all its attributes. Returning deletes it; throwing leaves it to the visibility timeout. */
+  /**
+   * Gets the SDK's message, with all its attributes. Returning deletes the message. After a throw, the message comes
+   * again when its visibility timeout ends.
+   */
   handle: Handler<Message>
-  /** Handlers that run at once. Default: 1. */
+  /** The number of handlers that run at once. Default: 1. */
   concurrency?: number | undefined
-  /** Whole seconds, up to 12 h. Default: the queue's own, which takes the permission `sqs:GetQueueAttributes`. */
+  /**
+   * How long a message stays hidden after a failure or a crash, in whole seconds up to 12 h. Default: the queue's own
+   * timeout, and reading that needs the permission `sqs:GetQueueAttributes`.
+   */
   visibilityTimeout?: Duration | undefined
-  /** Its name in logs and in the report. Default: the queue's name. */
+  /** The consumer's name in logs and in the report. Default: the queue's name. */
   name?: string | undefined
 }
 
 const OPTIONS = ['client', 'queueUrl', 'handle', 'concurrency', 'visibilityTimeout', 'name']
 const BATCH_SIZE = 10
 const MAX_VISIBILITY_SECONDS = 43_200
-/** The time that a renewal may take to reach SQS. */
+/** A renewal stays this far below SQS's 12-hour limit, to allow for the time that the request takes. */
 const CAP_MARGIN_SECONDS = 10
 const MISSING_QUEUE_ERRORS = ['QueueDoesNotExist', 'AWS.SimpleQueueService.NonExistentQueue', 'InvalidAddress']
 const ACCESS_DENIED_ERRORS = ['AccessDenied', 'AccessDeniedException', 'KmsAccessDenied']
@@ -49,15 +60,15 @@ export function sqsConsumer(options: SqsConsumerOptions): Component {
   }
   requireFunctions('sqsConsumer', { handle })
   const queueName = queueNameIn(QueueUrl)
-  /** Zero until it is known. */
+  /** The visibility timeout, which is zero until it has been read from the queue. */
   let leaseSeconds = visibilityTimeout === undefined ? 0 : parseVisibility(visibilityTimeout)
   const isFifo = queueName.endsWith('.fifo')
   /** A queue whose attributes are not read may have a redrive policy. */
   let mayRedrive = true
-  /** How many single receives run side by side. It follows the number of groups that have messages. */
+  /** The number of single receives that run side by side, which follows the number of groups that have messages. */
   let parallelReceives = 1
   const polls = new Polls(client)
-  /** From before the request, so that SQS's own 12 hours end no sooner. */
+  /** Each time is taken before the request, so that SQS's own count of 12 hours ends no sooner. */
   const receivedAt = new WeakMap<Message, number>()
   let stopping: AbortSignal
 
@@ -92,11 +103,12 @@ export function sqsConsumer(options: SqsConsumerOptions): Component {
         QueueUrl,
         MaxNumberOfMessages: max,
         WaitTimeSeconds,
-        // Stated each time, so that renewals stay in step if someone shortens the queue's timeout.
+        // Every receive states the timeout, so that renewals stay in step if someone shortens the queue's own timeout.
         VisibilityTimeout: leaseSeconds,
         MessageAttributeNames: ['All'],
         MessageSystemAttributeNames: ['All'],
-        // An older SDK knows only this name for the above, and without either a FIFO message has no group.
+        // An older SDK knows MessageSystemAttributeNames only by this name. Without either, a FIFO message has no group
+        // id.
         AttributeNames: ['All'],
       })
       const sentAt = performance.now()
@@ -109,13 +121,14 @@ export function sqsConsumer(options: SqsConsumerOptions): Component {
   }
 
   /**
-   * A batch can hold several messages of a group. Those behind a failing one would be received as often as it is, and
-   * follow it to the dead-letter queue without having run. A message that comes alone locks its group.
+   * Receives one message per request. A batch could hold several messages of a group, and the messages behind a failing
+   * one would be received as often as it is, and follow it to the dead-letter queue without having run. A message that
+   * is received alone locks its group.
    */
   async function receiveSingly(max: number, wait: number, signal: AbortSignal): Promise<Message[]> {
     const messages = await receive(1, wait, signal)
     if (messages.length === 0 || stopping.aborted) return messages
-    // The first message must be handled whatever becomes of these, and the next poll reports an error that lasts.
+    // The first message must be handled even if the further receives fail. The next poll reports an error that lasts.
     const more = Array.from({ length: Math.min(parallelReceives, max - 1) }, () =>
       receive(1, 0, signal).catch(() => []),
     )
@@ -138,7 +151,8 @@ export function sqsConsumer(options: SqsConsumerOptions): Component {
       const command = new DeleteMessageBatchCommand({ QueueUrl, Entries: entriesFor(messages) })
       return rejectedAmong(messages, await client.send(command, { abortSignal }))
     },
-    // A poll of our own that is still open would take the message straight back, and spend another receive.
+    // During the stop, a message stays hidden until this consumer's open polls have ended. Such a poll would take the
+    // message straight back, and spend another receive.
     release: (messages, signal) => hideFor(stopping.aborted ? polls.secondsLeft() : 0, messages, signal),
     lease: {
       duration: () => leaseSeconds * 1000,
@@ -178,7 +192,7 @@ function parseVisibility(duration: Duration): number {
   )
 }
 
-/** Turns the errors that no retry can cure into our own, which are fatal. */
+/** Turns an error that no retry can cure into a LameduckError, which is fatal. */
 function rethrowAsFatal(queueUrl: string, howToGetAccess: string) {
   return (cause: Error): never => {
     if (MISSING_QUEUE_ERRORS.includes(cause.name)) {
@@ -191,12 +205,17 @@ function rethrowAsFatal(queueUrl: string, howToGetAccess: string) {
   }
 }
 
-/** Ids are positions: one batch can hold two deliveries of a message, and SQS refuses a repeated id. */
+/**
+ * An entry's id is its position, because one batch can hold two deliveries of a message, and SQS refuses a repeated id.
+ */
 function entriesFor(messages: Message[]) {
   return messages.map(({ ReceiptHandle }, index) => ({ Id: String(index), ReceiptHandle }))
 }
 
-/** Entries can fail inside HTTP 200. If all do, as on the last retry of a stubborn one, the error carries SQS's reason. */
+/**
+ * Returns the messages whose entries failed, which SQS reports inside HTTP 200. Throws if all failed, as on the last
+ * retry of one message, so that the log has SQS's reason.
+ */
 function rejectedAmong(
   messages: Message[],
   { Failed = [] }: { Failed?: BatchResultErrorEntry[] | undefined },

@@ -15,7 +15,10 @@ export function isAdopted(worker: Worker): boolean {
   return adopted.has(worker)
 }
 
-/** Takes a Worker through the stop. It does not start the Worker, and it loads nothing of BullMQ. */
+/**
+ * Builds the component that stops a Worker. The component does not start the Worker, and this module does not load
+ * BullMQ.
+ */
 export function adoptWorker(owner: string, name: string, worker: Worker): Component {
   requireInternals(owner, worker)
   const earlier = new EarlierJobs()
@@ -23,7 +26,8 @@ export function adoptWorker(owner: string, name: string, worker: Worker): Compon
   let closing = false
   let removeGuard: (() => void) | undefined
 
-  // Not close(): if Redis fails during that, it stops renewing locks and drops the results of running jobs.
+  // The Worker is paused and not closed. If Redis fails during close(), BullMQ stops renewing locks and drops the
+  // results of running jobs.
   const pause = (context: ComponentContext) => void (closing || worker.pause(true).catch(context.fail))
 
   return {
@@ -66,10 +70,11 @@ export function adoptWorker(owner: string, name: string, worker: Worker): Compon
     lost: () => [],
     async flush(context) {
       const timeLeft = () => context.timeLeft() - FLUSH_MARGIN_MS
-      // A job that cannot be read stays active until its lock expires. The report has named it already.
+      // A job that cannot be read stays active until its lock expires. The report has already named that job.
       const releases = earlier.ids.map(async (id) => jobs.releaseEarlier(await lockedJob(worker, id)))
       await within(timeLeft(), Promise.allSettled([jobs.settled(), ...releases]))
-      // This waits for a fetch that is under way, whose job is then handed back. With Redis down it may never end.
+      // close() waits for a fetch that is under way, whose job is then handed back. With Redis down, close() may never
+      // end.
       const close = worker.close(releases.length > 0)
       const closed = await within(Math.min(timeLeft(), brokerTimeoutMs(context)), close).catch(() => false)
       if (!closed) {
@@ -85,7 +90,10 @@ export function adoptWorker(owner: string, name: string, worker: Worker): Compon
   }
 }
 
-/** Events would not do: none can hold a result back, and none says that BullMQ has given up on recording one. */
+/**
+ * Wraps the Worker's methods, because no event can hold a result back, and no event says that BullMQ has given up on
+ * recording a result.
+ */
 function followJobs(worker: Worker, jobs: JobTracker): void {
   wrapMethod(worker, 'nextJobFromJobData', async (next, args) => jobs.fetched((await next(...args)) as Job | undefined))
   wrapMethod(worker, 'processJob', (process, args) => jobs.process(args[0] as Job, async () => process(...args)))

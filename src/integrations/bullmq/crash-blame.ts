@@ -2,7 +2,7 @@ import { AsyncLocalStorage, executionAsyncResource } from 'node:async_hooks'
 import type { Job } from 'bullmq'
 import type { ComponentContext } from '../../lifecycle/component.js'
 
-/** All workers share these, so that a culprit in one queue clears the jobs of the others. */
+/** All workers share this state, so that finding the culprit in one queue clears the jobs of the other queues. */
 const currentJob = new AsyncLocalStorage<Job>()
 const succeeded = new WeakSet<Job>()
 const watching = new Set<CrashBlame>()
@@ -14,10 +14,13 @@ function noteUncaught(error: unknown): void {
   for (const blame of watching) blame.note(error, isOnSocket ? undefined : currentJob.getStore())
 }
 
-/** What an unfinished job pays for the stop. */
+/** What an unfinished job spends because of the stop. */
 export type StopCost = { spends: 'nothing' | 'stall' } | { spends: 'attempt'; error: unknown }
 
-/** Finds the job whose uncaught error stopped the service. If that went back for free, it would crash every replica. */
+/**
+ * Finds the job whose uncaught error stopped the service. If that job went back with no attempt spent, it would crash
+ * every replica in turn.
+ */
 export class CrashBlame {
   readonly #context: ComponentContext
   #uncaught: { error: unknown; job: Job | undefined } | undefined
@@ -36,7 +39,7 @@ export class CrashBlame {
   }
 
   note(error: unknown, job: Job | undefined): void {
-    // An app may carry on after an error, so it is the last one before the stop that caused it.
+    // An app may carry on after an uncaught error, so the last error before the stop is the cause.
     if (!this.#context.stopping.aborted) this.#uncaught = { error, job }
     else if (job) this.#laterCulprits.set(job, error)
   }
@@ -47,9 +50,11 @@ export class CrashBlame {
     if (reason !== 'uncaught-error') return { spends: 'nothing' }
     if (this.#uncaught?.job === job) return { spends: 'attempt', error: this.#uncaught.error }
     if (this.#laterCulprits.has(job)) return { spends: 'attempt', error: this.#laterCulprits.get(job) }
-    // A job that succeeded pays nothing, and may only have lent its context, so it clears no other.
+    // A job that succeeded spends nothing, and other code may have thrown in its async context. Such a job clears no
+    // other job.
     const culprit = this.#uncaught?.job
-    // With no culprit any job may be one. A stall bounds the crashes, where an attempt would fail the healthy for good.
+    // With no known culprit, any job may be at fault. Spending a stall bounds the crashes, whereas spending an attempt
+    // would fail healthy jobs for good.
     return { spends: culprit && !succeeded.has(culprit) ? 'nothing' : 'stall' }
   }
 

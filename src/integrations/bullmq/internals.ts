@@ -11,7 +11,7 @@ interface RedisClient {
   get(key: string): Promise<string | null>
 }
 
-/** BullMQ 6 calls this a backend, and BullMQ 5 a connection. */
+/** A Worker's link to Redis, which BullMQ 6 calls a backend and BullMQ 5 a connection. */
 export interface BullConnection extends Pick<EventEmitter, 'on'> {
   /** A backend other than Redis has no client. */
   client?: Promise<RedisClient>
@@ -44,7 +44,10 @@ export function connectionsOf(worker: Worker): [BullConnection, ...BullConnectio
   return found as [BullConnection, ...BullConnection[]]
 }
 
-/** The token of each lock that the worker holds, by job id. If the worker keeps no list of them, Redis is asked. */
+/**
+ * Returns the token of each lock that the Worker holds, by job id. If the Worker keeps no list of its locks, Redis is
+ * asked.
+ */
 export async function locksOf(worker: Worker): Promise<Map<string, string>> {
   const tracked = internalsOf(worker).lockManager?.trackedJobs
   if (tracked instanceof Map) return new Map([...tracked].map(([id, { token }]) => [id, token]))
@@ -61,7 +64,10 @@ export function jobClassOf(worker: Worker): typeof Job {
   return internalsOf(worker).Job
 }
 
-/** Reads a job again, with the token that lets it be moved. It gives nothing if the worker no longer holds the lock. */
+/**
+ * Reads a job from Redis, with the token that allows moving it. Resolves to undefined if the Worker no longer holds the
+ * lock.
+ */
 export async function lockedJob(worker: Worker, id: string): Promise<Job | undefined> {
   const job = await jobClassOf(worker).fromId(worker, id)
   const token = (await locksOf(worker)).get(id)

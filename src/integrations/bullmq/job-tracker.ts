@@ -5,7 +5,7 @@ import type { ComponentContext } from '../../lifecycle/component.js'
 import { CrashBlame } from './crash-blame.js'
 import { handBack } from './internals.js'
 
-/** How a handler tells BullMQ that it has moved the job itself. */
+/** A handler throws an error with one of these names to tell BullMQ that it has moved the job itself. */
 const MOVED_ERRORS = ['DelayedError', 'WaitingError', 'WaitingChildrenError']
 const RATE_LIMIT_MESSAGE = 'bullmq:rateLimitExceeded'
 
@@ -51,7 +51,9 @@ export class JobTracker {
     return job
   }
 
-  /** A paused worker of early BullMQ 5 would leave these jobs active until their locks expire. */
+  /**
+   * Hands back the fetched jobs. A paused Worker of early BullMQ 5 would leave them active until their locks expire.
+   */
   releaseUnstarted(): void {
     for (const job of this.#unstarted) void this.#release(job)
   }
@@ -64,7 +66,7 @@ export class JobTracker {
     try {
       return await this.#hold(job, process())
     } finally {
-      // Before the stop BullMQ reports such a loss itself, as an error event.
+      // Before the stop, BullMQ itself reports an outcome that Redis did not record, as an error event.
       if (!this.#context.stopping.aborted) this.#unconfirmed.delete(job)
     }
   }
@@ -148,7 +150,10 @@ export class JobTracker {
     return this.#handlers.counts.withLag(undefined)
   }
 
-  /** A job has one attempt by default, so a deploy must not spend it, and nor must another job's crash. */
+  /**
+   * Deals with a job that the stop cut short. A job has one attempt by default, so neither a deploy nor another job's
+   * crash may spend an attempt.
+   */
   async #leaveUnfinished(job: Job): Promise<never> {
     const cost = this.#blame.costFor(job)
     if (cost.spends === 'attempt') {

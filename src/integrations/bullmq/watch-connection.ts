@@ -3,7 +3,10 @@ import { LameduckError, messageOf } from '../../common/errors.js'
 import type { ComponentContext } from '../../lifecycle/component.js'
 import { connectionsOf } from './internals.js'
 
-/** The Redis client reconnects by itself. Once it has given up, BullMQ would wait for ever without a word. */
+/**
+ * Logs outages, and fails the component once the Redis client has given up reconnecting. BullMQ would silently wait for
+ * ever.
+ */
 export function watchConnection(name: string, worker: Worker, context: ComponentContext): void {
   const { log, stopping } = context
   const [connection] = connectionsOf(worker)

@@ -14,15 +14,15 @@ import type { BatchPayload, KafkaDialect, KafkaRecord, TopicPartition } from './
 const FAILURE_PAUSE_MS = { first: 500, max: 30_000 }
 const FAILURES_PER_EXPLANATION = 3
 
-/** The client's own record, with where it came from. */
+/** The client's own record, with its topic and partition. */
 export interface KafkaMessage extends TopicPartition {
   message: KafkaRecord
 }
 
 interface PartitionProgress {
-  /** The broker has confirmed a commit of this member, so the group has a place to go on from. */
+  /** Whether the broker has confirmed a commit by this member, so that the group has an offset to resume from. */
   hasOffset: boolean
-  /** The message that holds the partition. */
+  /** The failing message that blocks the partition. */
   failing?: { offset: string; failures: Failures }
   lag?: number
 }
@@ -60,7 +60,10 @@ export class Batches {
     this.#signals = signalsOf(context)
   }
 
-  /** Resolves once what was handled is committed, or cannot be. The client fetches the rest again. */
+  /**
+   * Resolves once the handled messages are committed, or their commit is given up. The client fetches the other
+   * messages again.
+   */
   run(payload: BatchPayload): Promise<void> {
     const claim = new PartitionClaim(payload, {
       name: this.#name,
@@ -88,12 +91,12 @@ export class Batches {
     return this.#handlers.inFlight()
   }
 
-  /** Their handlers run on until the exit, but no longer keep the client from leaving the group. */
+  /** Abandoned handlers run on until the exit, but no longer keep the client from leaving the group. */
   cut(): void {
     this.#handlers.cut()
   }
 
-  /** A first commit that is still without an answer covers no handled message, so it is only logged. */
+  /** The commit of a starting offset covers no handled message, so the lack of an answer to it is only logged. */
   throwIfUnconfirmed(): void {
     for (const { partition, unconfirmed } of this.#claims.keys()) {
       if (unconfirmed === 0) this.#commitLost(partition, 0, new Error('no answer in time'))
@@ -118,7 +121,8 @@ export class Batches {
     const [first] = messages
     if (!first) return
     const progress = this.#progressOf(payload.batch)
-    // A group with no offset here starts from the end, so a successor would skip a first message that was not handled.
+    // A group with no offset in this partition may start from the end, so a successor would skip a first message that
+    // was not handled.
     if (!progress.hasOffset) claim.commit(BigInt(first.offset), 0)
     const end = BigInt(highWatermark)
     const reached = (offset: bigint) => {
@@ -158,7 +162,10 @@ export class Batches {
     return false
   }
 
-  /** A try of the next message could tell a bad message from an outage, but would break the order if the outage had just ended. */
+  /**
+   * Logs why the partition is blocked. Trying the next message could tell a bad message from an outage, but would break
+   * the order if the outage had just ended.
+   */
   #explainBlock(entry: KafkaMessage, { all, counted }: Failures): void {
     if (counted === all && this.#setAside.isOn) return
     const problem = `cannot go on in ${keyOf(entry)}: offset ${entry.message.offset} has failed ${all} times`
@@ -169,10 +176,10 @@ export class Batches {
     this.#context.log.error(`${this.#name} ${problem}. ${why}. ${fix}.`, { component: this.#name })
   }
 
-  /** Pauses the partition, because a wait inside the batch would hold up the others, and any rebalance. */
+  /** Pauses the partition, because waiting inside the batch would delay the other partitions and any rebalance. */
   async #pausePartition(payload: BatchPayload, claim: PartitionClaim, failures: number): Promise<void> {
     const { stopping, fail } = this.#context
-    // Confluent's client marks a paused batch as stale, which would drop the commit of what came before.
+    // Confluent's client marks a paused batch as stale, which would drop the commit of the batch's earlier messages.
     await claim.end()
     if (stopping.aborted || !payload.isRunning() || payload.isStale()) return
     const resume = payload.pause()

@@ -3,10 +3,13 @@ import { brokerTimeoutMs } from '../../background/broker-call.js'
 import type { ComponentContext } from '../../lifecycle/component.js'
 import { type BatchPayload, isRebalance, type KafkaDialect, type TopicPartition } from './client.js'
 
-/** kafkajs skips those that come sooner than its `heartbeatInterval`. Confluent's client sends its own. */
+/**
+ * kafkajs skips heartbeats that come sooner than its `heartbeatInterval`. Confluent's client sends its own heartbeats.
+ */
 const HEARTBEAT_INTERVAL_MS = 250
 const MAX_TRIES_IN_STOP = 4
 
+/** Returns how long a commit, or another call to the broker, may take. */
 export function callTimeoutMs(context: ComponentContext): number {
   // From `aborting` until the flush phase no time is left, yet the last commits still need an answer.
   const { flush, finish } = context.budget.deadlines
@@ -22,8 +25,8 @@ interface ClaimOptions {
 }
 
 /**
- * This member's hold on a partition for the length of one batch: it sends the heartbeats and the commits. No commit is
- * sent after `end`, when the partition may belong to another member, whose offset it would turn back.
+ * Sends the heartbeats and commits of one partition for the length of one batch. No commit is sent after `end`, because
+ * the partition may then belong to another member, and a late commit would rewind that member's offset.
  */
 export class PartitionClaim {
   readonly #payload: BatchPayload
@@ -32,13 +35,14 @@ export class PartitionClaim {
   readonly #lost = new AbortController()
   #unsent: string | undefined
   #committing: Promise<void> | undefined
-  /** Messages that were handled, and that no confirmed commit covers yet. */
+  /** Counts the handled messages that no confirmed commit covers yet. */
   unconfirmed = 0
 
   constructor(payload: BatchPayload, options: ClaimOptions) {
     this.#payload = payload
     this.#options = options
-    // A failed heartbeat only ends the batch. The client's next one fails as well, and it then joins again.
+    // A failed heartbeat only ends the batch. The client's next heartbeat fails as well, and the client then rejoins
+    // the group.
     const beat = () => payload.heartbeat().catch(() => this.#lost.abort())
     this.#heartbeats = setInterval(beat, HEARTBEAT_INTERVAL_MS).unref()
   }
@@ -47,12 +51,15 @@ export class PartitionClaim {
     return this.#payload.batch
   }
 
-  /** False once the partition may be going to another member. */
+  /** Is false once the partition may be going to another member. */
   get holds(): boolean {
     return !this.#lost.signal.aborted && this.#payload.isRunning() && !this.#payload.isStale()
   }
 
-  /** One commit is under way at a time, so they cannot overtake each other, and the next covers all that waited. */
+  /**
+   * Only one commit is under way at a time, so commits cannot overtake each other. The next commit covers all offsets
+   * that waited.
+   */
   commit(nextOffset: bigint, handled: number): void {
     this.#unsent = String(nextOffset)
     this.unconfirmed += handled

@@ -64,7 +64,7 @@ interface ClientListener {
   joined(): void
 }
 
-/** Where the two clients differ. */
+/** Hides the differences between kafkajs and Confluent's client. */
 export interface KafkaDialect {
   connect(): Promise<void>
   /** Resolves once the broker has the offset. `timeout` bounds a native call, which would hold up even process.exit(). */
@@ -73,7 +73,7 @@ export interface KafkaDialect {
   prepareToLeave(timeout: number): Promise<void>
   subscribe(topics: (string | RegExp)[]): Promise<void>
   readonly runOptions: object
-  /** Limits the time between two polls. kafkajs needs none, since a heartbeat tells it of a rebalance. */
+  /** Limits the time between two polls. kafkajs needs no limit, since it learns of a rebalance from a heartbeat. */
   readonly pollWindows?: PollWindows
   watch(watcher: ClientListener): void
   /** The partitions that the group last gave to this member. */
@@ -108,7 +108,7 @@ function kafkajs(consumer: Kafkajs, fromBeginning: boolean): KafkaDialect {
     async subscribe(topics) {
       const subscription = { topics, fromBeginning }
       await consumer.subscribe(subscription).catch((error) => {
-        // Nothing on a consumer of kafkajs 1 shows its version, but it looks for one `topic` here.
+        // A consumer of kafkajs 1 does not show its version, but it expects a single `topic` and fails with this error.
         throw /Invalid topic undefined/.test(messageOf(error))
           ? unsupportedKafkajs('it takes no list of topics')
           : error
@@ -144,7 +144,7 @@ function confluent(consumer: Confluent, pollWindows: PollWindows): KafkaDialect 
     try {
       assignment = consumer.assignment()
     } catch {
-      // It answers only while connected, and the report comes later.
+      // The client answers only while connected, and the report is made after the disconnect. The last answer is kept.
     }
     return assignment
   }
@@ -153,25 +153,26 @@ function confluent(consumer: Confluent, pollWindows: PollWindows): KafkaDialect 
       try {
         await consumer.connect()
       } catch (error) {
-        // The user has connected it already. If it is in any other state, subscribing says so.
+        // This code may mean that the user has already connected the client. In any other wrong state, subscribing
+        // fails.
         if ((error as { code?: unknown }).code !== LIBRDKAFKA_WRONG_STATE) throw error
       }
     },
-    // Its commitOffsets resolves once the request is queued, and hides the answer, so the offset is read back.
+    // The client's commitOffsets resolves once the request is queued, and hides the answer, so the offset is read back.
     async commit({ topic, partition, offset }, timeout) {
       await consumer.commitOffsets([{ topic, partition, offset }])
       const [stored] = await consumer.committed([{ topic, partition }], Math.ceil(timeout))
-      // It gives offset 0 as null.
+      // The client gives offset 0 as null.
       if (Number(stored?.offset ?? 0) < Number(offset)) throw new CommitRejected('the broker rejected the commit')
     },
-    // Its disconnect is a native call with no timeout, so it is made only if the broker answers.
+    // The client's disconnect is a native call with no timeout, so it is made only if the broker answers.
     async prepareToLeave(timeout) {
       const partitions = currentAssignment()
       if (partitions.length > 0) await consumer.committed(partitions, Math.ceil(timeout))
     },
     async subscribe(topics) {
       await consumer.subscribe({ topics })
-      // Nothing public tells of a poll, and the inner client exists only after the connection.
+      // No public API reports a poll, and the inner client exists only once connected.
       const inner = consumer._getInternalClient?.()
       if (typeof inner?.consume !== 'function') throw unsupportedConfluent('the polls of its consumer cannot be seen')
       wrapMethod(inner, 'consume', (consume, args) => {
@@ -179,16 +180,16 @@ function confluent(consumer: Confluent, pollWindows: PollWindows): KafkaDialect 
         return consume(...args)
       })
     },
-    // Its auto-commit cannot be turned off from here, but sends only the offsets that were resolved.
+    // The client's auto-commit cannot be turned off from here, but it commits only the offsets of handled messages.
     runOptions: {},
     pollWindows,
-    // It has no events, and always restarts.
+    // The client has no crash or join events, and always restarts.
     watch() {},
     assignment: currentAssignment,
   }
 }
 
-/** ILLEGAL_GENERATION, UNKNOWN_MEMBER_ID and REBALANCE_IN_PROGRESS. */
+/** These are the codes of ILLEGAL_GENERATION, UNKNOWN_MEMBER_ID and REBALANCE_IN_PROGRESS. */
 const REBALANCE_CODES: unknown[] = [22, 25, 27]
 
 /** Whether the group has moved on, so that the same call cannot succeed before this member joins again. */

@@ -12,20 +12,25 @@ export interface Delivery {
 
 export interface ChannelObserver {
   delivered(delivery: Delivery): void
-  /** Failed messages fill the prefetch, so nothing more is delivered until one of them is settled. */
+  /**
+   * Is called when failed messages fill the prefetch. Nothing more is delivered until one of those messages is settled.
+   */
   prefetchFull(failed: number): void
   confirmed(acknowledgements: number): void
   lost(acknowledgements: number, cause: unknown): void
 }
 
-/** One AMQP channel, from its opening to its end. Each acknowledgement is reported once: confirmed, or lost. */
+/**
+ * Wraps one AMQP channel for its whole life. Each acknowledgement is reported to the observer once, as confirmed or as
+ * lost.
+ */
 export class ConsumerChannel {
   readonly #channel: Channel
   readonly #prefetch: number
   readonly #observer: ChannelObserver
-  /** Tags that the broker awaits an answer for, lowest first. */
+  /** The delivery tags for which the broker awaits an answer, with the lowest first. */
   readonly #unanswered = new Set<number>()
-  /** Tags of the failed messages that are held for another try. */
+  /** The delivery tags of the failed messages that are held for another try. */
   readonly #failed = new Set<number>()
   readonly #subscriptions: Subscriptions
   #unconfirmed = 0
@@ -71,7 +76,10 @@ export class ConsumerChannel {
     this.#subscriptions.cancelAll()
   }
 
-  /** Lets another message past this failed one. False if the channel has ended, which has requeued it. */
+  /**
+   * Widens the prefetch by one for this failed message. Returns false if the channel has ended, in which case the
+   * broker has requeued the message.
+   */
   hold({ fields }: ConsumeMessage): boolean {
     if (!this.isOpen) return false
     if (this.#failed.has(fields.deliveryTag)) return true
@@ -86,7 +94,7 @@ export class ConsumerChannel {
     const [oldest = Number.POSITIVE_INFINITY] = this.#unanswered
     this.#unconfirmed += messages.length
     this.#send(() => {
-      // One frame can answer for all that came before the oldest message still in hand.
+      // One frame can acknowledge every message that came before the oldest unanswered message.
       let last: ConsumeMessage | undefined
       for (const message of messages) {
         if (message.fields.deliveryTag > oldest) this.#channel.ack(message)
@@ -102,7 +110,8 @@ export class ConsumerChannel {
   /** From RabbitMQ 4.3 on, a nack does not count toward a quorum queue's delivery limit, and a reject does. */
   requeue(message: ConsumeMessage): void {
     this.#endHold(message)
-    // Requeued ahead of a cancel, it could go to the consumer that is ending, and spend one more delivery.
+    // A message that is requeued before a cancel is confirmed could go to the ending consumer, and spend one more
+    // delivery.
     this.#subscriptions.cancelled.then(() => {
       this.#answered(message)
       this.#send(() => this.#channel.nack(message, false, true))
@@ -122,7 +131,7 @@ export class ConsumerChannel {
     if (this.isOpen) await this.#channel.close().catch((error) => this.#ended(error))
   }
 
-  /** The broker has stopped answering: whatever is unconfirmed now counts as lost. */
+  /** Counts every unconfirmed acknowledgement as lost. Call this when the broker has stopped answering. */
   abandon(cause: Error): void {
     this.#ended(cause)
   }
@@ -136,7 +145,7 @@ export class ConsumerChannel {
     if (this.#failed.delete(fields.deliveryTag) && this.isOpen) this.#subscriptions.makeRoomFor(this.#failed.size)
   }
 
-  /** amqplib throws once a channel or its connection has begun to close, which is before any event says so. */
+  /** amqplib throws once a channel or its connection has begun to close, which is before it emits any event. */
   #send(frames: () => void): void {
     try {
       if (this.isOpen) frames()
@@ -145,7 +154,10 @@ export class ConsumerChannel {
     }
   }
 
-  /** An ack gets no reply. But a channel works in order, so the reply to any later call vouches for it. */
+  /**
+   * An ack gets no reply. But the broker handles a channel's frames in order, so the reply to any later call confirms
+   * the ack.
+   */
   #confirm(): Promise<void> | undefined {
     clearTimeout(this.#timer)
     this.#timer = undefined

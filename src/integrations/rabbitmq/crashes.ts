@@ -9,7 +9,10 @@ import type { TailMover } from './tail-mover.js'
 
 const CRASHES_HEADER = 'x-lameduck-crashes'
 
-/** Keeps a message that crashes the process from blocking its queue. Its count outlives the process in a header. */
+/**
+ * Keeps a message that crashes the process from blocking its queue. The count of its crashes is kept in a header, which
+ * outlives the process.
+ */
 export class CrashCounter {
   readonly #context: ComponentContext
   readonly #tail: TailMover
@@ -49,13 +52,17 @@ export class CrashCounter {
     return isStoppingForFailure(this.#context) && this.#started.has(delivery) && delivery.channel.isOpen
   }
 
-  /** Resolves to true once the destination or the end of the queue has the suspect. Only then may it be acknowledged. */
+  /**
+   * Resolves to true once the message is set aside or copied to the end of its queue. Only then may the original be
+   * acknowledged.
+   */
   async move(delivery: Delivery, othersSucceeded: boolean): Promise<boolean> {
     const { message } = delivery
     const label = labelFor(message.properties.messageId)
     const before = crashesOf(delivery)
     const uncaught = this.#lastUncaught
-    // An outage can make every handler crash, so the count passes 1 only in a process where another has succeeded.
+    // An outage can make every handler crash, so the count passes 1 only in a process where another message has
+    // succeeded.
     const isCulprit = uncaught?.source === delivery && (before > 1 || othersSucceeded)
     const count = isCulprit ? before + 1 : Math.max(before, 1)
     const failures = { all: count, counted: count }

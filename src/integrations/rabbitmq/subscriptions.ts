@@ -1,17 +1,17 @@
 import type { Channel, ConsumeMessage } from 'amqplib'
 
-/** The most messages by which failed ones widen the prefetch. */
+/** Failed messages widen the prefetch by at most this many. */
 export const MAX_EXTRA_PREFETCH = 100
 
 interface SubscriptionListener {
   delivered(message: ConsumeMessage): void
-  /** The broker has cancelled the main consumer. */
+  /** Is called when the broker has cancelled the main consumer. */
   cancelled(): void
 }
 
 /**
- * A channel's consumers of one queue. A consumer's prefetch cannot change, and quorum queues refuse one that is shared
- * by a channel. So each failed message that is held gets one more consumer, with a prefetch of 1, to take its place.
+ * Manages a channel's consumers of one queue. A consumer's prefetch cannot change, and quorum queues refuse a prefetch
+ * for the whole channel. So for each failed message that is held, one more consumer is added, with a prefetch of 1.
  */
 export class Subscriptions {
   readonly #channel: Channel
@@ -28,7 +28,7 @@ export class Subscriptions {
     this.#listener = listener
   }
 
-  /** Defined from `cancelAll` on. It resolves when no more deliveries can come. */
+  /** Is undefined until `cancelAll` is called. The promise resolves when no more deliveries can come. */
   get cancelling(): Promise<unknown> | undefined {
     return this.#cancelling
   }
@@ -50,7 +50,7 @@ export class Subscriptions {
       const forget = () => void this.#extra.delete(tag)
       const tag: Promise<string> = this.#consume(1, forget)
       this.#extra.add(tag)
-      // A refusal closes the channel, which reports it.
+      // A refusal closes the channel, and the channel's error event reports the cause.
       tag.catch(() => {})
     }
     for (const tag of [...this.#extra].slice(wanted)) {
@@ -63,7 +63,7 @@ export class Subscriptions {
     if (this.#main) this.#cancelling ??= Promise.all([this.#main, ...this.#extra].map((tag) => this.#cancel(tag)))
   }
 
-  /** A prefetch applies to the next consumer, so both calls are queued in one turn, with no other between them. */
+  /** A prefetch applies to the next consumer, so both calls are queued in one turn, with no other call between them. */
   async #consume(prefetch: number, cancelled: () => void): Promise<string> {
     const receive = (message: ConsumeMessage | null) => (message ? this.#listener.delivered(message) : cancelled())
     const [, { consumerTag }] = await Promise.all([
@@ -73,7 +73,7 @@ export class Subscriptions {
     return consumerTag
   }
 
-  /** It fails only with the channel, which ends the deliveries too. */
+  /** A cancel fails only if the channel has closed, which also ends the deliveries. */
   #cancel(tag: Promise<string>): Promise<unknown> {
     return tag.then((consumerTag) => this.#channel.cancel(consumerTag)).catch(() => {})
   }

@@ -8,11 +8,13 @@ import type { Delivery } from './channel.js'
 const ORIGINAL_EXCHANGE_HEADER = 'x-lameduck-exchange'
 /** A quorum queue counts in this header the deliveries that a message has spent. Other queues have no limit. */
 const DELIVERY_COUNT_HEADER = 'x-delivery-count'
-/** This is half of the default delivery limit. */
+/** A message is moved once it has spent half of the default delivery limit. */
 const MAX_SPENT_DELIVERIES = 10
-/** An outage that is shorter than this moves nothing. */
+/** A message may block a full prefetch for this long, so that a short outage moves nothing. */
 const MAX_BLOCKING_MS = 60_000
-/** A copy has had its minute. This wait keeps copies from going round the queue in a hot loop. */
+/**
+ * The original of a copy has already waited. This shorter wait keeps copies from going round the queue in a hot loop.
+ */
 const MAX_BLOCKING_BY_COPY_MS = 5000
 const PAUSE_AFTER_REFUSAL_MS = 10_000
 
@@ -27,9 +29,12 @@ export class TailMover {
   readonly #exchange: string
   readonly #openChannel: () => Promise<ConfirmChannel>
   readonly #context: ComponentContext
-  /** A refusal closes its channel, so the copies do not use the consumer's. */
+  /** A refused publish closes its channel, so copies do not use the consumer's channel. */
   #channel: ConfirmChannel | undefined
-  /** Copies go one at a time, so a return belongs to the current one, and a blocked broker is sent no pile of repeats. */
+  /**
+   * Copies are published one at a time, so that a `return` event belongs to the current copy, and repeats do not pile
+   * up at a blocked broker.
+   */
   #lastCopy: Promise<unknown> = Promise.resolve()
   #pausedUntil = 0
   copied = 0
@@ -56,7 +61,7 @@ export class TailMover {
     return this.#copy(delivery, label, reason, {}, stopping)
   }
 
-  /** The same for a copy that the stop itself calls for, with more headers. */
+  /** Copies a message during the stop, and adds `headers`. Resolves to true once the queue has the copy. */
   copyAtStop(delivery: Delivery, label: string, reason: string, headers: object): Promise<boolean> {
     return this.#copy(delivery, label, reason, headers)
   }
@@ -92,7 +97,7 @@ export class TailMover {
   async close(): Promise<void> {
     const channel = this.#channel
     this.#channel = undefined
-    // It fails only if the channel has closed already.
+    // Closing fails only if the channel has already closed.
     await channel?.close().catch(() => {})
   }
 
@@ -130,7 +135,7 @@ export class TailMover {
   async #open(): Promise<ConfirmChannel> {
     const channel = await this.#openChannel()
     this.#channel = channel
-    // The call that caused the error fails too, and is logged.
+    // The call that caused the error also fails, and that failure is logged.
     channel.on('error', () => {})
     channel.on('close', () => {
       if (this.#channel === channel) this.#channel = undefined
@@ -142,7 +147,10 @@ export class TailMover {
   }
 }
 
-/** A copy is not quite its original, so a message is moved only if it would otherwise be dropped, or block the queue. */
+/**
+ * Returns why the message must be moved, if it must. A copy differs from its original, as in its TTL, so a message is
+ * moved only if it would otherwise be dropped or block the queue.
+ */
 export function reasonToMove(
   { message, channel }: Delivery,
   { heldMs, isOver, failedAlone }: Hold,

@@ -3,7 +3,10 @@ const MAX_LONG_POLLS_PER_CLIENT = 40
 
 const longPollsByClient = new WeakMap<object, { count: number }>()
 
-/** The receives that one consumer has open. Only one of them waits for messages, since more would find none sooner. */
+/**
+ * Tracks the receives that one consumer has open. Only one receive is a long poll, since more would find no message
+ * sooner.
+ */
 export class Polls {
   readonly #open = new Set<{ endsAt: number }>()
   readonly #clientsLongPolls: { count: number }
@@ -29,7 +32,7 @@ export class Polls {
     }
   }
 
-  /** Whole seconds after which none of the open receives can take a message any more. */
+  /** Returns the whole seconds after which no open receive can take a message. */
   secondsLeft(): number {
     const now = performance.now()
     return Math.max(0, ...[...this.#open].map(({ endsAt }) => Math.ceil(Math.max(endsAt - now, 0) / 1000) + 1))
