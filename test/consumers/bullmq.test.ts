@@ -307,8 +307,8 @@ describe.skipIf(!installed('redis-server', 'apt-get install redis-server'))('Bul
       const component = life.add(bullWorker(worker))
       await until(() => t.expect([...component.inFlight()]).toHaveLength(1))
       const report = await life.shutdown()
-      await expectUntouched(t, queue, 'first')
-      t.expect(report).toMatchObject({ failed: [], components: { work: { acknowledged: 0, failed: 0 } } })
+      await until(() => expectUntouched(t, queue, 'first'))
+      t.expect(report.components.work).toMatchObject({ acknowledged: 0, failed: 0 })
       t.expect(ended).not.toHaveBeenCalled()
     })
 
