@@ -1,18 +1,18 @@
 import { signalName } from '../../programs/signal-name.js'
 import { lastLines, oneLine } from '../../terminal/text.js'
 import { CannotRun } from '../errors.js'
-import { ENGINES, type Engine } from '../target.js'
+import { type ContainerEngine, ENGINES } from '../target.js'
 import { callEngine } from './engine.js'
 
 /** An image that an engine on this machine holds. */
 export interface FoundImage {
-  readonly engine: Engine
+  readonly engine: ContainerEngine
   readonly name: string
-  /** Replicas are made from this, so that a build during the drill does not change them. */
+  /** Replicas are created from the id, so that a build during the drill does not change them. */
   readonly id: string
-  /** Its TCP ports. */
+  /** The TCP ports that the image exposes. */
   readonly exposed: readonly number[]
-  /** The values of its variables. */
+  /** The environment variables that the image sets. */
   readonly env: Readonly<Record<string, string>>
   readonly stopSignal: string | undefined
 }
@@ -22,10 +22,10 @@ interface Inspection {
   Config?: { ExposedPorts?: Record<string, unknown> | null; Env?: string[] | null; StopSignal?: string } | null
 }
 
-/** Asks the engine that was chosen, or else each in turn. Nothing is pulled or built. */
-export async function findImage(name: string, chosen?: Engine): Promise<FoundImage> {
+/** Looks for the image in the chosen engine, or else in each engine in turn. Nothing is pulled or built. */
+export async function findImage(name: string, chosen?: ContainerEngine): Promise<FoundImage> {
   const problems: string[] = []
-  let working: Engine | undefined
+  let working: ContainerEngine | undefined
   for (const engine of chosen ? [chosen] : ENGINES) {
     const inspection = await callEngine(engine, ['image', 'inspect', name]).catch(() => undefined)
     if (inspection) return imageFrom(engine, name, JSON.parse(inspection.stdout)[0])
@@ -52,7 +52,7 @@ export async function findImage(name: string, chosen?: Engine): Promise<FoundIma
   )
 }
 
-function imageFrom(engine: Engine, name: string, { Id, Config }: Inspection): FoundImage {
+function imageFrom(engine: ContainerEngine, name: string, { Id, Config }: Inspection): FoundImage {
   const ports = Object.keys(Config?.ExposedPorts ?? {}).filter((port) => /^\d+(\/tcp)?$/.test(port))
   return {
     engine,

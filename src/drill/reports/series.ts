@@ -1,6 +1,6 @@
 import { Histogram } from '../diagnosis/histogram.js'
 import { failureOf } from '../outcomes.js'
-import type { Timeline } from '../timeline.js'
+import type { DrillTimeline } from '../timeline.js'
 
 /** The attempts that were sent in one interval. */
 export interface Interval {
@@ -8,7 +8,7 @@ export interface Interval {
   readonly ok: number
   readonly failed: number
   readonly retried: number
-  /** Of the answered ones, in milliseconds. */
+  /** The median and the 99th percentile of the answered attempts' latency, in milliseconds. */
   readonly p50: number | undefined
   readonly p99: number | undefined
 }
@@ -20,14 +20,14 @@ export interface Series {
   readonly intervals: readonly Interval[]
 }
 
-/** The least of 1, 2, 5, 10, 20… that is at least `value`. */
+/** Rounds up to the next of 1, 2, 5, 10, 20, 50 and so on. */
 export function roundUp(value: number): number {
   const power = 10 ** Math.floor(Math.log10(Math.max(value, 1)))
   return power * ([1, 2, 5].find((factor) => factor * power >= value) ?? 10)
 }
 
-/** At most `limit` intervals, however many requests there are. A deploy begins on the edge of one. */
-export function seriesOf({ requests, replicas, load, deploy }: Timeline, limit: number): Series {
+/** Groups the requests into at most `limit` intervals. A deploy begins on the edge of an interval. */
+export function seriesOf({ requests, replicas, load, deploy }: DrillTimeline, limit: number): Series {
   const end = replicas.reduce(
     (latest, { at }) => Math.max(latest, at.signalled === undefined ? 0 : (at.exited ?? 0)),
     load.ended,
