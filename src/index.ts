@@ -1,3 +1,5 @@
+// The main entry, `lameduck`. The store and the adapters for other libraries have entries of their own.
+
 export { type ConsumerOptions, consumer, type Poll } from './background/consumer.js'
 export { type EveryOptions, every } from './background/every.js'
 export { type PushConsumerOptions, pushConsumer, type Subscriber } from './background/push-consumer.js'

@@ -1,6 +1,6 @@
 const BRAND = Symbol.for('lameduck.error')
 
-/** An error of lameduck's own. `code` is stable; the message names the cause and the fix. */
+/** An error that lameduck raises. `code` is stable, and the message names the cause and the fix. */
 export class LameduckError extends Error {
   override readonly name = 'LameduckError'
   readonly code: `LAMEDUCK_${string}`
@@ -22,13 +22,13 @@ export function invalidOption(message: string): LameduckError {
   return new LameduckError('LAMEDUCK_INVALID_OPTION', message)
 }
 
-/** A misspelt option would otherwise leave its default silently in force. */
+/** Throws for an unknown option. A misspelt option would otherwise leave its default silently in force. */
 export function refuseUnknownOptions(owner: string, options: object, known: readonly string[]): void {
   const unknown = Object.keys(options).find((key) => !known.includes(key))
   if (unknown) throw invalidOption(`${owner} has no option "${unknown}". Its options are ${known.join(', ')}.`)
 }
 
-/** Anything can be thrown, including an object that has no `toString`. */
+/** Returns the message of any thrown value, even of an object that has no `toString`. */
 export function messageOf(error: unknown): string {
   try {
     return String(error instanceof Error ? error.message : error)
@@ -48,7 +48,7 @@ export function requireFunctions(owner: string, functions: Record<string, unknow
   }
 }
 
-/** Whether `error` is work's way of obeying `signal`. */
+/** Whether work threw `error` because it obeyed `signal`, so that the error is not a failure of its own. */
 export function causedBy(signal: AbortSignal, error: unknown): boolean {
   const { name, code } = (error ?? {}) as NodeJS.ErrnoException
   return signal.aborted && (error === signal.reason || name === 'AbortError' || code === 'LAMEDUCK_NO_TIME_LEFT')

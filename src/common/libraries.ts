@@ -3,7 +3,7 @@ import { createRequire } from 'node:module'
 import { join } from 'node:path'
 import { LameduckError } from './errors.js'
 
-/** The version of the service's own copy of a library. Undefined if there is no manifest to read, as in a bundle. */
+/** Returns the version of the service's copy of a library, or undefined if it has no manifest, as in a bundle. */
 export function installedVersion(library: string): string | undefined {
   // A library's export map may hide its manifest from require().
   const manifest = [import.meta.url, join(process.cwd(), 'index.js')]
@@ -14,7 +14,7 @@ export function installedVersion(library: string): string | undefined {
 }
 
 /**
- * The error for a library that lacks something which `owner` relies on. An adapter decides that by looking at the
+ * Returns the error for a library that lacks something which `owner` relies on. An adapter finds the lack in the
  * object it was given, because the installed version may belong to another copy.
  *
  * @example

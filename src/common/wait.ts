@@ -1,7 +1,10 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { MAX_TIMER_MS } from './duration.js'
 
-/** Resolves true if `work` succeeds within `ms` and false if it is still pending then. Rejects as `work` does. */
+/**
+ * Resolves to true if `work` succeeds within `ms`, and to false if it is still pending then. Rejects as `work` does.
+ * With `holdProcess: false`, the timer does not keep the process alive.
+ */
 export function within(ms: number, work: unknown, { holdProcess = true } = {}): Promise<boolean> {
   let timer: NodeJS.Timeout
   return new Promise<boolean>((resolve, reject) => {
@@ -11,6 +14,7 @@ export function within(ms: number, work: unknown, { holdProcess = true } = {}): 
   }).finally(() => clearTimeout(timer))
 }
 
+/** Returns a promise together with the function that resolves it. */
 export function deferred<Value>(): { promise: Promise<Value>; resolve(value: Value): void } {
   let resolve!: (value: Value) => void
   const promise = new Promise<Value>((settle) => {

@@ -1,4 +1,4 @@
-type Method = (...args: unknown[]) => unknown
+type BoundMethod = (...args: unknown[]) => unknown
 
 /**
  * Replaces a method of `target`, which may be an instance or a prototype. On each call, `wrapper` gets the original
@@ -10,7 +10,7 @@ type Method = (...args: unknown[]) => unknown
 export function wrapMethod<Self = unknown>(
   target: object,
   name: string | symbol,
-  wrapper: (original: Method, args: unknown[], self: Self) => unknown,
+  wrapper: (original: BoundMethod, args: unknown[], self: Self) => unknown,
 ): () => void {
   // Nest's application is a proxy that wraps each method that is read through it and drops assignments. So an
   // inherited method is read from the prototype, and the replacement is defined rather than assigned.

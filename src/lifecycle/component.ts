@@ -3,15 +3,18 @@ import type { Events } from './events.js'
 import type { Log } from './log.js'
 import type { Readiness } from './readiness.js'
 
-/** What a piece of work knows about the stop. */
+/** The two signals and the countdown through which work learns of the stop. */
 export interface StopSignals {
-  /** Aborts at the signal: take nothing new. A request's own calls must not obey it. */
+  /**
+   * Aborts when the stop begins, and tells loops and pollers to take no new work. Requests are still served after that,
+   * so do not pass this signal to the calls that a request makes.
+   */
   readonly stopping: AbortSignal
-  /** Aborts shortly before work is cut: give up now. Pass it to outgoing calls. */
+  /** Aborts shortly before unfinished work is cut, and tells that work to give up. Pass it to outgoing calls. */
   readonly aborting: AbortSignal
   /**
-   * Milliseconds until `aborting`, or from the flush phase on, until the running step is given up.
-   * `Infinity` before the stop.
+   * Returns the milliseconds until `aborting` aborts, or `Infinity` before the stop. From the flush phase on, it
+   * returns the time that the running step has left.
    */
   timeLeft(): number
 }
@@ -20,60 +23,61 @@ export interface StopSignals {
 export interface ComponentContext extends StopSignals {
   readonly budget: Budget
   readonly log: Log
-  /** Why the stop began, as in the report. Undefined before it. */
+  /** Returns why the stop began, as in the report, or undefined before the stop. */
   reason(): string | undefined
   /** Runs the readiness checks. It never rejects. */
   readiness(): Promise<Readiness>
-  /** A server calls this for each request that is real traffic. The drain follows these calls. */
+  /** A server calls this for each request other than a probe or a scrape. The drain lasts while the calls go on. */
   requestArrived(): void
-  /** How much work each component has in flight now, by name. */
+  /** Returns how much work each component has in flight now, by the component's name. */
   countInFlight(): Record<string, number>
   /** Listens to the lifecycle's events. */
   readonly on: Events['on']
-  /** The component cannot go on: records the failure and stops the service, which then exits 1. */
+  /** Reports that the component cannot go on. The service then stops, and exits with code 1. */
   fail(error: unknown): void
 }
 
 /**
- * Anything that takes part in the stop. Every hook is optional, and is called at most once. The stop's hooks are
- * called even if `start` never was. One that throws or outlasts its deadline is named in the report, and the stop
- * goes on.
+ * A part of a service that takes part in the stop, such as a server or a consumer. Every hook is optional. Each hook
+ * that takes a context is called at most once, and the stop's hooks are called even if `start` never was. A hook that
+ * throws or outlasts its deadline is named in the report, and the stop goes on.
  */
 export interface Component {
-  /** Its name in logs and in the report. */
+  /** The component's name in logs and in the report. */
   readonly name: string
-  /** True if a router sends it requests. Only a process with such a component drains. */
+  /** True if a router sends requests to this component. Only a process with such a component drains. */
   readonly serves?: boolean
-  /** Called inside `life.add()`. */
+  /** Is called inside `life.add()`, for wiring that cannot wait for `start`. */
   attach?(context: ComponentContext): void
-  /** Begin taking work. Called by `life.start()`, in order of addition, and never once the stop has begun. */
+  /** Begins to take work. `life.start()` calls it in the order of addition, but never once the stop has begun. */
   start?(context: ComponentContext): unknown
-  /** The signal has come. Workers take nothing new; servers keep serving. `stopping` aborts right after. */
+  /** Is called just before `stopping` aborts. A worker takes no more work from here on, and a server keeps serving. */
   announce?(context: ComponentContext): void
-  /** The drain is over: say goodbye to whatever would never end by itself. A returned promise is awaited. */
+  /** Is called after the drain, to end what would never end by itself, such as a stream. It may return a promise. */
   finish?(context: ComponentContext): unknown
-  /** Let no more connections in. Called at the drain limit, or when the finish phase ends if that is sooner. */
+  /** Stops accepting connections. It is called at the drain limit, or when the finish phase ends if that is sooner. */
   refuse?(context: ComponentContext): void
   /**
-   * One label for each piece of work in flight. The finish phase asks every few milliseconds, and ends when no
-   * component has any. A generator keeps that cheap, since mostly only the first label is read.
+   * Returns one label for each piece of work in flight. The finish phase calls it every few milliseconds, and ends when
+   * no component has any work. A generator keeps that cheap, since usually only the first label is read.
    */
   inFlight?(): Iterable<string>
-  /** Work is still in flight at the abort deadline. `aborting` aborts right after. */
+  /** Is called just before `aborting` aborts, if any component still has work at the abort deadline. */
   abort?(context: ComponentContext): void
-  /** Time is up: drop the work in flight. */
+  /** Drops the work in flight. It is called if any component still has work when the finish phase runs out of time. */
   cut?(context: ComponentContext): void
-  /** Send what trails the work, such as acknowledgements. All components flush at the same time. */
+  /** Sends what finished work has left to send, such as acknowledgements. All components flush at the same time. */
   flush?(context: ComponentContext): unknown
-  /** Release resources. Components and `onClose` steps close one at a time, the last added first. */
+  /** Releases resources. Components and `onClose` steps close one at a time, the last added first. */
   close?(context: ComponentContext): unknown
-  /** Release what had to outlive every `close`, such as a listener that answers liveness. */
+  /** Releases what had to outlive every `close`, such as a listener that answers liveness. */
   exit?(context: ComponentContext): unknown
   /**
-   * One label for each piece of work that was lost, other than by being cut. Any makes the exit code 1. Without this
-   * hook, all work that was told to abort counts as lost. A consumer that hands such work back to its queue returns none.
+   * Returns one label for each piece of work that was lost other than by being cut. Any label makes the exit code 1.
+   * Without this hook, all work that was told to abort counts as lost. A consumer that hands aborted work back to its
+   * queue returns no label for it.
    */
   lost?(): Iterable<string>
-  /** Counts for the final report. */
+  /** Returns counts that the report shows under the component's name. */
   stats?(): Record<string, number>
 }

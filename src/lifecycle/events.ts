@@ -2,22 +2,24 @@ import { invalidOption, requireFunctions } from '../common/errors.js'
 import type { Log } from './log.js'
 import type { Failure, Phase, Report } from './report.js'
 
+/** The events of `life.on`, each with the value that its listeners get. */
 export interface LifecycleEvents {
-  /** `life.ready` changed. */
+  /** `life.ready` has changed to this value. */
   ready: boolean
   /** A phase begins, `elapsed` milliseconds after the signal. */
   phase: { phase: Phase; elapsed: number }
+  /** A component or a step has failed, or an error was not caught. */
   failure: Failure
-  /** Everything has closed. */
+  /** Every close step is over. The `onExit` steps run next. */
   report: Report
 }
 
-type Listener<Name extends keyof LifecycleEvents> = (event: LifecycleEvents[Name]) => unknown
+type LifecycleListener<Name extends keyof LifecycleEvents> = (event: LifecycleEvents[Name]) => unknown
 
-/** A listener that throws or rejects is logged, and disturbs neither the others nor the stop. */
+/** Emits the lifecycle's events. A listener's error is logged, and disturbs neither other listeners nor the stop. */
 export class Events {
   readonly #log: Log
-  readonly #listeners: { [Name in keyof LifecycleEvents]: Set<Listener<Name>> } = {
+  readonly #listeners: { [Name in keyof LifecycleEvents]: Set<LifecycleListener<Name>> } = {
     ready: new Set(),
     phase: new Set(),
     failure: new Set(),
@@ -28,7 +30,7 @@ export class Events {
     this.#log = log
   }
 
-  on<Name extends keyof LifecycleEvents>(name: Name, listener: Listener<Name>): () => void {
+  on<Name extends keyof LifecycleEvents>(name: Name, listener: LifecycleListener<Name>): () => void {
     if (!Object.hasOwn(this.#listeners, name)) {
       const names = Object.keys(this.#listeners).join(', ')
       const hint = 'To hear of the stop, listen for "abort" on the signal life.stopping.'

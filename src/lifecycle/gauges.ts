@@ -8,16 +8,17 @@ export interface Reading {
 
 /** A gauge, described once for every metrics library. */
 export interface Gauge {
-  /** In OpenTelemetry's spelling. */
+  /** The name as OpenTelemetry spells it, with dots and without a unit. */
   name: string
   help: string
+  /** Is set if the values are seconds rather than counts. */
   seconds?: true
   labelNames: string[]
-  /** Undefined says that the figures are not known now. It never rejects. */
+  /** Reads the current values, or resolves to undefined if they are not known now. It never rejects. */
   read(): Reading[] | Promise<Reading[] | undefined>
 }
 
-/** They are gauges because a process stops once: there is nothing to accumulate. */
+/** Describes the metrics of a stop. All are gauges, because a process stops once and has nothing to accumulate. */
 export function stopGauges(context: ComponentContext): Gauge[] {
   let report: Report | undefined
   context.on('report', (final) => {
@@ -28,7 +29,7 @@ export function stopGauges(context: ComponentContext): Gauge[] {
     for (const [component, count] of counts) totals.set(component, (totals.get(component) ?? 0) + count)
     return [...totals].map(([component, value]) => ({ value, labels: { component } }))
   }
-  /** A clean stop reads 0 for each component, so that it differs from one that was never reported. */
+  /** A clean stop reads 0 for each component, so that it differs from a stop that was never reported. */
   const atEnd = (counts: (final: Report) => [string, number][]) => () => {
     return report
       ? byComponent([...Object.keys(report.components).map((name): [string, number] => [name, 0]), ...counts(report)])
@@ -49,7 +50,7 @@ export function stopGauges(context: ComponentContext): Gauge[] {
       labelNames: ['phase'],
       read: () => {
         const durations = report?.phases
-        // The exit phase is still running when the figures leave.
+        // The exit phase is still running when the metrics are exported.
         const phases = PHASES.filter((phase) => phase !== 'exit')
         return durations ? phases.map((phase) => ({ value: durations[phase] / 1000, labels: { phase } })) : []
       },

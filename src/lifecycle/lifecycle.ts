@@ -1,12 +1,21 @@
+// The lifecycle takes a service from start-up through the stop to the exit. This file is its public face.
+//
+// - service.ts holds the state, and decides when a stop begins.
+// - stop.ts runs the six phases: announce, drain, finish, flush, close and exit.
+// - budget.ts derives every deadline from the grace period, and traffic.ts tells when the drain may end.
+// - component.ts is the interface that servers, consumers and adapters implement.
+// - report-builder.ts collects what was lost and what failed.
+// - process/ owns the signals, uncaught errors, the app's own signal handlers and the exit.
+
 import { invalidOption, refuseUnknownOptions } from '../common/errors.js'
 import { refuseMisspeltHooks } from './misspelt-hooks.js'
-import { Service } from './service.js'
+import { ManagedService } from './service.js'
 import { markHandedOut } from './time-left.js'
 import type { Lifecycle, LifecycleOptions, Work } from './types.js'
 
 const OPTIONS = ['gracePeriod', 'drainDelay', 'drainLimit', 'logger', 'signals']
 
-/** Where the preload leaves the function that hands its lifecycle to the app. */
+/** Under this key on `process`, the preload leaves the function that hands its lifecycle to the app. */
 export const PRELOAD = Symbol.for('lameduck.preload')
 
 /**
@@ -21,11 +30,11 @@ export const PRELOAD = Symbol.for('lameduck.preload')
 export function createLifecycle(options: LifecycleOptions = {}): Lifecycle {
   refuseUnknownOptions('createLifecycle', options, OPTIONS)
   const fromPreload: typeof createLifecycle | undefined = Reflect.get(process, PRELOAD)
-  return fromPreload && options.signals !== false ? fromPreload(options) : lifecycleOf(new Service(options))
+  return fromPreload && options.signals !== false ? fromPreload(options) : lifecycleOf(new ManagedService(options))
 }
 
-/** The public face of a service. */
-export function lifecycleOf(service: Service): Lifecycle {
+/** Returns the public `Lifecycle` of a service. */
+export function lifecycleOf(service: ManagedService): Lifecycle {
   const { readiness, trackedWork } = service
 
   function addStep(hook: 'close' | 'exit', name: string, step: () => unknown): void {

@@ -2,10 +2,10 @@ import { inspect, types } from 'node:util'
 
 /** Node prints an uncaught error to this depth. */
 const ERROR_DEPTH = 5
-/** An error's fields that are not enumerable, or are inherited. */
+/** These fields of an error are not enumerable or are inherited, so they must be copied by name. */
 const ERROR_FIELDS = ['message', 'code', 'stack', 'cause', 'errors', 'error', 'suppressed']
 
-/** Whatever was thrown, as Node prints it when nothing catches it. */
+/** Formats any thrown value as Node prints it when nothing catches it. */
 export function describeThrown(thrown: unknown): string {
   try {
     return typeof thrown === 'string' ? thrown : inspect(thrown, { depth: ERROR_DEPTH, customInspect: false })
@@ -14,7 +14,7 @@ export function describeThrown(thrown: unknown): string {
   }
 }
 
-/** A copy that JSON can hold. A value that it cannot hold becomes text, and costs no other value its place. */
+/** Returns a copy that JSON can hold. A value that JSON cannot hold becomes text, and the other values are kept. */
 export function plainFields(fields: object): Record<string, unknown> {
   return copyFields(fields, Object.keys(fields), [fields], Number.POSITIVE_INFINITY)
 }

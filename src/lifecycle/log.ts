@@ -1,11 +1,11 @@
 import { invalidOption } from '../common/errors.js'
 import { describeThrown, plainFields } from './log-fields.js'
 
-type Fields = Record<string, unknown>
-type Level = 'info' | 'warn' | 'error'
+type LogFields = Record<string, unknown>
+type LogLevel = 'info' | 'warn' | 'error'
 
 /** lameduck's own log. An error goes in the field `err`. Logging never throws. */
-export type Log = Record<Level, (message: string, fields?: Fields) => void>
+export type Log = Record<LogLevel, (message: string, fields?: LogFields) => void>
 
 // biome-ignore lint/suspicious/noExplicitAny: every logger library types these arguments in its own way
 type LogMethod = (...args: any[]) => unknown
@@ -16,13 +16,13 @@ type LogMethod = (...args: any[]) => unknown
  */
 export type Logger = { warn: LogMethod; error: LogMethod } & ({ info: LogMethod } | { log: LogMethod })
 
-type Write = (level: Level, message: string, fields: Fields) => void
+type LogWriter = (level: LogLevel, message: string, fields: LogFields) => void
 
 export function createLog(logger: Logger | false | undefined): Log {
   const write = logger === false ? printIfUncaught : logger === undefined ? toStderr() : toLogger(logger)
-  const at =
-    (level: Level) =>
-    (message: string, fields: Fields = {}) => {
+  const methodFor =
+    (level: LogLevel) =>
+    (message: string, fields: LogFields = {}) => {
       try {
         write(level, message, fields)
       } catch {
@@ -30,21 +30,21 @@ export function createLog(logger: Logger | false | undefined): Log {
         printIfUncaught(level, message, fields)
       }
     }
-  return { info: at('info'), warn: at('warn'), error: at('error') }
+  return { info: methodFor('info'), warn: methodFor('warn'), error: methodFor('error') }
 }
 
-function toLogger(logger: Logger): Write {
-  const methods: Partial<Record<Level | 'log', LogMethod>> = logger ?? {}
-  const method = (level: Level) => (level === 'info' ? (methods.info ?? methods.log) : methods[level])
+function toLogger(logger: Logger): LogWriter {
+  const methods: Partial<Record<LogLevel | 'log', LogMethod>> = logger ?? {}
+  const method = (level: LogLevel) => (level === 'info' ? (methods.info ?? methods.log) : methods[level])
   if (!method('info') || !method('warn') || !method('error')) {
     throw invalidOption('logger needs info, warn and error methods, as pino and console have. Pass false for no log.')
   }
-  const call: Write = (level, message, fields) => {
+  const call: LogWriter = (level, message, fields) => {
     if (methods.log) method(level)?.call(logger, message, fields)
     else method(level)?.call(logger, fields, message)
   }
   return (level, message, given) => {
-    // Many loggers print only a part of an error, and those that use plain JSON print none of it.
+    // Many loggers print only a part of an error, and a logger that uses plain JSON prints none of it.
     const fields = given?.uncaught ? { ...given, detail: describeThrown(given.err) } : given
     try {
       call(level, message, fields)
@@ -55,7 +55,7 @@ function toLogger(logger: Logger): Write {
   }
 }
 
-function fitsJson(fields: Fields): boolean {
+function fitsJson(fields: LogFields): boolean {
   try {
     JSON.stringify(fields)
     return true
@@ -64,7 +64,7 @@ function fitsJson(fields: Fields): boolean {
   }
 }
 
-function toStderr(): Write {
+function toStderr(): LogWriter {
   if (process.stderr.isTTY) {
     return (level, message, { err }) => {
       const detail = err === undefined || err === null || typeof err === 'string' ? '' : `\n${describeThrown(err)}`
@@ -79,7 +79,7 @@ function toStderr(): Write {
 }
 
 /** Node would have printed an uncaught error, so it is printed even if there is no log to take it. */
-function printIfUncaught(_level: Level, _message: string, fields: Fields): void {
+function printIfUncaught(_level: LogLevel, _message: string, fields: LogFields): void {
   if (fields?.uncaught) print(describeThrown(fields.err))
 }
 
@@ -87,7 +87,7 @@ function ignoreError(): void {}
 
 /**
  * A stream emits a failed write's error just after the write's callback. Only that error is ignored, so the app's own
- * writes fail as they would without us.
+ * writes fail as they would without lameduck.
  */
 function print(line: string): void {
   const { stderr } = process

@@ -1,13 +1,14 @@
 export type Environment = Readonly<Record<string, string | undefined>>
 
+/** What lameduck knows of a hosting platform. Times are in milliseconds. */
 export interface Platform {
   /** The default time from the stop signal to SIGKILL. */
   readonly gracePeriod: number
-  /** The default floor of the drain: longer where routers are known to learn late. */
+  /** The default shortest drain. It is longer on platforms whose routers are known to learn of a stop late. */
   readonly drainDelay: number
-  /** Any one of these variables shows the platform. A pattern is for a variable that others set too. */
+  /** Any one of these variables identifies the platform. A variable that other software sets too has a pattern. */
   readonly markers: Readonly<Record<string, RegExp | true>>
-  /** Variables in which the platform states its grace period, each with its unit in milliseconds. The first wins. */
+  /** The variables that state the grace period, each with its unit in milliseconds. The first that is set wins. */
   readonly gracePeriodVariables?: Readonly<Record<string, number>>
 }
 
@@ -45,12 +46,12 @@ export const PLATFORMS = {
 type PlatformName = keyof typeof PLATFORMS
 
 export function detectPlatforms(env: Environment): PlatformName[] {
-  const shows = ({ markers }: Platform) =>
+  const isDetected = ({ markers }: Platform) =>
     Object.entries(markers).some(([name, pattern]) => env[name] && (pattern === true || pattern.test(env[name])))
-  return (Object.keys(PLATFORMS) as PlatformName[]).filter((name) => shows(PLATFORMS[name]))
+  return (Object.keys(PLATFORMS) as PlatformName[]).filter((name) => isDetected(PLATFORMS[name]))
 }
 
-/** The grace period that the platform states in the environment, or else its default. */
+/** Returns the grace period that the platform states in the environment, or else its default. */
 export function gracePeriodOn(name: PlatformName, env: Environment): { ms: number; source: string } {
   const { gracePeriod, gracePeriodVariables = {} }: Platform = PLATFORMS[name]
   for (const [variable, unitMs] of Object.entries(gracePeriodVariables)) {
@@ -60,7 +61,10 @@ export function gracePeriodOn(name: PlatformName, env: Environment): { ms: numbe
   return { ms: gracePeriod, source: `${name} default` }
 }
 
-/** From the signal to SIGKILL on Kubernetes. The kubelet grants 2 s however much the hook has spent. */
+/** The kubelet grants this much time after the signal, however long the preStop hook has taken. */
+const MIN_TIME_AFTER_PRE_STOP_MS = 2000
+
+/** Returns the milliseconds from the signal to SIGKILL on Kubernetes. */
 export function timeAfterPreStop(gracePeriod: number, preStop: number): number {
-  return Math.max(gracePeriod - preStop, 2000)
+  return Math.max(gracePeriod - preStop, MIN_TIME_AFTER_PRE_STOP_MS)
 }

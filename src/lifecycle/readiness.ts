@@ -4,16 +4,17 @@ import { within } from '../common/wait.js'
 import type { Events } from './events.js'
 import type { Log } from './log.js'
 
-/** Safe to show to anyone: it holds names, never error text. */
+/** The answer to a readiness probe. It is safe to show to anyone, since it holds names and never an error's text. */
 export type Readiness =
   { status: 'ready' | 'starting' | 'switched-off' | 'stopping' } | { status: 'failing'; checks: string[] }
 
-/** It fails by throwing, by returning `false`, or by outlasting its timeout, at which `signal` aborts. */
+/** A check fails by throwing, by returning `false`, or by outlasting its timeout, at which `signal` aborts. */
 export type ReadinessCheck = (signal: AbortSignal) => unknown
 
-/** Kubernetes gives up on a probe after 1 s. */
-const DEFAULT_TIMEOUT = 800
+/** Kubernetes gives up on a probe after 1 s, so a check must time out before that. */
+const DEFAULT_CHECK_TIMEOUT_MS = 800
 
+/** Decides whether the service is ready, from its state and from the checks of `life.readyWhen`. */
 export class ReadinessState {
   /** Whether a router may ever have been told to send requests here. */
   everReady = false
@@ -28,7 +29,7 @@ export class ReadinessState {
     this.#events = events
   }
 
-  /** Readiness without the checks. */
+  /** The status before any check has been run. */
   get status(): Exclude<Readiness['status'], 'failing'> {
     const { started, switchedOn, stopping } = this.#flags
     if (stopping) return 'stopping'
@@ -44,7 +45,7 @@ export class ReadinessState {
     if (ready !== wasReady) this.#events.emit('ready', ready)
   }
 
-  addCheck(name: string, check: ReadinessCheck, timeout: Duration = DEFAULT_TIMEOUT): void {
+  addCheck(name: string, check: ReadinessCheck, timeout: Duration = DEFAULT_CHECK_TIMEOUT_MS): void {
     if (typeof check !== 'function') throw invalidOption("readyWhen takes a name and a function: readyWhen('db', fn).")
     if (this.#checks.has(name)) throw invalidOption(`There is already a readiness check "${name}". Use another name.`)
     this.#checks.set(name, { check, timeout: parseDuration(timeout, `The timeout of "${name}"`), failing: false })
@@ -58,7 +59,7 @@ export class ReadinessState {
       })
       await this.#checking
     }
-    // Read again: the signal may have come while the checks ran.
+    // The status is read again, because the signal may have come while the checks ran.
     const { status } = this
     const checks = [...this.#checks].filter(([, { failing }]) => failing).map(([name]) => name)
     return status === 'ready' && checks.length > 0 ? { status: 'failing', checks } : { status }

@@ -6,16 +6,19 @@ import type { Member } from './members.js'
 import { describeWork, type Failure, type NamedWork, type Report } from './report.js'
 
 /** A broken process can throw on every turn, or from the very logging of its last error. */
-const MOST_FAILURES = 100
+const MAX_FAILURES = 100
 
-/** Keeps the facts for the report, and logs each failure as it happens. */
-export class Ledger {
+/**
+ * Collects the facts for the report, and logs and emits each failure as it happens. The stop reads components' counts
+ * through this class, so that a hook that throws becomes a failure in the report.
+ */
+export class ReportBuilder {
   readonly aborted: NamedWork[] = []
   readonly cut: NamedWork[] = []
   readonly failed: Failure[] = []
   readonly #log: Log
   readonly #events: Events
-  #atSignal: Record<string, number> = {}
+  #inFlightAtSignal: Record<string, number> = {}
   readonly #unreadable = new Set<Member>()
 
   constructor(log: Log, events: Events) {
@@ -27,11 +30,11 @@ export class Ledger {
     this.#record({ component, phase, message: messageOf(err), timedOut: false }, { ...fields, err })
   }
 
-  /** The message also names whatever the component says that it is still doing. */
-  timedOut(member: Member, phase: Failure['phase'], allowed: number): void {
+  /** Records a step that outlasted its time. The message also names the work that the component still has. */
+  timedOut(member: Member, phase: Failure['phase'], allowedMs: number): void {
     const busyWith = this.workInFlight([member]).map(({ work }) => work)
     const detail = busyWith.length > 0 ? `: ${busyWith.slice(0, 10).join(', ')}` : ''
-    const message = `not done after ${formatDuration(allowed)}${detail}`
+    const message = `not done after ${formatDuration(allowedMs)}${detail}`
     this.#record({ component: member.name, phase, message, timedOut: true })
   }
 
@@ -43,7 +46,7 @@ export class Ledger {
     return members.flatMap((member) => this.#read(member, () => member.workInFlight()) ?? [])
   }
 
-  /** Work that was both aborted and cut is listed once. */
+  /** Lists the work that was cut and the work that components report as lost. Work in both lists appears once. */
   workLost(members: readonly Member[]): NamedWork[] {
     const uncut = members.flatMap((member) => {
       const aborted = this.aborted.filter(({ component }) => component === member.name)
@@ -62,10 +65,10 @@ export class Ledger {
     return Object.fromEntries(counted.map((member) => [member.name, this.#read(member, () => member.count()) ?? 0]))
   }
 
-  /** Returns the total. */
+  /** Records each component's work in flight as the stop begins, and returns the total. */
   countAtSignal(members: readonly Member[]): number {
-    this.#atSignal = this.countInFlight(members)
-    return Object.values(this.#atSignal).reduce((sum, count) => sum + count, 0)
+    this.#inFlightAtSignal = this.countInFlight(members)
+    return Object.values(this.#inFlightAtSignal).reduce((sum, count) => sum + count, 0)
   }
 
   components(members: readonly Member[]): Report['components'] {
@@ -73,13 +76,13 @@ export class Ledger {
       .filter(({ component }) => component.inFlight ?? component.stats)
       .map((member) => {
         const stats = this.#read(member, () => member.component.stats?.())
-        return [member.name, { inFlightAtSignal: this.#atSignal[member.name] ?? 0, ...stats }]
+        return [member.name, { inFlightAtSignal: this.#inFlightAtSignal[member.name] ?? 0, ...stats }]
       })
     return Object.fromEntries(entries)
   }
 
-  /** The last log line carries the whole report, because a dying process is rarely scraped. */
-  announce(report: Report): void {
+  /** Logs and emits the report. The log line carries all of it, because an exiting process is rarely scraped. */
+  publish(report: Report): void {
     const { exitCode, duration, routingLag, lost, failed } = report
     const parts = [
       `exit: code ${exitCode} after ${formatDuration(duration)}`,
@@ -94,13 +97,13 @@ export class Ledger {
 
   #record(failure: Failure, fields?: object): void {
     const { component, phase, message } = failure
-    if (this.failed.length >= MOST_FAILURES) return
+    if (this.failed.length >= MAX_FAILURES) return
     this.failed.push(failure)
     this.#log.error(`${component} failed (${phase}): ${message}`, { component, during: phase, ...fields })
     this.#events.emit('failure', failure)
   }
 
-  /** A component whose counting throws fails once, and does not derail the stop. */
+  /** Calls one of a component's counting hooks. If that throws, the component fails once and is not asked again. */
   #read<Value>(member: Member, read: () => Value): Value | undefined {
     if (this.#unreadable.has(member)) return undefined
     try {

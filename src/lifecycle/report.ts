@@ -1,14 +1,16 @@
 export const PHASES = ['announce', 'drain', 'finish', 'flush', 'close', 'exit'] as const
 
+/** A phase of the stop. The phases run in the order announce, drain, finish, flush, close, exit. */
 export type Phase = (typeof PHASES)[number]
 
-/** Work of one component with one label. */
+/** An entry in the report: `count` pieces of one component's work, which all have the label `work`. */
 export interface NamedWork {
   component: string
   work: string
   count: number
 }
 
+/** An entry in the report for a hook or a step that threw or timed out, or for an uncaught error. */
 export interface Failure {
   /** The component or `onClose` step, or `process` for an uncaught error. */
   component: string
@@ -21,12 +23,15 @@ export interface Failure {
 export interface Report {
   /** The signal's name, `uncaught-error`, `component-failed`, `out-of-work`, or what `shutdown()` was given. */
   reason: string
+  /** The code with which the process exits. */
   exitCode: number
+  /** The time since the stop began. */
   duration: number
+  /** How long each phase took. */
   phases: Record<Phase, number>
-  /** When the last request arrived after the signal, or null if none did. */
+  /** The time from the signal to the last request, or null if no request arrived after the signal. */
   routingLag: number | null
-  /** The drain reached its limit before traffic went quiet, so the real lag may be longer. */
+  /** True if the drain reached its limit before traffic went quiet. The real routing lag may then be longer. */
   drainCutShort: boolean
   /** Each component's work in flight at the signal, and its own `stats`. */
   components: Record<string, { inFlightAtSignal: number } & Record<string, number>>
@@ -34,11 +39,13 @@ export interface Report {
   aborted: NamedWork[]
   /** Work that was dropped at the deadline. */
   cut: NamedWork[]
-  /** All that was cut, and all else that did not complete and was not handed back to a queue. Any means exit code 1. */
+  /** Work that was cut, and other work that neither completed nor went back to a queue. Any entry fails the stop. */
   lost: NamedWork[]
+  /** The first 100 failures. Any entry fails the stop. */
   failed: Failure[]
 }
 
+/** Formats the first ten entries for a log line. */
 export function describeWork(list: readonly NamedWork[]): string {
   const shown = list.slice(0, 10).map(({ component, work, count }) => {
     return `${component}: ${work}${count > 1 ? ` (${count})` : ''}`

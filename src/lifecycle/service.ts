@@ -3,56 +3,35 @@ import { setImmediate as nextTurn } from 'node:timers/promises'
 import { formatDuration } from '../common/duration.js'
 import { causedBy, LameduckError } from '../common/errors.js'
 import { deferred } from '../common/wait.js'
-import { type Budget, crashDeadlines, describeMissingGracePeriod, resolveBudget } from './budget.js'
+import { type Budget, crashDeadlines, logBudget, resolveBudget } from './budget.js'
 import type { Component, ComponentContext } from './component.js'
 import { Events } from './events.js'
 import { createLog, type Log } from './log.js'
-import { Member, uniqueName } from './members.js'
+import { type ComponentOrigin, Member, MemberList } from './members.js'
 import { clusterWorkers, hasWorkers } from './process/cluster-primary.js'
-import { hasOtherWork, type ProcessListener, ProcessOwner } from './process/owner.js'
+import { type ProcessListener, ProcessOwner } from './process/owner.js'
 import type { SignalHandlers } from './process/signal-handlers.js'
 import { exitCodeOf, resolveSignals, type Signal } from './process/signals.js'
 import { environment, inDevelopersTerminal } from './process/terminal.js'
 import { ReadinessState } from './readiness.js'
 import type { Failure, Report } from './report.js'
-import { Ledger } from './report-builder.js'
-import { StartUp } from './start-up.js'
-import { Stop } from './stop.js'
-import { type Clock, systemClock } from './stop-plan.js'
+import { ReportBuilder } from './report-builder.js'
+import { chooseExitCode, type PreloadFacts, type ServiceState, type StoppingState } from './service-state.js'
+import { ServiceStartUp } from './start-up.js'
+import { StopSequence } from './stop.js'
+import { type StopClock, systemClock } from './stop-plan.js'
 import { attachTimeLeft } from './time-left.js'
 import { TrackedWork } from './tracked.js'
-import { Traffic } from './traffic.js'
+import { TrafficMonitor } from './traffic.js'
 import type { LifecycleOptions } from './types.js'
 
 const SLOW_START_UP_MS = 10_000
-const LAST_OUTPUT_MS = 1000
-const HANDLERS = 'signal handlers'
-
-export interface PreloadFacts {
-  /** The app has called `createLifecycle()`. */
-  readonly handedToApp: boolean
-  /** The app has called `close()` on a server during the stop. */
-  readonly appIsClosing: boolean
-}
-
-interface Stopping {
-  readonly name: 'stopping'
-  readonly stop: Stop
-  readonly reason: string
-  /** The first stop signal. It may have come after the stop began for another reason. */
-  signal: Signal | undefined
-  handlers?: SignalHandlers | undefined
-  /** The exit code with which an uncaught error would have ended the process. */
-  crashCode?: number
-}
-
-type State =
-  | { readonly name: 'starting' | 'running' }
-  | Stopping
-  | { readonly name: 'stopped'; readonly stop: Stop; readonly reason: string; readonly endedByItself: boolean }
+/** After an uncaught error that follows the stop, the exit waits this long for the log to be written. */
+const MAX_OUTPUT_WAIT_MS = 1000
+const HANDLERS_STEP_NAME = 'signal handlers'
 
 /** The state behind a `Lifecycle`: its members, and its way from start-up through the stop to the exit. */
-export class Service {
+export class ManagedService {
   budget: Budget
   readonly log: Log
   readonly events: Events
@@ -60,19 +39,17 @@ export class Service {
   readonly trackedWork = new TrackedWork()
   readonly stopping = new AbortController()
   readonly aborting = new AbortController()
-  /** The components, as opposed to steps, each with whether the app added it or lameduck found it. */
-  readonly components = new Map<Component, 'added' | 'found'>()
-  /** Set under the preload, whose app expects to end its process by its own means. */
+  readonly members = new MemberList()
+  /** The preload sets this field. An app under the preload expects to end its process by its own means. */
   preload: PreloadFacts | undefined
-  readonly #clock: Clock
-  readonly #ledger: Ledger
-  readonly #traffic = new Traffic()
-  readonly #members: Member[] = []
+  readonly #clock: StopClock
+  readonly #reportBuilder: ReportBuilder
+  readonly #traffic = new TrafficMonitor()
   readonly #tracked: Member
-  readonly #startUp = new StartUp()
+  readonly #startUp = new ServiceStartUp()
   readonly #outcome = deferred<Report>()
   readonly #process: ProcessOwner | undefined
-  #state: State = { name: 'starting' }
+  #state: ServiceState = { name: 'starting' }
 
   constructor(options: LifecycleOptions, clock = systemClock) {
     this.#clock = clock
@@ -80,7 +57,7 @@ export class Service {
     this.log = createLog(options.logger)
     const signals = options.signals === false ? undefined : resolveSignals(options.signals, process.env)
     this.events = new Events(this.log)
-    this.#ledger = new Ledger(this.log, this.events)
+    this.#reportBuilder = new ReportBuilder(this.log, this.events)
     this.readiness = new ReadinessState(this.log, this.events)
     for (const { signal } of [this.stopping, this.aborting]) {
       setMaxListeners(0, signal)
@@ -91,9 +68,9 @@ export class Service {
       this.#process = new ProcessOwner(this.#processListener(), this.log)
       this.#process.listenTo(signals)
     }
-    this.#logBudget()
+    logBudget(this.budget, environment(), this.log)
     setTimeout(() => {
-      if (this.#startUp.called || this.#state.name !== 'starting' || !this.hasAdded()) return
+      if (this.#startUp.called || this.#state.name !== 'starting' || !this.members.hasAdded()) return
       const waited = formatDuration(SLOW_START_UP_MS)
       this.log.warn(`not ready after ${waited}: call "await life.start()" when start-up is done`)
     }, SLOW_START_UP_MS).unref()
@@ -107,7 +84,7 @@ export class Service {
     this.#process?.listenTo(signals)
     if ('stop' in this.#state || JSON.stringify(budget) === JSON.stringify(this.budget)) return
     this.budget = budget
-    this.#logBudget()
+    logBudget(this.budget, environment(), this.log)
   }
 
   get hasStopped(): boolean {
@@ -125,35 +102,24 @@ export class Service {
     }
     const member = this.#memberFor(component)
     component.attach?.(member.context)
-    // Attaching may have replaced one of the preload's components, and so have freed its name.
-    member.name = uniqueName(component.name, this.#members)
-    this.#members.push(member)
+    // The name is chosen only now, because `attach` may have replaced a preload's component and so freed its name.
+    this.members.add(member)
     if (state.name === 'stopping') state.stop.catchUp(member)
     return member
   }
 
   /** Joins a component, and starts it if the service is running. */
-  add(component: Component, origin: 'added' | 'found' = 'added'): void {
+  add(component: Component, origin: ComponentOrigin = 'added'): void {
     const member = this.join(component)
-    this.components.set(component, origin)
+    this.members.origins.set(component, origin)
     if (this.#state.name !== 'running') return
     this.trackedWork.run(`start of ${member.name}`, member.call('start')).catch(member.context.fail)
-  }
-
-  /** Whether the app itself has added a component that passes this test. */
-  hasAdded(matches: (component: Component) => unknown = () => true): boolean {
-    return [...this.components].some(([component, origin]) => origin === 'added' && matches(component))
-  }
-
-  remove(component: Component): void {
-    const index = this.#members.findIndex((member) => member.component === component)
-    if (this.components.delete(component)) this.#members.splice(index, 1)
   }
 
   start(): Promise<void> {
     return this.#startUp.run(async () => {
       try {
-        for (const member of this.#members) {
+        for (const member of this.members.all) {
           if (this.#state.name === 'starting') await member.call('start')
         }
       } catch (error) {
@@ -171,29 +137,21 @@ export class Service {
     return this.#outcome.promise
   }
 
-  /** An error has been thrown that would have ended the process with this code. */
+  /** Handles an uncaught error that would have ended the process with `exitCode`. */
   crash(error: unknown, exitCode: number): void {
-    // Start-up that obeys `life.stopping` ends in an uncaught abort, which is no crash. Nor is it a clean
-    // exit: the abort may have come from a side task, with the rest of start-up still under way.
+    // Start-up that obeys `life.stopping` ends in an uncaught abort, which is not a crash. It is not a clean exit
+    // either, because the abort may have come from a side task while the rest of start-up was under way.
     if (!this.#startUp.called && causedBy(this.stopping.signal, error)) {
       this.log.info('start-up was aborted by the stop')
       this.#startUp.abort()
       return
     }
-    this.#ledger.fail('process', this.#stage(), error, { uncaught: true })
+    this.#reportBuilder.fail('process', this.#currentPhase(), error, { uncaught: true })
     if (this.#state.name === 'stopped') {
-      this.#process?.exit.afterOutput(exitCode, Math.min(this.#state.stop.timeToExit(), LAST_OUTPUT_MS))
+      this.#process?.exit.afterOutput(exitCode, Math.min(this.#state.stop.timeToExit(), MAX_OUTPUT_WAIT_MS))
     }
     const state = this.#beginStop('uncaught-error', { crashed: true })
     if (state) state.crashCode ??= exitCode
-  }
-
-  #logBudget(): void {
-    const { gracePeriod, source, drainDelay, drainLimit } = this.budget
-    const fields = { gracePeriod, source, drainDelay, drainLimit }
-    this.log.info(`starting: grace period ${formatDuration(gracePeriod)} (${source})`, fields)
-    const warning = describeMissingGracePeriod(environment())
-    if (warning) this.log.warn(warning)
   }
 
   #memberFor(component: Component): Member {
@@ -209,10 +167,10 @@ export class Service {
       reason: () => ('stop' in this.#state ? this.#state.reason : undefined),
       readiness: () => this.readiness.evaluate(),
       requestArrived: () => this.#traffic.arrived(this.#clock.now()),
-      countInFlight: () => this.#ledger.countInFlight(this.#members),
+      countInFlight: () => this.#reportBuilder.countInFlight(this.members.all),
       on: (name, listener) => this.events.on(name, listener),
       fail: (error) => {
-        this.#ledger.fail(member.name, this.#stage(), error)
+        this.#reportBuilder.fail(member.name, this.#currentPhase(), error)
         this.#beginStop('component-failed')
       },
     }
@@ -220,13 +178,17 @@ export class Service {
     return member
   }
 
-  #stage(): Failure['phase'] {
+  #currentPhase(): Failure['phase'] {
     return 'stop' in this.#state ? this.#state.stop.phase : this.#state.name
   }
 
-  /** Begins the stop unless it has begun. Returns its state, or undefined once it is over. */
-  #beginStop(reason: string, { signal, crashed }: { signal?: Signal; crashed?: boolean } = {}): Stopping | undefined {
-    // After a signal the app may still be on its way to life.start(). After any other cause it will not get there.
+  /** Begins the stop unless it has begun. Returns the stop's state, or undefined once the stop is over. */
+  #beginStop(
+    reason: string,
+    { signal, crashed }: { signal?: Signal; crashed?: boolean } = {},
+  ): StoppingState | undefined {
+    // After a signal the app may still reach life.start(), so the stop waits for that. After any other cause it does
+    // not.
     if (!signal && (crashed || !this.#startUp.called)) this.#startUp.end()
     if (this.#state.name === 'stopped') return undefined
     if (this.#state.name === 'stopping') {
@@ -239,70 +201,72 @@ export class Service {
     const handlers = signal && primary?.handlersOf(signal)
     if (primary) this.add(clusterWorkers(signal ?? primary.usualSignal, handlers), 'found')
     const isRouted =
-      this.#members.some(({ component }) => component.serves) && (this.readiness.everReady || this.#traffic.hasArrived)
+      this.members.all.some(({ component }) => component.serves) &&
+      (this.readiness.everReady || this.#traffic.hasArrived)
     const isCtrlC = signal === 'SIGINT' && inDevelopersTerminal()
-    const stop = new Stop({
+    const stop = new StopSequence({
       clock: this.#clock,
       reason,
       budget: this.budget,
       deadlines: crashed ? crashDeadlines(this.budget) : this.budget.deadlines,
-      drains: isRouted && !crashed && !isCtrlC,
+      shouldDrain: isRouted && !crashed && !isCtrlC,
       startUp: this.#startUp.pending,
-      members: this.#members,
+      members: this.members.all,
       tracked: this.#tracked,
       traffic: this.#traffic,
       stopWork: () => this.stopping.abort(new DOMException('The service is stopping', 'AbortError')),
       abortWork: () => {
         this.aborting.abort(new DOMException('The grace period is nearly over', 'AbortError'))
-        // The work that is left may be waiting for them, as a long poll does that the app answers at its shutdown.
-        this.#handlersOf(state)?.call(this.#memberFor({ name: HANDLERS }).context)
+        // The remaining work may be waiting for the app's signal handlers, as a long poll does that a handler answers.
+        this.#handlersOf(state)?.call(this.#memberFor({ name: HANDLERS_STEP_NAME }).context)
       },
       beforeClose: () => this.#addSignalHandlers(state),
       afterClose: async (timeLeftMs) => {
         const stuck = await this.#process?.exit.threadPool.stuckAfter(timeLeftMs)
-        if (stuck) this.#ledger.fail('thread pool', 'close', `${stuck} did not end in time`)
+        if (stuck) this.#reportBuilder.fail('thread pool', 'close', `${stuck} did not end in time`)
       },
       exitCode: (clean) => this.#exitCode(state, clean),
-      ledger: this.#ledger,
+      reportBuilder: this.#reportBuilder,
       log: this.log,
       events: this.events,
     })
-    const state: Stopping = { name: 'stopping', stop, reason, signal, handlers }
+    const state: StoppingState = { name: 'stopping', stop, reason, signal, handlers }
     this.#state = state
-    // Counted first: work may end synchronously when it hears of the stop.
-    const inFlight = this.#ledger.countAtSignal(this.#members)
+    // The work is counted first, because it may end synchronously when it hears of the stop.
+    const inFlight = this.#reportBuilder.countAtSignal(this.members.all)
     this.readiness.set('stopping', true)
     stop.run(inFlight).then((report) => this.#end(state, report))
     return state
   }
 
-  #handlersOf(state: Stopping): SignalHandlers | undefined {
+  #handlersOf(state: StoppingState): SignalHandlers | undefined {
     state.handlers ??= state.signal && this.#process?.handlersOf(state.signal, this.preload?.appIsClosing)
     return state.handlers
   }
 
-  /** Steps close last to first, so the handlers are called before every other step, and waited for after them all. */
-  #addSignalHandlers(state: Stopping): void {
+  /** Steps close last to first, so the handlers are called before every other step, and waited for after the last. */
+  #addSignalHandlers(state: StoppingState): void {
     const handlers = this.#handlersOf(state)
     if (!handlers) return
     const step = (close: Component['close']) =>
-      Object.assign(this.#memberFor({ name: HANDLERS, close }), { holdsProcess: false })
-    this.#members.push(step((context) => handlers.run(context)))
-    this.#members.unshift(step((context) => handlers.awaitRest(context, !this.preload)))
+      Object.assign(this.#memberFor({ name: HANDLERS_STEP_NAME, close }), { holdsProcess: false })
+    this.members.all.push(step((context) => handlers.callAndWait(context)))
+    this.members.all.unshift(step((context) => handlers.awaitRemainingWork(context, !this.preload)))
   }
 
-  #exitCode({ stop, reason, signal, handlers, crashCode }: Stopping, clean: boolean): number {
-    // The preload may have found no more than the metrics port of a batch job, which the signal has now cut short.
-    const mayBeJob = this.preload?.handedToApp === false && !handlers && !this.#traffic.hasArrived
-    const isScript = this.components.size === 0 || (mayBeJob && hasOtherWork())
-    const interruptedScript = isScript && !this.trackedWork.usedSince(stop.began)
-    if (signal === reason && (interruptedScript || this.#startUp.aborted)) return exitCodeOf(signal)
-    if (!clean) return crashCode ?? handlers?.failureCode ?? 1
-    const code = Number((this.#process && process.exitCode) || 0)
-    return signal && code === exitCodeOf(signal) ? 0 : code
+  #exitCode(state: StoppingState, clean: boolean): number {
+    return chooseExitCode(state, {
+      clean,
+      preload: this.preload,
+      ownsProcess: this.#process !== undefined,
+      hasComponents: this.members.origins.size > 0,
+      hasServedRequests: this.#traffic.hasArrived,
+      hasTrackedWork: this.trackedWork.usedSince(state.stop.began),
+      startUpAborted: this.#startUp.aborted,
+    })
   }
 
-  async #end({ stop, reason }: Stopping, report: Report): Promise<void> {
+  async #end({ stop, reason }: StoppingState, report: Report): Promise<void> {
     // A script that has ended by itself keeps the exit code that Node gives it.
     const endedByItself = reason === 'out-of-work' && report.exitCode === 0
     this.#state = { name: 'stopped', stop, reason, endedByItself }
@@ -326,15 +290,13 @@ export class Service {
         this.#beginStop('out-of-work')
       },
       unfinished: () => {
-        const stage = this.#stage()
-        const hasSteps = this.#members
-          .filter(({ component }) => this.components.get(component) !== 'found')
-          .some((member) => member.awaits('flush') || member.awaits('close') || member.awaits('exit'))
+        const phase = this.#currentPhase()
+        const hasSteps = this.members.hasStepsLeft()
         if (!('stop' in this.#state)) {
           return hasSteps ? { when: 'with no stop, so nothing was closed', losesWork: false } : undefined
         }
-        const losesWork = hasSteps || this.#members.some((member) => this.#ledger.isBusy(member))
-        return stage === 'exit' ? undefined : { when: `in the ${stage} phase`, losesWork }
+        const losesWork = hasSteps || this.members.all.some((member) => this.#reportBuilder.isBusy(member))
+        return phase === 'exit' ? undefined : { when: `in the ${phase} phase`, losesWork }
       },
     }
   }

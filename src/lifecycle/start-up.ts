@@ -1,8 +1,8 @@
 import { deferred } from '../common/wait.js'
 
-/** The time from `createLifecycle()` to the end of `life.start()`. A stop that begins within it waits for its end. */
-export class StartUp {
-  /** It ended because it obeyed `life.stopping`. */
+/** Tracks start-up, which lasts from `createLifecycle()` to the end of `life.start()`. A stop waits for its end. */
+export class ServiceStartUp {
+  /** Whether start-up ended by obeying `life.stopping`, and so did not complete. */
   aborted = false
   readonly #ended = deferred<void>()
   #isOver = false
@@ -13,7 +13,7 @@ export class StartUp {
     return this.#run !== undefined
   }
 
-  /** Resolves at its end. Undefined once it is over. */
+  /** A promise of the end of start-up, or undefined once start-up is over. */
   get pending(): Promise<void> | undefined {
     return this.#isOver ? undefined : this.#ended.promise
   }

@@ -1,6 +1,6 @@
 import { describe, expect, test } from 'vitest'
 import { lifecycleOf } from './lifecycle.js'
-import { Service } from './service.js'
+import { ManagedService } from './service.js'
 
 /** A clock that jumps to its next timer whenever nothing else is ready to run. */
 function virtualClock() {
@@ -42,7 +42,7 @@ function virtualClock() {
 
 async function create(options, setUp) {
   const clock = virtualClock()
-  const life = lifecycleOf(new Service({ signals: false, logger: false, gracePeriod: '30s', ...options }, clock))
+  const life = lifecycleOf(new ManagedService({ signals: false, logger: false, gracePeriod: '30s', ...options }, clock))
   setUp(life, clock)
   await life.start()
   return life

@@ -1,4 +1,6 @@
-/** The clock is kept on the signal itself, where the preload's copy of this code and the package's both find it. */
+// A lifecycle stores two facts on its abort signals: the time that is left, and whether the app has read
+// `life.aborting`. The keys are global symbols, so the preload's copy of this code and the package's both find them.
+
 const TIME_LEFT = Symbol.for('lameduck.timeLeft')
 
 /** Lets code that was handed only one of a lifecycle's signals ask how much time is left. */
@@ -6,19 +8,22 @@ export function attachTimeLeft(signal: AbortSignal, timeLeft: () => number): voi
   Object.defineProperty(signal, TIME_LEFT, { value: timeLeft })
 }
 
-/** `Infinity` for a signal that is not a lifecycle's, and was not made from one by `AbortSignal.any`. */
+/**
+ * Returns the time left on a lifecycle's signal, or on a signal that `AbortSignal.any` made from one. For any other
+ * signal it returns `Infinity`.
+ */
 export function timeLeftOn(signal: AbortSignal | undefined): number {
   if (!signal) return Number.POSITIVE_INFINITY
   const own: number | undefined = Reflect.get(signal, TIME_LEFT)?.()
   return own ?? Math.min(...sourcesOf(signal).map(timeLeftOn))
 }
 
-/** It is null if this runtime keeps a signal's sources out of reach, and undefined until that has been tried. */
+/** The key of Node's private field. It is undefined until it has been looked for, and null if it was not found. */
 let sourcesField: symbol | null | undefined
 
 /**
- * The signals that `AbortSignal.any` made this one from, which Node keeps in a private field. Without that field the
- * deadline is not known ahead, but still holds, because the signal aborts with its source.
+ * Returns the signals from which `AbortSignal.any` made `signal`. Node keeps them in a private field. Without that
+ * field the deadline is not known ahead, but it still holds, because the signal aborts with its source.
  */
 function sourcesOf(signal: AbortSignal): AbortSignal[] {
   if (sourcesField === undefined) sourcesField = findSourcesField()
@@ -40,14 +45,15 @@ function signalsIn(signal: object, field: symbol): AbortSignal[] {
 
 const HANDED_OUT = Symbol.for('lameduck.handedOut')
 
+/** Records that the app has read `life.aborting`. */
 export function markHandedOut(signal: AbortSignal): AbortSignal {
   Reflect.set(signal, HANDED_OUT, true)
   return signal
 }
 
 /**
- * Whether the app has ever read `life.aborting`. If it has not, none of its work can have obeyed that signal, so work
- * that ends after the abort has run its whole course.
+ * Whether the app has ever read `life.aborting`. If the app has not, none of its work can have obeyed that signal, so
+ * work that ends after the abort has run to completion.
  */
 export function mayBeObeyed(aborting: AbortSignal): boolean {
   return HANDED_OUT in aborting

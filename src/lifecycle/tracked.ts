@@ -2,33 +2,34 @@ import type { Component, ComponentContext } from './component.js'
 import { mayBeObeyed } from './time-left.js'
 import type { Work } from './types.js'
 
-interface Entry {
+interface TrackedTask {
   readonly label: string
   failed: boolean
 }
 
-/** The work handed to `life.track`. */
+/** The component that holds the stop for the work that is handed to `life.track`. */
 export class TrackedWork implements Component {
   readonly name = 'tracked'
-  readonly #pending = new Set<Entry>()
-  #aborted: Entry[] = []
+  readonly #pending = new Set<TrackedTask>()
+  #aborted: TrackedTask[] = []
   #mayHaveObeyed = false
   #lastEnded = Number.NEGATIVE_INFINITY
 
   async run<Result>(label: string, work: Work<Result>): Promise<Result> {
-    const entry = { label, failed: false }
-    this.#pending.add(entry)
+    const task = { label, failed: false }
+    this.#pending.add(task)
     try {
       return await (typeof work === 'function' ? work() : work)
     } catch (error) {
-      entry.failed = true
+      task.failed = true
       throw error
     } finally {
-      this.#pending.delete(entry)
+      this.#pending.delete(task)
       this.#lastEnded = performance.now()
     }
   }
 
+  /** Whether any work has been in flight since `time`, which is a reading of `performance.now()`. */
   usedSince(time: number): boolean {
     return this.#pending.size > 0 || this.#lastEnded >= time
   }
@@ -46,7 +47,7 @@ export class TrackedWork implements Component {
     this.#pending.clear()
   }
 
-  /** Work that obeys the abort may swallow it, and resolve half done. */
+  /** Aborted work is lost if it rejected. It is also lost if it may have caught the abort and resolved half done. */
   lost(): string[] {
     return this.#aborted.filter(({ failed }) => failed || this.#mayHaveObeyed).map(({ label }) => label)
   }

@@ -1,18 +1,18 @@
 import fc from 'fast-check'
 import { expect, test } from 'vitest'
-import { Traffic } from './traffic.js'
+import { TrafficMonitor } from './traffic.js'
 
 const ENOUGH = 7500
 
 function arrivals(times) {
-  const traffic = new Traffic()
+  const traffic = new TrafficMonitor()
   for (const time of times) traffic.arrived(time)
   return traffic
 }
 const steady = (gap, until) => Array.from({ length: until / gap + 1 }, (_, i) => i * gap)
 
 test('a service that has had no request is quiet', () => {
-  expect(new Traffic().isQuiet(0, ENOUGH, 0)).toBe(true)
+  expect(new TrafficMonitor().isQuiet(0, ENOUGH, 0)).toBe(true)
 })
 
 test('a busy service is quiet after half a second, and a slow one only much later', () => {
@@ -40,7 +40,7 @@ test('an old pause is forgotten', () => {
 
 test('random traffic at any rate is never taken for silence', () => {
   const never = fc.property(fc.constantFrom(2, 4, 40, 400), fc.integer({ min: 1, max: 2 ** 31 - 2 }), (rate, seed) => {
-    const traffic = new Traffic()
+    const traffic = new TrafficMonitor()
     for (let now = 0, state = seed; now < 20_000; ) {
       state = (state * 48_271) % (2 ** 31 - 1)
       now += (-Math.log(state / 2 ** 31) * 1000) / rate

@@ -1,26 +1,26 @@
-/** The rate is judged on the last one to two of these. */
-const WINDOW = 15_000
-/** Below this, a pause in a router or one retransmission would pass for silence. */
-const SHORTEST_QUIET = 500
-/** Random arrivals leave a gap of 20 mean gaps about twice in a billion. */
-const MEAN_GAPS = 20
-/** Traffic in bursts has a small mean gap and long pauses. */
-const LONGEST_GAPS = 3
+/** The rate of requests is judged on the current window and the one before it. */
+const WINDOW_MS = 15_000
+/** A shorter silence could be a pause in a router, or one retransmission. */
+const MIN_QUIET_MS = 500
+/** A silence must last this many mean gaps. Random arrivals leave such a gap about twice in a billion. */
+const MEAN_GAP_FACTOR = 20
+/** A silence must also last this many times the longest gap, since bursts have a small mean gap and long pauses. */
+const MAX_GAP_FACTOR = 3
 
-interface Window {
+interface ArrivalWindow {
   first: number
   count: number
   longestGap: number
 }
 
 /** Follows request arrivals in constant memory, to tell a router that has moved on from a gap between requests. */
-export class Traffic {
+export class TrafficMonitor {
   lastArrival = Number.NEGATIVE_INFINITY
-  #current: Window = { first: Number.NEGATIVE_INFINITY, count: 0, longestGap: 0 }
+  #current: ArrivalWindow = { first: Number.NEGATIVE_INFINITY, count: 0, longestGap: 0 }
   #previous = this.#current
 
   arrived(now: number): void {
-    if (now - this.#current.first > WINDOW) {
+    if (now - this.#current.first > WINDOW_MS) {
       this.#previous = this.#current
       this.#current = { first: now, count: 0, longestGap: 0 }
     }
@@ -36,17 +36,17 @@ export class Traffic {
   }
 
   /**
-   * Whether the silence up to `now` is too long to be chance. A silence of `enough` always is. Silence from before
-   * `signalledAt` does not count, since the router had no reason to stay away then.
+   * Whether the silence up to `now` is too long to be chance. A silence of `maxQuietMs` always is. Silence from
+   * before `signalledAt` does not count, since the router had no reason to stay away then.
    */
-  isQuiet(now: number, enough: number, signalledAt: number): boolean {
-    if (signalledAt - this.lastArrival > 2 * WINDOW) return true
+  isQuiet(now: number, maxQuietMs: number, signalledAt: number): boolean {
+    if (signalledAt - this.lastArrival > 2 * WINDOW_MS) return true
     const current = this.#current
     const previous = this.#previous
     const silence = now - Math.max(this.lastArrival, signalledAt)
-    if (silence >= enough) return true
+    if (silence >= maxQuietMs) return true
     const meanGap = (now - (previous.count > 0 ? previous : current).first) / (previous.count + current.count)
     const longestGap = Math.max(previous.longestGap, current.longestGap)
-    return silence >= Math.max(SHORTEST_QUIET, MEAN_GAPS * meanGap, LONGEST_GAPS * longestGap)
+    return silence >= Math.max(MIN_QUIET_MS, MEAN_GAP_FACTOR * meanGap, MAX_GAP_FACTOR * longestGap)
   }
 }

@@ -1,3 +1,7 @@
+// The preload gives a lifecycle to an app that has no lameduck code. It watches for HTTP servers that begin to listen,
+// and adds each as a component. auto-start.ts then decides when the app is ready. If the app calls `createLifecycle()`
+// after all, it gets this same lifecycle.
+
 import cluster from 'node:cluster'
 import { Server } from 'node:net'
 import { isMainThread } from 'node:worker_threads'
@@ -9,7 +13,8 @@ import { type AnyHttpServer, drainingComponent, isHttpServer } from '../http/htt
 import { requireSupportedRuntime } from '../http/self-test.js'
 import { lifecycleOf, PRELOAD } from '../lifecycle/lifecycle.js'
 import { isProcessOwned, secondLifecycle } from '../lifecycle/process/owner.js'
-import { type PreloadFacts, Service } from '../lifecycle/service.js'
+import { ManagedService } from '../lifecycle/service.js'
+import type { PreloadFacts } from '../lifecycle/service-state.js'
 import type { Lifecycle, LifecycleOptions } from '../lifecycle/types.js'
 import { AutoStart } from './auto-start.js'
 
@@ -19,29 +24,29 @@ import { AutoStart } from './auto-start.js'
  */
 export function installPreload(): void {
   if (!isMainThread || PRELOAD in process || isProcessOwned()) return
-  // Their servers do not go through node:net, so the preload would never notice one.
-  if (process.versions.bun || process.versions.deno) exitIfRefused(requireSupportedRuntime)
+  // The servers of Bun and Deno do not go through node:net, so the preload would never notice a server there.
+  if (process.versions.bun || process.versions.deno) exitOnSetUpError(requireSupportedRuntime)
   const preload = new Preload()
   Object.defineProperty(process, PRELOAD, { value: (options: LifecycleOptions) => preload.handToApp(options) })
 
-  // Node's diagnostics channel for this is missing from some of the supported versions.
-  const { listen } = Server.prototype
-  Server.prototype.listen = function (this: Server, ...args: unknown[]) {
-    if (isHttpServer(this)) this.prependOnceListener('listening', () => exitIfRefused(() => preload.adopt(this)))
-    return Reflect.apply(listen, this, args)
-  }
+  // Some supported versions of Node lack the diagnostics channel for listen: https://github.com/nodejs/node/pull/53136
+  wrapMethod<Server>(Server.prototype, 'listen', (listen, args, server) => {
+    if (isHttpServer(server))
+      server.prependOnceListener('listening', () => exitOnSetUpError(() => preload.adopt(server)))
+    return listen(...args)
+  })
   cluster.on('listening', (worker) => {
     // PM2's daemon is a primary too, and stops its workers by itself.
-    if (!('pm2_env' in worker)) exitIfRefused(() => preload.workerListens())
+    if (!('pm2_env' in worker)) exitOnSetUpError(() => preload.onWorkerListening())
   })
 }
 
 class Preload implements PreloadFacts {
   appIsClosing = false
-  #active: { service: Service; autoStart: AutoStart } | undefined
+  #active: { service: ManagedService; autoStart: AutoStart } | undefined
   handedToApp = false
 
-  /** What `createLifecycle()` does under the preload. */
+  /** Stands in for `createLifecycle()` under the preload. */
   handToApp(options: LifecycleOptions): Lifecycle {
     if (this.handedToApp) throw secondLifecycle()
     this.#active?.service.configure(options)
@@ -50,6 +55,9 @@ class Preload implements PreloadFacts {
     return lifecycleOf(service)
   }
 
+  /**
+   * Drains a server that no component has claimed, until the server closes or the app adds its own component for it.
+   */
   adopt(server: AnyHttpServer): void {
     if (isClaimed(server)) return
     let drain: HttpDrain
@@ -69,7 +77,7 @@ class Preload implements PreloadFacts {
     function release(): void {
       server.off('close', onClose)
       drain.detach()
-      service.remove(component)
+      service.members.remove(component)
       releaseClaim(server)
     }
     function onClose(): void {
@@ -82,16 +90,17 @@ class Preload implements PreloadFacts {
       this.appIsClosing ||= service.stopping.signal.aborted
       return close(...args)
     })
-    autoStart.listensOn(server.address())
+    autoStart.onListening(server.address())
   }
 
-  workerListens(): void {
+  onWorkerListening(): void {
     this.#activate({}).autoStart.start()
   }
 
+  /** Creates the service on first use. */
   #activate(options: LifecycleOptions) {
     if (!this.#active) {
-      const service = new Service(options)
+      const service = new ManagedService(options)
       service.preload = this
       this.#active = { service, autoStart: new AutoStart(service, process.env) }
     }
@@ -99,8 +108,11 @@ class Preload implements PreloadFacts {
   }
 }
 
-/** A throw here could end in a framework's handler that logs it and carries on, with no drain. */
-function exitIfRefused(setUp: () => void): void {
+/**
+ * Ends the process if lameduck refuses a setting or the runtime. A thrown error could reach a framework's handler,
+ * which would log it and carry on with no drain.
+ */
+function exitOnSetUpError(setUp: () => void): void {
   try {
     setUp()
   } catch (error) {

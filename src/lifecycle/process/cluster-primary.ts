@@ -6,10 +6,10 @@ import type { Component, ComponentContext } from '../component.js'
 import type { SignalHandlers } from './signal-handlers.js'
 import { exitCodeOf, type Signal } from './signals.js'
 
-/** The wait ends this long before its step would time out, so that only the last one counts as a failure. */
-const MARGIN_MS = 20
+/** The flush step stops waiting this long before its timeout, so that only the exit step can fail on a slow worker. */
+const TIMEOUT_MARGIN_MS = 20
 /** A worker must have begun its stop before the primary's own handler tells it to close. */
-const HEAD_START_MS = 100
+const HANDLER_DELAY_MS = 100
 const POLL_MS = 10
 
 export function hasWorkers(): boolean {
@@ -17,11 +17,13 @@ export function hasWorkers(): boolean {
 }
 
 /**
- * Passes the signal on to the workers of a `node:cluster` primary, and outlives them, since Node ends a worker at once
- * when its primary goes. They have the same budget, so they get until the exit deadline.
+ * Returns the component that passes the signal on to the workers of a `node:cluster` primary. The primary must outlive
+ * its workers, since Node ends a worker at once when its primary exits. The workers have the same budget as the
+ * primary, so they get until the exit deadline.
  *
- * The primary's own `handlers` cannot wait for the close phase, because they are how it talks to its workers. They run
- * right after the workers that serve have the signal, and get the first chance to stop the others.
+ * The primary's own signal `handlers` cannot wait for the close phase, because the primary talks to its workers through
+ * them. The handlers run right after the listening workers have been signalled, and get the first chance to stop the
+ * other workers.
  */
 export function clusterWorkers(signal: Signal, handlers: SignalHandlers | undefined): Component {
   const running = new Map<Worker, Promise<void>>()
@@ -61,21 +63,24 @@ export function clusterWorkers(signal: Signal, handlers: SignalHandlers | undefi
       passSignalOn((worker) => !handlers || Reflect.get(worker, 'state') === 'listening')
       if (!handlers) return
       const callHandlers = () => handlers.call(context)
-      setTimeout(callHandlers, HEAD_START_MS)
-      // A worker that exits sooner than that must not find the primary unaware of the stop.
+      setTimeout(callHandlers, HANDLER_DELAY_MS)
+      // A worker that exits before that delay is over must not find the primary unaware of the stop.
       for (const worker of running.keys()) worker.prependOnceListener('disconnect', callHandlers)
     },
     async flush({ timeLeft }) {
-      const lastCallMs = timeLeft() / 4
-      while (handlers && !handlers.wouldHaveExited && running.size > 0 && timeLeft() > lastCallMs) await pause(POLL_MS)
+      const reservedMs = timeLeft() / 4
+      while (handlers && !handlers.wouldHaveExited && running.size > 0 && timeLeft() > reservedMs) await pause(POLL_MS)
       passSignalOn()
-      await within(timeLeft() - MARGIN_MS, allExited())
+      await within(timeLeft() - TIMEOUT_MARGIN_MS, allExited())
     },
     exit: allExited,
   }
 }
 
-/** Many primaries replace every worker that exits. One that started now would take requests, and die with the primary. */
+/**
+ * Stands in for `cluster.fork` during the stop. Many primaries replace every worker that exits, and a worker that
+ * started now would take requests and then die with the primary.
+ */
 function workerThatNeverStarts(): Worker {
   const child = Object.assign(new EventEmitter(), { send: () => false, kill: () => false, disconnect() {} })
   return Reflect.construct(Reflect.get(cluster, 'Worker'), [{ process: child }])

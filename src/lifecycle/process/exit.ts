@@ -1,50 +1,53 @@
 import { syncBuiltinESMExports } from 'node:module'
 import { within } from '../../common/wait.js'
+import { wrapMethod } from '../../common/wrap-method.js'
 import type { Log } from '../log.js'
 import { forceExit } from './force-exit.js'
 import { ThreadPool } from './thread-pool.js'
 
 /** The wait for the thread pool leaves this long for the line that names what is stuck. */
-const LAST_LINE_MS = 50
+const LOG_RESERVE_MS = 50
 
-/** Hears of a `process.exit()`. If it returns true, that call returns, and its caller runs on. */
+/** Is asked about each `process.exit()`. If it returns true, the process does not exit and the caller runs on. */
 type ExitHold = (code: number) => boolean
 
 /** Lets the lifecycle hold back other code's `process.exit()`, and end the process itself later. */
 export class ProcessExit {
   readonly threadPool = new ThreadPool()
   readonly #log: Log
-  /** The newest first. */
+  /** The newest hold comes first, and so is asked first. */
   #holds: ExitHold[] = []
-  #patched = false
+  #isWrapped = false
 
   constructor(log: Log) {
     this.#log = log
   }
 
-  /** Until this is first called, `process.exit` is left as it is. */
+  /** Lets `hold` cancel calls of `process.exit()`. Until this method is first called, `process.exit` is untouched. */
   intercept(hold: ExitHold): void {
     this.#holds = [hold, ...this.#holds.filter((other) => other !== hold)]
-    if (this.#patched) return
-    this.#patched = true
-    const original = process.exit
-    process.exit = ((...args: [number?]) => {
+    if (this.#isWrapped) return
+    this.#isWrapped = true
+    wrapMethod(process, 'exit', (exit, args) => {
       const code = Number(args[0] ?? process.exitCode ?? 0)
-      if (!this.#holds.some((each) => each(code))) original.apply(process, args)
-    }) as typeof process.exit
-    // This reaches code that has `import { exit } from 'node:process'`.
+      if (!this.#holds.some((each) => each(code))) exit(...args)
+    })
+    // This gives the wrapper to code that has `import { exit } from 'node:process'`.
     syncBuiltinESMExports()
   }
 
-  /** Nothing is waited for, not even a file operation or a DNS look-up that `process.exit()` would wait for. */
+  /** Exits at once, without waiting even for a file operation or a DNS look-up, as `process.exit()` would. */
   now(code: number): never {
     return this.#exit(code, this.threadPool.listedWork().length > 0)
   }
 
-  /** Writes to a pipe are asynchronous, and `process.exit()` drops those still queued. */
+  /**
+   * Exits once stdout and stderr are flushed. Writes to a pipe can be asynchronous, and `process.exit()` drops the
+   * writes that are still queued: https://github.com/nodejs/node/issues/53242
+   */
   async afterOutput(code: number, timeoutMs: number): Promise<never> {
     const deadline = performance.now() + timeoutMs
-    const stuck = await this.threadPool.stuckAfter(timeoutMs - LAST_LINE_MS)
+    const stuck = await this.threadPool.stuckAfter(timeoutMs - LOG_RESERVE_MS)
     if (stuck) this.#log.error(`${stuck} is stuck in Node's thread pool, so the process is ended by force`)
     const streams = [process.stdout, process.stderr]
     const flushed = Promise.all(streams.map((stream) => new Promise((resolve) => stream.write('', resolve))))

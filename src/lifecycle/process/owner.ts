@@ -1,3 +1,10 @@
+// This folder holds everything that touches the process itself, and this file ties its parts together.
+//
+// - signals.ts takes the stop signals away from other listeners, and signal-handlers.ts runs those listeners later.
+// - uncaught.ts turns an uncaught error into a short stop.
+// - exit.ts ends the process, by force if thread-pool.ts finds a stuck thread.
+// - cluster-primary.ts stops the workers of a `node:cluster` primary.
+
 import { isMainThread } from 'node:worker_threads'
 import { LameduckError } from '../../common/errors.js'
 import type { Log } from '../log.js'
@@ -7,17 +14,21 @@ import { exitCodeOf, type Signal, SignalListeners } from './signals.js'
 import { inTerminal } from './terminal.js'
 import { onFatalError } from './uncaught.js'
 
+/** The events of the process to which a service reacts. */
 export interface ProcessListener {
   signalled(signal: Signal): void
   crashed(error: unknown, exitCode: number): void
   ranOutOfWork(): void
-  /** What an exit at this moment would interrupt, or undefined if it would lose nothing. */
+  /** Describes what an exit at this moment would interrupt, or returns undefined if it would lose nothing. */
   unfinished(): { when: string; losesWork: boolean } | undefined
 }
 
-/** A terminal sends Ctrl+C to a whole process group, and wrappers such as npm then pass on a copy. */
+/**
+ * SIGINTs this close together count as one Ctrl+C. A terminal signals a whole process group, and wrappers such as npm
+ * then pass on a copy.
+ */
 const SAME_PRESS_MS = 1000
-/** Shared by every copy of the package in the process. */
+/** This key on `process` marks it as owned, for every copy of the package. */
 const OWNER = Symbol.for('lameduck.signals')
 
 export function isProcessOwned(): boolean {
@@ -27,7 +38,7 @@ export function isProcessOwned(): boolean {
 /** The one owner of the process's signals, uncaught errors and exit. */
 export class ProcessOwner {
   readonly exit: ProcessExit
-  /** The first of the stop signals. */
+  /** The first of the configured stop signals. Cluster workers get it when no signal began the stop. */
   usualSignal: Signal = 'SIGTERM'
   readonly #signals: SignalListeners
   #firstInterruptAt: number | undefined
@@ -68,8 +79,8 @@ export class ProcessOwner {
   }
 
   /**
-   * The app's own handlers of this signal. An app that has none for it may still have its clean-up under SIGTERM.
-   * With `isCleaningUp`, the app has clean-up to wait for even if it has no handler.
+   * Returns the app's own handlers of the signal, or else of SIGTERM, where most apps keep their clean-up. With
+   * `isCleaningUp`, the app has clean-up to wait for even if it has no handler.
    */
   handlersOf(received: Signal, isCleaningUp = false): SignalHandlers | undefined {
     const signal = [received, 'SIGTERM' as const].find((each) => this.#signals.othersOf(each).length > 0)
@@ -78,7 +89,7 @@ export class ProcessOwner {
 
   /**
    * The reader of a log pipe often gets the same signal, and dies first. Each write would then raise an uncaught
-   * error, and logging that error would raise the next.
+   * error, and logging that error would raise another.
    */
   ignoreBrokenOutput(): void {
     for (const stream of [process.stdout, process.stderr]) stream.on('error', () => {})

@@ -2,29 +2,32 @@ import { constants } from 'node:os'
 import { setImmediate as nextTurn } from 'node:timers/promises'
 import { formatDuration } from '../../common/duration.js'
 import { LameduckError } from '../../common/errors.js'
+import { wrapMethod } from '../../common/wrap-method.js'
 import type { ComponentContext } from '../component.js'
 import type { ProcessExit } from './exit.js'
-import { Handler, HandlerTracer } from './handler-tracer.js'
+import { HandlerTracer, TracedHandler } from './handler-tracer.js'
 import { exitCodeOf, type Signal, type SignalListeners } from './signals.js'
 
 const POLL_MS = 2
-/** Only the last wait gives a verdict, so each ends this long before its step would time out. */
-const VERDICT_MARGIN_MS = 50
+/**
+ * Each wait ends this long before its step would time out, so that only `awaitRemainingWork` reports a slow handler.
+ */
+const TIMEOUT_MARGIN_MS = 50
 
 /**
- * Runs the app's own handlers of the stop signal as clean-up. Whatever would have ended the process ends only the
- * handler that did it.
+ * Runs the app's own handlers of the stop signal as clean-up. A call that would have ended the process ends only the
+ * handler that made the call.
  */
 export class SignalHandlers {
-  /** The first exit code of a handler that was not success. */
+  /** The first failure code with which a handler has called `process.exit()`. */
   failureCode: number | undefined
-  /** Without the lifecycle the process would be gone by now, so nothing would have waited for an empty event loop. */
+  /** Whether the process would be gone by now without the lifecycle, and so not wait for an empty event loop. */
   wouldHaveExited = false
   readonly #signal: Signal
   readonly #listeners: SignalListeners
   readonly #exit: ProcessExit
   readonly #tracer = new HandlerTracer()
-  readonly #handlers: Handler[] = []
+  readonly #handlers: TracedHandler[] = []
   #calling: Promise<unknown> | undefined
   #calledAt = 0
 
@@ -40,37 +43,39 @@ export class SignalHandlers {
     this.#calledAt = performance.now()
     this.#holdExits(context)
     const listeners = this.#listeners.othersOf(this.#signal)
-    // Clean-up that something other than the signal began is waited for as a handler that gives no sign.
+    // Clean-up may have begun without a handler. An empty handler stands in for it, so that the stop waits.
     const calls = listeners.length > 0 ? listeners : [() => {}]
     this.#calling = Promise.all(calls.map((call) => this.#callOne(call, context)))
     return this.#calling
   }
 
-  /** The first close step: waits for the handlers for as long as they show that they are at work. */
-  async run(context: ComponentContext): Promise<void> {
+  /**
+   * Runs as the first close step. It calls the handlers, and waits while they have a promise or an operation pending.
+   */
+  async callAndWait(context: ComponentContext): Promise<void> {
     await this.call(context)
     // This lets the callbacks of server.close() run.
     await nextTurn()
     // A promise that a handler did not return may never settle, so it must not use up the time of the other steps.
     const reservedMs = context.timeLeft() / 2
-    const isAtWork = ({ promise, operations }: Handler) =>
+    const isAtWork = ({ promise, operations }: TracedHandler) =>
       promise === 'pending'
-        ? context.timeLeft() > VERDICT_MARGIN_MS
+        ? context.timeLeft() > TIMEOUT_MARGIN_MS
         : operations.size > 0 && context.timeLeft() > reservedMs
     await this.#waitWhile(() => this.#running().some(isAtWork))
   }
 
   /**
-   * The last close step: gives handlers that showed no end what Node would have given, an event loop to run empty.
-   * With `trustsPromises`, a promise that has settled shows the end of its handler, though Node would have waited on.
+   * Runs as the last close step. For a handler whose end is not known, it waits until the event loop is empty, as Node
+   * would. With `trustsPromises`, a handler is over once its promise has settled, though Node would have waited on.
    */
-  async awaitRest({ timeLeft, log }: ComponentContext, trustsPromises: boolean): Promise<void> {
-    const mayGoOn = ({ promise, operations, hasTimers }: Handler) => {
+  async awaitRemainingWork({ timeLeft, log }: ComponentContext, trustsPromises: boolean): Promise<void> {
+    const mayGoOn = ({ promise, operations, hasTimers }: TracedHandler) => {
       if (promise === 'pending' || operations.size > 0 || hasTimers) return true
       return !this.wouldHaveExited && (promise === 'none' || !trustsPromises)
     }
     const unfinished = () => this.#running().filter(mayGoOn)
-    await this.#waitWhile(() => unfinished().length > 0 && timeLeft() > VERDICT_MARGIN_MS)
+    await this.#waitWhile(() => unfinished().length > 0 && timeLeft() > TIMEOUT_MARGIN_MS)
     this.#tracer.disable()
     const allowed = formatDuration(performance.now() - this.#calledAt)
     if (unfinished().some(({ promise, operations }) => promise === 'pending' || operations.size > 0)) {
@@ -85,18 +90,18 @@ export class SignalHandlers {
     )
   }
 
-  /** A handler that waits for `life.shutdown()` must not be waited for in turn. */
+  /** Stops waiting for the handler that is calling `life.shutdown()`, or the two would wait for each other. */
   releaseCaller(): void {
     const handler = this.#tracer.current
     if (handler) handler.ended = true
   }
 
-  #running(): Handler[] {
+  #running(): TracedHandler[] {
     return this.#handlers.filter(({ ended }) => !ended)
   }
 
   #callOne(call: () => unknown, context: ComponentContext): Promise<void> {
-    const handler = new Handler()
+    const handler = new TracedHandler()
     this.#handlers.push(handler)
     const fail = (error: unknown) => {
       if (!handler.ended) context.fail(error)
@@ -116,7 +121,9 @@ export class SignalHandlers {
     })
   }
 
-  /** Its timer does not keep the process alive, since an event loop that runs empty ends every handler. */
+  /**
+   * Polls until `isWaiting` is false or the event loop is empty, which ends every handler. It keeps no process alive.
+   */
   #waitWhile(isWaiting: () => boolean): Promise<void> {
     if (!isWaiting()) return Promise.resolve()
     // In a cluster worker, the channel to the primary alone would keep the event loop from running empty.
@@ -136,6 +143,7 @@ export class SignalHandlers {
     })
   }
 
+  /** Makes `process.exit()`, and a stop signal that the process sends to itself, end only the calling handler. */
   #holdExits(context: ComponentContext): void {
     this.#exit.intercept((code) => {
       const caller = this.#tracer.current
@@ -151,18 +159,17 @@ export class SignalHandlers {
       return true
     })
 
-    const { kill } = process
-    const ownSignal: unknown[] = [this.#signal, constants.signals[this.#signal], 'SIGTERM', 'SIGINT']
-    process.kill = (pid, signal = 'SIGTERM') => {
-      if (pid !== process.pid || !ownSignal.includes(signal)) return kill.call(process, pid, signal)
+    const stopSignals: unknown[] = [this.#signal, constants.signals[this.#signal], 'SIGTERM', 'SIGINT']
+    wrapMethod(process, 'kill', (kill, [pid, signal = 'SIGTERM']) => {
+      if (pid !== process.pid || !stopSignals.includes(signal)) return kill(pid, signal)
       // A signal that still has a listener would not have ended the process.
       this.wouldHaveExited ||= this.#listeners.othersOf(this.#signal).length === 0
       this.#endCaller()
       return true
-    }
+    })
   }
 
-  /** Returns whether that ended any handler. A call that cannot be traced to one handler ends them all. */
+  /** Ends the calling handler, or all handlers if the caller is unknown. Returns whether any was still running. */
   #endCaller(): boolean {
     const caller = this.#tracer.current
     const ending = this.#running().filter((handler) => handler === (caller ?? handler))

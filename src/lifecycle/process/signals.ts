@@ -1,22 +1,28 @@
 import { constants } from 'node:os'
 import { inspect } from 'node:util'
 import { invalidOption } from '../../common/errors.js'
+import { splitList } from '../../common/text.js'
+import { wrapMethod } from '../../common/wrap-method.js'
 import type { Environment } from '../platforms.js'
 import type { LifecycleOptions } from '../types.js'
 
 export type Signal = NodeJS.Signals
-export type SignalHandler = (signal: Signal, number: number) => unknown
+type SignalHandler = (signal: Signal, number: number) => unknown
 
 const DEFAULT_SIGNALS: readonly Signal[] = ['SIGTERM', 'SIGINT']
 const UNCATCHABLE = ['SIGKILL', 'SIGSTOP']
 
+/** Returns the code that a shell reports for a process that this signal has ended. */
 export function exitCodeOf(signal: Signal): number {
   return 128 + constants.signals[signal]
 }
 
+/** Takes the stop signals from the option, else from `LAMEDUCK_SIGNALS`, else from the default. */
 export function resolveSignals(option: LifecycleOptions['signals'], env: Environment): readonly Signal[] {
   const fromVariable = option === undefined || option === true
-  const given: unknown = fromVariable ? (env.LAMEDUCK_SIGNALS?.match(/[^\s,]+/g) ?? DEFAULT_SIGNALS) : option
+  const listed = splitList(env.LAMEDUCK_SIGNALS ?? '')
+  if (fromVariable && listed.length === 0) return DEFAULT_SIGNALS
+  const given: unknown = fromVariable ? listed : option
   const isCatchable = (name: string) => Object.hasOwn(constants.signals, name) && !UNCATCHABLE.includes(name)
   if (Array.isArray(given) && given.length > 0 && given.every(isCatchable)) return given
   throw invalidOption(
@@ -36,7 +42,7 @@ export class SignalListeners {
   #signals: readonly Signal[] = []
   readonly #onSignal: (signal: Signal) => void
   readonly #ours = new Map<Signal, () => void>()
-  /** By placeholder. */
+  /** Maps each placeholder to the listener that it stands for. */
   readonly #originals = new WeakMap<object, SignalHandler>()
 
   constructor(onSignal: (signal: Signal) => void) {
@@ -54,16 +60,16 @@ export class SignalListeners {
     for (const signal of signals) this.#takeOver(signal)
   }
 
-  /** The other listeners of a signal, each as a function that calls it as Node would have. */
+  /** Returns the other listeners of a signal, each as a function that calls it as Node would have. */
   othersOf(signal: Signal): (() => unknown)[] {
-    return this.#othersOf(signal).map((listener) => () => {
+    return this.#rawOthersOf(signal).map((listener) => () => {
       const original = this.#originals.get(listener) ?? listener
       if ('listener' in original) process.off(signal, listener)
-      return this.#whileHidden(() => original.call(process, signal, constants.signals[signal]))
+      return this.#withOursHidden(() => original.call(process, signal, constants.signals[signal]))
     })
   }
 
-  #othersOf(signal: Signal): SignalHandler[] {
+  #rawOthersOf(signal: Signal): SignalHandler[] {
     return process.rawListeners(signal).filter((listener) => listener !== this.#ours.get(signal)) as SignalHandler[]
   }
 
@@ -77,9 +83,9 @@ export class SignalListeners {
     if (!this.#signals.includes(signal)) return
     const ours = this.#ourListener(signal)
     if (!process.listeners(signal).includes(ours)) process.prependListener(signal, ours)
-    const others = this.#othersOf(signal)
+    const others = this.#rawOthersOf(signal)
     if (others.every((listener) => this.#originals.has(listener))) return
-    // All are added again, so that they keep their order.
+    // All the listeners are added again, so that they keep their order.
     for (const listener of others) {
       process.off(signal, listener)
       process.on(signal, this.#originals.has(listener) ? listener : this.#placeholderFor(signal, listener))
@@ -96,17 +102,22 @@ export class SignalListeners {
     return Object.assign(placeholder, { listener: Reflect.get(original, 'listener') ?? original })
   }
 
-  /** Handlers such as signal-exit's count the listeners, and act only if there is none but their own. */
-  #whileHidden(call: () => unknown): unknown {
-    const { listeners, listenerCount } = process
+  /**
+   * Hides the lifecycle's listeners during `call`. Handlers such as signal-exit's count the listeners, and act only if
+   * theirs is the only one.
+   */
+  #withOursHidden(call: () => unknown): unknown {
     const ours: unknown[] = [...this.#ours.values()]
-    const visible = (name: Signal) =>
-      (Reflect.apply(listeners, process, [name]) as unknown[]).filter((listener) => !ours.includes(listener))
-    Object.assign(process, { listeners: visible, listenerCount: (name: Signal) => visible(name).length })
+    const undoWraps = [
+      wrapMethod(process, 'listeners', (listeners, args) =>
+        (listeners(...args) as unknown[]).filter((listener) => !ours.includes(listener)),
+      ),
+      wrapMethod(process, 'listenerCount', (_, [name]) => process.listeners(name as Signal).length),
+    ]
     try {
       return call()
     } finally {
-      Object.assign(process, { listeners, listenerCount })
+      for (const undo of undoWraps) undo()
     }
   }
 }
