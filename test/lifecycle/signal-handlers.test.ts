@@ -98,6 +98,14 @@ describe.concurrent("an app's own signal handler runs after the last request", (
     expect(await stopWith(t, handlers)).toMatchObject(clean('db'))
   })
 
+  test('and a repeated signal changes nothing after it has removed itself', async (t) => {
+    const handlers = `
+      const { execSync } = await import('node:child_process')
+      process.on('SIGTERM', async function own() { process.off('SIGTERM', own); step('own') })
+      life.onClose('repeat', () => execSync('kill -TERM ' + process.pid))`
+    expect(await stopWith(t, handlers)).toMatchObject(clean('own', 'db'))
+  })
+
   test('even if it replaced all listeners', async (t) => {
     const handlers = `process.removeAllListeners('SIGTERM').on('SIGTERM', async () => step('own'))`
     expect(await stopWith(t, handlers)).toMatchObject(clean('own', 'db'))

@@ -1,3 +1,4 @@
+import type { EventEmitter } from 'node:events'
 import { constants } from 'node:os'
 import { inspect } from 'node:util'
 import { invalidOption } from '../../common/errors.js'
@@ -108,9 +109,20 @@ export class SignalListeners {
    */
   #withOursHidden(call: () => unknown): unknown {
     const ours: unknown[] = [...this.#ours.values()]
+    // Node counts a signal's listeners whenever one is removed, and stops catching the signal if it finds none. A
+    // repeated signal would then end the process, so the lifecycle's listeners are shown during each removal.
+    let isRemoving = false
+    const beginRemoval = () => {
+      isRemoving = true
+    }
+    const endRemoval = () => {
+      isRemoving = false
+    }
+    const emitter: EventEmitter = process
+    emitter.prependListener('removeListener', beginRemoval).on('removeListener', endRemoval)
     const undoWraps = [
       wrapMethod(process, 'listeners', (listeners, args) =>
-        (listeners(...args) as unknown[]).filter((listener) => !ours.includes(listener)),
+        (listeners(...args) as unknown[]).filter((listener) => isRemoving || !ours.includes(listener)),
       ),
       wrapMethod(process, 'listenerCount', (_, [name]) => process.listeners(name as Signal).length),
     ]
@@ -118,6 +130,7 @@ export class SignalListeners {
       return call()
     } finally {
       for (const undo of undoWraps) undo()
+      emitter.off('removeListener', beginRemoval).off('removeListener', endRemoval)
     }
   }
 }
