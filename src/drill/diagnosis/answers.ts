@@ -1,17 +1,19 @@
 import { describeStatus, failureOf, statusOf, TOO_MANY_REQUESTS } from '../outcomes.js'
 import type { Setup } from '../result.js'
-import type { RequestFacts, Timeline } from '../timeline.js'
+import type { DrillTimeline, RequestFacts } from '../timeline.js'
 import { failsMoreOften } from './baseline.js'
 import { findBursts } from './bursts.js'
-import type { Census } from './census.js'
+import type { RequestCounts } from './request-counts.js'
 
-/** A number or a word in a text may lose this many bytes without the text being cut. */
+/** A body may be this much shorter than usual without having been cut, as when a number in it has fewer digits. */
 const MAX_JITTER_BYTES = 8
-/** The end of a live drill's load, by when the deploy is long over. */
+/** The last part of a live drill's load, when the deploy is long over, has this length. */
 const AFTER_DEPLOY_MS = 1000
 const NO_CONTENT = 204
 
-/** The answers of one route that are no failure in themselves, counted by their form. */
+/**
+ * Counts the answers of one route that are not failures in themselves, by form: the status, and an empty or cut body.
+ */
 class RouteAnswers {
   readonly usual = { total: 0, forms: new Map<string, number>() }
   readonly stop = { total: 0, forms: new Map<string, number>() }
@@ -19,7 +21,7 @@ class RouteAnswers {
   shortestBody = Infinity
   longestBody = 0
 
-  /** The route never gives so short a body outside a stop, even allowing for how much its bodies vary. */
+  /** Whether a body is shorter than any that the route gives outside a stop, allowing for how much its bodies vary. */
   isTooShort(bytes: number): boolean {
     const margin = Math.max(this.longestBody - this.shortestBody, Math.min(this.shortestBody / 2, MAX_JITTER_BYTES))
     return this.longestBody > 0 && bytes < this.shortestBody - margin
@@ -30,18 +32,18 @@ class RouteAnswers {
  * Marks the answers that a stop brought about: a status, or an empty or cut body, that the route does not give
  * otherwise. Replicas that are not being stopped show what is usual, so an answer that changes with time is no loss.
  */
-export function markUnexpectedAnswers(timeline: Timeline, setup: Setup, census: Census): Timeline {
+export function markUnexpectedAnswers(timeline: DrillTimeline, setup: Setup, counts: RequestCounts): DrillTimeline {
   if (setup.mode === 'crash' || setup.target.kind === 'worker') return timeline
   const { requests, load } = timeline
   const routes = setup.requests.map(() => new RouteAnswers())
   const routeOf = ({ line }: RequestFacts) => routes[line] as RouteAnswers
 
-  function placeOf(request: RequestFacts): 'usual' | 'stop' | undefined {
+  function periodOf(request: RequestFacts): 'usual' | 'stop' | undefined {
     if (failureOf(request)) return undefined
-    // A live drill has no other replica to compare with. A rate limit that outlasts the deploy is not the deploy's doing.
+    // A live drill has no other replica to compare with. A 429 that outlasts the deploy was not caused by the deploy.
     const isLimited =
       setup.mode === 'live' && statusOf(request) === TOO_MANY_REQUESTS && request.sentAt > load.ended - AFTER_DEPLOY_MS
-    return isLimited || census.isUndisturbed(request) ? 'usual' : 'stop'
+    return isLimited || counts.isUndisturbed(request) ? 'usual' : 'stop'
   }
 
   function hasBadBody(request: RequestFacts): boolean {
@@ -59,7 +61,7 @@ export function markUnexpectedAnswers(timeline: Timeline, setup: Setup, census: 
   }
 
   for (const request of requests) {
-    if (placeOf(request) !== 'usual') continue
+    if (periodOf(request) !== 'usual') continue
     const route = routeOf(request)
     route.usualStatuses.add(describeStatus(request))
     if (!request.bodyBytes || statusOf(request) >= 300) continue
@@ -67,9 +69,9 @@ export function markUnexpectedAnswers(timeline: Timeline, setup: Setup, census: 
     route.longestBody = Math.max(route.longestBody, request.bodyBytes)
   }
   for (const request of requests) {
-    const place = placeOf(request)
-    if (!place) continue
-    const sample = routeOf(request)[place]
+    const period = periodOf(request)
+    if (!period) continue
+    const sample = routeOf(request)[period]
     const form = formOf(request)
     sample.total++
     sample.forms.set(form, (sample.forms.get(form) ?? 0) + 1)
@@ -77,20 +79,20 @@ export function markUnexpectedAnswers(timeline: Timeline, setup: Setup, census: 
   if (routes.every(({ usual, stop }) => new Set([...usual.forms.keys(), ...stop.forms.keys()]).size <= 1))
     return timeline
 
-  /** The part of an answer that would be a loss if the stop brought it about. */
-  function doubtfulPart(request: RequestFacts): RequestFacts['unexpected'] {
+  /** Names the part of an answer that would count as a loss if the stop caused it. */
+  function suspectPart(request: RequestFacts): RequestFacts['unexpected'] {
     const status = statusOf(request)
     const isUsual = routeOf(request).usualStatuses.has(describeStatus(request))
     const isExpected = setup.expect.statuses.includes(status)
-    // A rate limit runs out in bursts of its own. A route that often meets one makes the drill inconclusive instead.
+    // A rate limit gives 429 in bursts with no stop. Frequent 429s make the drill inconclusive instead.
     if (!isExpected && (!isUsual || (status >= 300 && status !== TOO_MANY_REQUESTS))) return 'status'
     return isUsual && hasBadBody(request) ? 'body' : undefined
   }
 
-  const outcomeOf = (request: RequestFacts) => (placeOf(request) && doubtfulPart(request) ? formOf(request) : undefined)
-  const isInBurst = findBursts(requests, { placeOf, outcomeOf })
+  const outcomeOf = (request: RequestFacts) => (periodOf(request) && suspectPart(request) ? formOf(request) : undefined)
+  const isInBurst = findBursts(requests, { periodOf, outcomeOf })
 
-  function isBroughtByStop(request: RequestFacts): boolean {
+  function isCausedByStop(request: RequestFacts): boolean {
     const { usual, stop } = routeOf(request)
     const form = formOf(request)
     if (usual.total === 0) return false
@@ -102,8 +104,8 @@ export function markUnexpectedAnswers(timeline: Timeline, setup: Setup, census: 
 
   function* marked(): Generator<RequestFacts> {
     for (const request of requests) {
-      const unexpected = placeOf(request) === 'stop' && doubtfulPart(request)
-      yield unexpected && isBroughtByStop(request) ? { ...request, unexpected } : request
+      const unexpected = periodOf(request) === 'stop' && suspectPart(request)
+      yield unexpected && isCausedByStop(request) ? { ...request, unexpected } : request
     }
   }
   return { ...timeline, requests: { [Symbol.iterator]: marked } }

@@ -1,12 +1,12 @@
 import type { ConnectionKind } from '../timeline.js'
-import { GrpcRoute } from './grpc-route.js'
-import { Http1Route } from './http1-route.js'
-import { Http2Route } from './http2-route.js'
-import type { Route } from './route.js'
+import { GrpcUpstream } from './grpc-upstream.js'
+import { Http1Upstream } from './http1-upstream.js'
+import { Http2Upstream } from './http2-upstream.js'
+import type { Upstream } from './upstream.js'
 
 /** How the drill talks to a service, for its load and its probes. */
 export interface Protocol {
-  /** Its name in reports, unless it is the usual one. */
+  /** The protocol's name in reports. HTTP/1.1, the default, has none. */
   readonly label?: string
   /** Completes "Make it serve …", for a replica that gives no answer. */
   readonly requirement: string
@@ -16,11 +16,11 @@ export interface Protocol {
   readonly requestFlag: string
   /** The protocol of a probe that has a path. */
   readonly pathProbes: ProtocolName
-  /** How often a client sends a request again that the server has declined to begin. */
+  /** How many times a client resends a request that the server refused without processing it. */
   readonly maxResends: number
-  /** An id, as it must stand in the text of a request's body. */
+  /** Encodes an id for the text of a request's body. */
   idInBody(id: string): string
-  openRoute(origin: string, kind: ConnectionKind): Route
+  openUpstream(origin: string, kind: ConnectionKind): Upstream
 }
 
 export type ProtocolName = 'http1' | 'http2' | 'grpc'
@@ -33,14 +33,14 @@ export const PROTOCOLS: Record<ProtocolName, Protocol> = {
     ...HTTP,
     pathProbes: 'http1',
     requirement: 'HTTP/1.1 (or add --http2 or --grpc)',
-    openRoute: (origin, kind) => new Http1Route(origin, kind),
+    openUpstream: (origin, kind) => new Http1Upstream(origin, kind),
   },
   http2: {
     ...HTTP,
     pathProbes: 'http2',
     label: 'HTTP/2',
     requirement: 'HTTP/2 with prior knowledge',
-    openRoute: (origin, kind) => new Http2Route(origin, kind),
+    openUpstream: (origin, kind) => new Http2Upstream(origin, kind),
   },
   grpc: {
     label: 'gRPC',
@@ -51,6 +51,6 @@ export const PROTOCOLS: Record<ProtocolName, Protocol> = {
     // A gRPC client makes one transparent retry, and passes a second refusal on to its caller as UNAVAILABLE.
     maxResends: 1,
     idInBody: (id) => Buffer.from(id).toString('hex'),
-    openRoute: (origin, kind) => new GrpcRoute(origin, kind),
+    openUpstream: (origin, kind) => new GrpcUpstream(origin, kind),
   },
 }

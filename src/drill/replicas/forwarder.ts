@@ -1,4 +1,4 @@
-import type { RequestFacts, Timeline } from '../timeline.js'
+import type { DrillTimeline, RequestFacts } from '../timeline.js'
 
 /** A forwarder that finds nothing listening drops the connection sooner than this. slirp4netns takes 200 ms. */
 const MAX_REFUSAL_MS = 500
@@ -6,14 +6,15 @@ const MAX_REFUSAL_MS = 500
 const EXIT_SEEN_WITHIN_MS = 50
 
 /**
- * An engine's port forwarder accepts every connection, and drops it if the container refuses. That looks like a service
- * that hangs up. But a closed port stays closed: it shows as a quick drop of a fresh connection, after the signal and after
- * the last fresh connection that got a response. From then on, every such drop is given back as the refusal that it was.
+ * Turns the resets that a port forwarder caused back into refusals. An engine's forwarder accepts every connection, and
+ * drops it if the container refuses, which looks like a service that hangs up. But a closed port stays closed. So the
+ * port counts as closed from the first quick drop of a new connection that follows both the signal and the last
+ * answered new connection. From then on, every dropped new connection is a refusal.
  */
 export function restoreRefusals({
   replicas,
   requests,
-}: Pick<Timeline, 'replicas' | 'requests'>): Iterable<RequestFacts> {
+}: Pick<DrillTimeline, 'replicas' | 'requests'>): Iterable<RequestFacts> {
   const isDropped = ({ ending, reused }: RequestFacts) => ending === 'reset' && !reused
   const lastOpen = new Map(replicas.map(({ id, at }) => [id, at.signalled ?? at.crashed ?? Infinity]))
   const lastOpenOf = (replica: number) => lastOpen.get(replica) ?? Infinity

@@ -4,11 +4,11 @@ import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { deferred, within } from '../../common/wait.js'
-import { graceAfterSignal, type Plan } from '../plan.js'
+import { type DrillPlan, graceAfterSignal } from '../plan.js'
 import type { ImageTarget } from '../target.js'
 import type { Exit, ProcessFacts } from '../timeline.js'
 import { callEngine } from './engine.js'
-import { creationOf } from './image-arguments.js'
+import { createCallOf } from './image-arguments.js'
 import type { Instance } from './instance.js'
 import { listedProcesses } from './listed-processes.js'
 import { isInContainer, socketsListeningOn, startTimeOf, unlessGone } from './proc.js'
@@ -18,15 +18,15 @@ import { registerCleanUp } from './watchdog.js'
 const EXIT_POLL_MS = 10
 const LIST_INTERVAL_MS = 1000
 const LOG_LINES = 200
-/** The watchdog gives a command two minutes, and the removal must fit in them too. */
+/** The watchdog gives a command two minutes, and the container's removal must fit in that time too. */
 const MAX_WATCHDOG_GRACE_S = 90
-/** Its arguments are the engine, the container, the grace period in seconds, and the file of variables. */
+/** The script's arguments are the engine, the container, the grace period in seconds, and the env file. */
 const CLEAN_UP_SCRIPT = 'rm -f "$3"; "$0" stop -t "$2" "$1"; "$0" rm --force --volumes "$1"'
 
 /**
- * A replica that is a container of Docker or Podman. An engine's call takes a tenth of a second or more, which would blur
- * the race that the drill is about. So where the container's PID 1 is a process of this machine, it is signalled and
- * watched directly.
+ * A replica that is a container of Docker or Podman. A call to the engine takes 100 ms or more, which would blur the
+ * race between the signal and the router. So where the container's PID 1 is a process of this machine, the drill
+ * signals and watches that process directly.
  */
 export class ImageInstance implements Instance {
   readonly started: Promise<unknown>
@@ -34,7 +34,7 @@ export class ImageInstance implements Instance {
   readonly exited: Promise<Exit>
   readonly closed: Promise<void>
   readonly #image: ImageTarget
-  readonly #plan: Plan
+  readonly #plan: DrillPlan
   readonly #name = `lameduck-drill-${randomBytes(8).toString('hex')}`
   readonly #gone = deferred<void>()
   #isGone = false
@@ -45,7 +45,7 @@ export class ImageInstance implements Instance {
   #snapshot: ProcessSnapshot | undefined
   #lastOutput: string | undefined
 
-  constructor(image: ImageTarget, plan: Plan, port: number) {
+  constructor(image: ImageTarget, plan: DrillPlan, port: number) {
     this.#image = image
     this.#plan = plan
     const envFile = join(tmpdir(), `${this.#name}.env`)
@@ -72,7 +72,7 @@ export class ImageInstance implements Instance {
     return this.#lastOutput ?? (logs ? logs.output : '')
   }
 
-  survey(): void {
+  scan(): void {
     const pid = this.#localPid()
     if (pid && this.#image.port > 0 && this.#plan.kills === 0)
       this.#listeners = socketsListeningOn(this.#image.port, pid)
@@ -95,23 +95,23 @@ export class ImageInstance implements Instance {
     void this.#send('SIGKILL')
   }
 
-  async discard({ hurry, signalled }: Parameters<Instance['discard']>[0]): Promise<void> {
+  async discard({ skipGrace, signalled }: Parameters<Instance['discard']>[0]): Promise<void> {
     if (this.#discarded) return
     this.#discarded = true
     await this.started
     if (!signalled) await this.signal()
     const deadline = performance.now() + graceAfterSignal(this.#plan)
-    while (!this.#isGone && !hurry?.aborted && performance.now() < deadline) await sleep(EXIT_POLL_MS)
+    while (!this.#isGone && !skipGrace?.aborted && performance.now() < deadline) await sleep(EXIT_POLL_MS)
     this.kill()
   }
 
-  /** Resolves to false if it was discarded before it could start. */
+  /** Resolves to false if the replica was discarded before its container could start. */
   async #start(port: number, envFile: string): Promise<boolean> {
     const { engine } = this.#image
-    const creation = creationOf(this.#image, this.#plan, { name: this.#name, port, envFile })
+    const createCall = createCallOf(this.#image, this.#plan, { name: this.#name, port, envFile })
     try {
-      await writeFile(envFile, creation.envFile, { mode: 0o600, flag: 'wx' })
-      await callEngine(engine, creation.args, { env: creation.env })
+      await writeFile(envFile, createCall.envFile, { mode: 0o600, flag: 'wx' })
+      await callEngine(engine, createCall.args, { env: createCall.env })
     } finally {
       await rm(envFile, { force: true })
     }
@@ -120,13 +120,13 @@ export class ImageInstance implements Instance {
     const { stdout } = await callEngine(engine, ['container', 'inspect', this.#name])
     const [{ Id, State }] = JSON.parse(stdout) as [{ Id: string; State: { Pid: number } }]
     const started = startTimeOf(State.Pid)
-    // A process id from an engine's virtual machine means a stranger here.
+    // If the engine runs in a virtual machine, the same process id belongs to an unrelated process on this machine.
     if (started && isInContainer(State.Pid, Id)) this.#top = { pid: State.Pid, started }
     else if (this.#plan.kills === 0) void this.#keepListing()
     return true
   }
 
-  /** A list that was asked for at the signal would delay the signal. */
+  /** Lists the container's processes ahead of time, since asking the engine at the signal would delay the signal. */
   async #keepListing(): Promise<void> {
     while (!this.#snapshot && !this.#isGone && !this.#discarded) {
       this.#listed = await listedProcesses(this.#image.engine, this.#name).catch(() => this.#listed)
@@ -164,7 +164,7 @@ export class ImageInstance implements Instance {
     return this.#top && startTimeOf(this.#top.pid) === this.#top.started ? this.#top.pid : undefined
   }
 
-  /** For a call that fails if the container has ended meanwhile, or never began. */
+  /** Makes a call that may fail because the container has ended or never began. Resolves to undefined if it fails. */
   #attempt(...args: string[]) {
     return callEngine(this.#image.engine, args).catch(() => undefined)
   }

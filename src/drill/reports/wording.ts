@@ -30,7 +30,7 @@ export function latency(ms: number | undefined): string {
   return ms < 10 ? `${Number(ms.toFixed(1))}ms` : formatDuration(ms)
 }
 
-/** A time before or after some event. */
+/** Formats a time before or after some event, with its sign. */
 export function offset(ms: number): string {
   return Math.round(ms) > 0 ? `+${formatDuration(ms)}` : formatDuration(ms)
 }
@@ -39,7 +39,7 @@ export function brief(text: string): string {
   return clip(oneLine(text), 200)
 }
 
-/** Such as "a Kubernetes rollout". */
+/** Names what the drill rehearses, as in "a Kubernetes rollout". */
 export function describeRehearsal({ mode, kills, platform }: Setup): string {
   if (mode === 'live') return 'a live deploy'
   return mode === 'crash' ? plural(kills, 'crash', 'crashes') : ROLLOUTS[platform]
@@ -89,7 +89,7 @@ function describeLosses({ verdict, requests, effects, findings, setup, sessions 
   if (verdict === 'pass' && requests.failed > 0) return `${requests.failed} of ${sent} failed, but none through a stop`
   if (verdict === 'pass') return `none of ${sent} was lost`
   const cut = sessions.reduce((sum, { noGoodbye }) => sum + noGoodbye, 0)
-  const harms = [
+  const losses = [
     requests.failed > 0 && `lost ${requests.failed} of ${sent}`,
     cut > 0 && `${plural(cut, 'session')} ended with no goodbye`,
     effects.lost > 0 && `${plural(effects.lost, 'acknowledged id')} left no effect`,
@@ -97,7 +97,7 @@ function describeLosses({ verdict, requests, effects, findings, setup, sessions 
   ]
   const errors = findings.filter(({ severity }) => severity === 'error')
   return (
-    harms.filter(Boolean).join(', ') || `no ${unit} was lost, but the drill found ${plural(errors.length, 'error')}`
+    losses.filter(Boolean).join(', ') || `no ${unit} was lost, but the drill found ${plural(errors.length, 'error')}`
   )
 }
 
