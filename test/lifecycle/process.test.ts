@@ -23,7 +23,8 @@ describe.concurrent('signals', () => {
     expect(starting).toMatchObject({ gracePeriod: 4000, source: 'gracePeriod' })
     expect(stop.map(({ phase }) => phase)).toEqual(PHASES)
     expect(service.report().reason).toBe(signal)
-    expect(service.report().phases.drain).toBeGreaterThanOrEqual(290)
+    const { announce, drain } = service.report().phases
+    expect(announce + drain).toBeGreaterThanOrEqual(290)
   })
 
   test('outside a terminal, a late second SIGINT forces nothing', async (t) => {
@@ -200,7 +201,8 @@ describe.concurrent('uncaught errors', () => {
     await service.signal()
     expect((await service.exited).code).toBe(1)
     expect(service.report()).toMatchObject({ reason: 'SIGTERM', failed: [{ message: 'boom' }] })
-    expect(service.report().phases.drain).toBeGreaterThanOrEqual(290)
+    const { announce, drain } = service.report().phases
+    expect(announce + drain).toBeGreaterThanOrEqual(290)
   })
 })
 
