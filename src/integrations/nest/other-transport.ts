@@ -1,25 +1,26 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { LameduckError } from '../../common/errors.js'
 import type { Component, ComponentContext } from '../../lifecycle/component.js'
-import { Calls } from './calls.js'
+import { RunningCalls } from './calls.js'
 import { patch } from './internals.js'
-import { aroundHandlers, type Transport } from './transport.js'
+import { type Transport, wrapHandlers } from './transport.js'
 
 const POLL_MS = 5
 
 /**
- * Stops a transport of which only `close()` is known. That ends replies as well as deliveries, so it is called when the
- * handlers that were running have ended and no reply is owed. A transport that `serves` first serves through the drain.
+ * Returns the part for a transport that offers only `close()`. Closing ends replies as well as deliveries, so the part
+ * first waits until the running handlers have ended and no reply is owed. With `serves`, a router sends to the
+ * transport, and the wait begins only after the drain.
  */
 export function otherTransport(transport: Transport, { serves }: { serves: boolean }): Component {
-  const events = new Calls()
-  const messages = new Calls()
+  const events = new RunningCalls()
+  const messages = new RunningCalls()
   let started = false
   let state: 'open' | 'closing' | 'closed' = 'open'
 
   async function closeWhenIdle(context: ComponentContext): Promise<void> {
     const earlier = [...events.running, ...messages.running]
-    // Messages that keep coming leave no idle moment, and those that run at the close need time to end.
+    // A steady flow of messages leaves no idle moment. Half of the time is kept for the handlers that run at the close.
     const reserved = context.timeLeft() / 2
     const mustWait = () =>
       earlier.some((call) => events.running.has(call) || messages.running.has(call)) ||
@@ -48,7 +49,7 @@ export function otherTransport(transport: Transport, { serves }: { serves: boole
     name: 'microservice',
     serves,
     attach(context) {
-      aroundHandlers(transport, ({ label, isEvent, run }) => {
+      wrapHandlers(transport, ({ label, isEvent, run }) => {
         if (serves) context.requestArrived()
         return (isEvent ? events : messages).follow(label, run)
       })
@@ -63,7 +64,8 @@ export function otherTransport(transport: Transport, { serves }: { serves: boole
       started = true
     },
     announce(context) {
-      // During start-up the transport may be about to listen. The finish phase waits for that.
+      // During start-up the transport may be about to listen, so it closes in the finish phase, which waits for
+      // start-up.
       if (started && !serves) beginClosing(context)
     },
     finish: beginClosing,

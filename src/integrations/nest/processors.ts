@@ -1,27 +1,27 @@
 import type { Worker } from 'bullmq'
 import { adoptWorker, isAdopted } from '../bullmq/adopt.js'
-import { classNameOf, patch, requireMethods, unsupported } from './internals.js'
+import { classNameOf, patch, unsupported } from './internals.js'
 import type { AddPart } from './parts.js'
 import type { Providers } from './providers.js'
 
 interface WorkerHost {
-  /** This throws until Nest has created the Worker. */
+  /** This getter throws until Nest has created the Worker. */
   readonly worker: Worker
 }
 
-interface Queue {
+interface NestQueue {
   name: string
   opts?: { processors?: unknown[] }
 }
 
-/** Adopts the Workers of @nestjs/bullmq. Nest still creates and starts them. */
+/** Adds a part for each Worker of @nestjs/bullmq. Nest still creates and starts the Workers. */
 export function findProcessors(providers: Providers, add: AddPart): void {
   const adopt = (worker: Worker | undefined) => {
     if (worker && !isAdopted(worker)) add(adoptWorker('nestApp', `queue ${worker.name}`, worker))
   }
   const hosts = providers.ofClass<WorkerHost>('WorkerHost')
-  // The queues of @nestjs/bull, whose explorer has the same name, are not built on QueueBase.
-  const queues = providers.ofClass<Queue>('QueueBase').filter(({ opts }) => opts?.processors?.length)
+  // The check for QueueBase leaves out the queues of the older @nestjs/bull, whose explorer has the same class name.
+  const queues = providers.ofClass<NestQueue>('QueueBase').filter(({ opts }) => opts?.processors?.length)
   if (hosts.length + queues.length === 0) return
 
   const explorer = providers.ofClass('BullExplorer').find((each) => 'registerWorkers' in each)
@@ -49,15 +49,17 @@ function workerOf(host: WorkerHost): Worker | undefined {
   }
 }
 
-/** Nest keeps the Workers of a queue's `processors` option in a closure, so they show themselves only by fetching. */
+/**
+ * Nest keeps the Workers of a queue's `processors` option in a closure. Each can be reached only through its class,
+ * when it first fetches a job.
+ */
 function adoptAtFirstFetch(explorer: object, queues: Set<string>, adopt: (worker: Worker) => void): void {
   const prototype = Reflect.get(explorer.constructor, '_workerClass')?.prototype
   if (!prototype) throw unsupported('@nestjs/bullmq', 'its BullExplorer does not show its class of Worker')
-  requireMethods('@nestjs/bullmq', prototype, 'nextJobFromJobData')
-  const original = prototype.nextJobFromJobData
-  prototype.nextJobFromJobData = function (this: Worker, ...args: unknown[]) {
-    if (isAdopted(this) || !queues.has(this.name)) return original.apply(this, args)
-    adopt(this)
-    return Reflect.get(this, 'nextJobFromJobData').apply(this, args)
-  }
+  patch<Worker>('@nestjs/bullmq', prototype, 'nextJobFromJobData', (takeJob, args, worker) => {
+    if (isAdopted(worker) || !queues.has(worker.name)) return takeJob(...args)
+    adopt(worker)
+    // Adoption has wrapped this method on the Worker itself, and the first job must pass through that wrapper too.
+    return Reflect.get(worker, 'nextJobFromJobData').apply(worker, args)
+  })
 }

@@ -1,12 +1,12 @@
 import { LameduckError } from '../../common/errors.js'
 import { methodsOf } from '../../common/methods-of.js'
 import type { Component } from '../../lifecycle/component.js'
-import { Calls } from './calls.js'
+import { RunningCalls } from './calls.js'
 import { classNameOf, metadataOf, patch, requireMethods, unsupported } from './internals.js'
 import type { AddPart } from './parts.js'
 import type { Providers } from './providers.js'
 
-type Callback = (...args: unknown[]) => unknown
+type JobCallback = (...args: unknown[]) => unknown
 
 interface SchedulerRegistry {
   getCronJobs(): Map<string, object>
@@ -16,31 +16,34 @@ interface SchedulerRegistry {
   getTimeout(name: string): unknown
 }
 
-/** It collects the decorated methods, and then makes their jobs. */
+/** Nest's orchestrator collects the decorated methods, and then creates a job for each. */
 interface SchedulerOrchestrator {
-  cronJobs?: Record<string, { target: Callback }>
+  cronJobs?: Record<string, { target: JobCallback }>
 }
 
 /** The values are those of the scheduler's own `SchedulerType`. */
 const KINDS = { cron: 1, timeout: 2, interval: 3 }
 const GENERATED_NAME = /^[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$/
 
-type Kind = keyof typeof KINDS
+type ScheduleKind = keyof typeof KINDS
 
 export function findSchedules(providers: Providers, add: AddPart): void {
   for (const registry of providers.ofClass<SchedulerRegistry>('SchedulerRegistry')) {
-    add(new Schedule(registry, providers))
+    add(new ScheduledRuns(registry, providers))
   }
 }
 
-/** Follows the runs of all that is in a SchedulerRegistry, where decorators put their jobs too. */
-class Schedule implements Component {
+/**
+ * Follows the runs of every job in a SchedulerRegistry, and skips runs that fall due during the stop. Nest puts the
+ * jobs of decorated methods in the registry too.
+ */
+class ScheduledRuns implements Component {
   readonly name = 'scheduled'
   readonly #registry: SchedulerRegistry
   readonly #providers: Providers
-  readonly #calls = new Calls()
+  readonly #calls = new RunningCalls()
   readonly #followed = new WeakSet<object>()
-  readonly #unnamedMethods: Partial<Record<Kind, string[]>> = {}
+  readonly #unnamedMethods: Partial<Record<ScheduleKind, string[]>> = {}
   #decoratedCrons: string[] = []
   #stopping = false
 
@@ -77,7 +80,7 @@ class Schedule implements Component {
     }
   }
 
-  /** The jobs stay in the registry, because the app's own code may still look them up. Nest removes them. */
+  /** The jobs stay in the registry until Nest removes them, because the app's own code may still look them up. */
   announce(): void {
     this.#stopping = true
   }
@@ -90,7 +93,10 @@ class Schedule implements Component {
     this.#calls.cut()
   }
 
-  /** Nest starts a job before it registers it, and a job that falls due during its start runs at once. */
+  /**
+   * Wraps decorated methods before their jobs exist. Nest starts a job before registering it, and a job that falls due
+   * during its start runs at once.
+   */
   #followDecoratedCrons(orchestrator: SchedulerOrchestrator): void {
     patch('@nestjs/schedule', orchestrator, 'mountCron', (mount, args) => {
       const jobs = orchestrator.cronJobs
@@ -101,7 +107,7 @@ class Schedule implements Component {
     })
   }
 
-  /** A CronJob does not wait for its callbacks unless it is told to, so each callback is followed by itself. */
+  /** By default a CronJob does not wait for its callbacks, so each callback is followed separately. */
   #followCron(name: string, job: object): void {
     const callbacks: unknown = Reflect.get(job, '_callbacks')
     if (!Array.isArray(callbacks)) throw unsupported('@nestjs/schedule', 'its CronJob does not list its callbacks')
@@ -115,19 +121,19 @@ class Schedule implements Component {
     followCallbacks()
   }
 
-  /** The registry is given only a timer, so the timer's own field is the one way to its callback. */
-  #followTimer(kind: Kind, name: string, timer: unknown): void {
-    // A test's fake timer has no such field, and neither has a timer's number.
+  /** The registry holds only the timer, so Node's private field `_onTimeout` is the one way to reach the callback. */
+  #followTimer(kind: ScheduleKind, name: string, timer: unknown): void {
+    // Neither a test's fake timer nor a timer's numeric id has the field.
     if (typeof timer !== 'object' || timer === null || classNameOf(timer) !== 'Timeout') return
     if (!('_onTimeout' in timer)) {
       const problem = `nestApp cannot work with Node ${process.versions.node}: a timer does not show its callback`
       throw new LameduckError('LAMEDUCK_UNSUPPORTED_LIBRARY', `${problem}. It needs Node 20 to 24.`)
     }
     if (typeof timer._onTimeout === 'function')
-      timer._onTimeout = this.#follow(kind, name, timer._onTimeout as Callback)
+      timer._onTimeout = this.#follow(kind, name, timer._onTimeout as JobCallback)
   }
 
-  #follow(kind: Kind, name: string, callback: Callback): Callback {
+  #follow(kind: ScheduleKind, name: string, callback: JobCallback): JobCallback {
     if (this.#followed.has(callback)) return callback
     let label: string | undefined
     const run = (self: unknown, args: unknown[]) => {
@@ -142,8 +148,11 @@ class Schedule implements Component {
     return followed
   }
 
-  /** Nest gives a random name to a job that has none. It registers such jobs in the order of their methods. */
-  #readableName(kind: Kind, name: string): string {
+  /**
+   * Nest gives a random name to a job that has none. Such jobs are registered in the order of their methods, so the
+   * position of a random name tells which method the job runs.
+   */
+  #readableName(kind: ScheduleKind, name: string): string {
     if (!GENERATED_NAME.test(name)) return name
     const registry = this.#registry
     const names = {
@@ -158,7 +167,7 @@ class Schedule implements Component {
   }
 }
 
-function unnamedMethodsOf(instance: object, kind: Kind): string[] {
+function unnamedMethodsOf(instance: object, kind: ScheduleKind): string[] {
   const methods = methodsOf(Object.getPrototypeOf(instance))
   const isUnnamedJob = (method: object) =>
     metadataOf('SCHEDULER_TYPE', method) === KINDS[kind] && !metadataOf('SCHEDULER_NAME', method)

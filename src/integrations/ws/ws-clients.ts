@@ -3,11 +3,11 @@ import { Server } from 'node:net'
 import { invalidOption } from '../../common/errors.js'
 import { unsupportedLibrary } from '../../common/libraries.js'
 import { wrapMethod } from '../../common/wrap-method.js'
-import type { Clients } from './farewell.js'
-import type { Listener, MessageHandlers } from './message-handlers.js'
+import type { AppListener, MessageHandlers } from './message-handlers.js'
+import type { Clients } from './staggered-close.js'
 import { cancelCloseTimeout, hasQueuedData, mayStillBeReading, type WebSocket } from './web-socket.js'
 
-/** What is used of a `ws` WebSocketServer. */
+/** The parts of a `ws` WebSocketServer that are used. */
 export interface WebSocketServer {
   readonly clients: ReadonlySet<Pick<WebSocket, 'close' | 'terminate'>>
   readonly options: { port?: number | null | undefined; clientTracking?: boolean | undefined }
@@ -60,7 +60,7 @@ export function wsClients(server: WebSocketServer): Clients<WebSocket> {
       refuse() {
         isPastLimit = true
       },
-      // Once it is closed, ws answers a handshake with 503 or leaves it to the app's routes, so this comes last.
+      // A closed ws server answers a handshake with 503 or leaves it to the app's routes, so the server closes last.
       flush: () => server.close(),
     },
   }
@@ -78,11 +78,11 @@ function followSocket(socket: WebSocket, handlers: MessageHandlers): void {
   followEventListeners(socket, handlers)
 }
 
-/** The app's own listener behind each of our stand-ins. */
+/** Maps each wrapper to the listener that the app passed. */
 const originals = new WeakMap<object, unknown>()
 
-/** These give back the listener that the app has set. */
-const ATTRIBUTES: PropertyDescriptorMap = Object.fromEntries(
+/** Accessors for `onmessage` and its like, whose getters return the app's own listener and not the wrapper. */
+const EVENT_ATTRIBUTES: PropertyDescriptorMap = Object.fromEntries(
   ['onopen', 'onmessage', 'onerror', 'onclose'].map((name) => [
     name,
     {
@@ -98,21 +98,24 @@ const ATTRIBUTES: PropertyDescriptorMap = Object.fromEntries(
   ]),
 )
 
-/** Behind `onmessage` and `addEventListener`, ws has a listener of its own that drops the handler's promise. */
+/**
+ * Follows the listeners of `onmessage` and `addEventListener`. ws calls these from a listener of its own, which drops
+ * their promises, so they are wrapped before ws gets them.
+ */
 function followEventListeners(socket: WebSocket, handlers: MessageHandlers): void {
-  let standIns: WeakMap<object, Listener> | undefined
-  function standInFor(type: unknown, given: unknown): unknown {
-    const target = given as Listener | { handleEvent?: Listener } | undefined
+  let wrappers: WeakMap<object, AppListener> | undefined
+  function wrapperFor(type: unknown, given: unknown): unknown {
+    const target = given as AppListener | { handleEvent?: AppListener } | undefined
     if (typeof target !== 'function' && !target?.handleEvent) return given
-    const listener: Listener = typeof target === 'function' ? target : (event) => target.handleEvent?.(event)
-    standIns ??= new WeakMap()
-    const standIn = standIns.get(target) ?? handlers.followed(type, socket, listener)
-    standIns.set(target, standIn)
-    originals.set(standIn, target)
-    return standIn
+    const listener: AppListener = typeof target === 'function' ? target : (event) => target.handleEvent?.(event)
+    wrappers ??= new WeakMap()
+    const wrapper = wrappers.get(target) ?? handlers.followed(type, socket, listener)
+    wrappers.set(target, wrapper)
+    originals.set(wrapper, target)
+    return wrapper
   }
   for (const name of ['addEventListener', 'removeEventListener']) {
-    wrapMethod(socket, name, (call, [type, listener, ...rest]) => call(type, standInFor(type, listener), ...rest))
+    wrapMethod(socket, name, (call, [type, listener, ...rest]) => call(type, wrapperFor(type, listener), ...rest))
   }
-  Object.defineProperties(socket, ATTRIBUTES)
+  Object.defineProperties(socket, EVENT_ATTRIBUTES)
 }
