@@ -1,3 +1,7 @@
+// The Nest integration. One component stands for the app (nest/app.ts), and holds a part for each kind of work that the
+// app runs: scheduled runs, BullMQ processors, gateways, microservices and shutdown hooks. A part is itself a
+// component, and nest/parts.ts passes the stop's hooks on to it. No Nest package is imported: the parts find Nest's
+// objects through the app, and nest/internals.ts checks each private method before it is wrapped.
 import { invalidOption } from '../common/errors.js'
 import type { HttpServerOptions } from '../http/http-server.js'
 import type { Component } from '../lifecycle/component.js'
@@ -5,21 +9,24 @@ import type { Lifecycle } from '../lifecycle/types.js'
 import { appWithoutHttp, httpApp, isHttpApp, type NestApp } from './nest/app.js'
 import { findGateways } from './nest/gateways.js'
 import { ShutdownHooks } from './nest/hooks.js'
-import { hasMethod, patch } from './nest/internals.js'
-import { microservicePart } from './nest/microservices.js'
+import { hasMethod, isInstanceOf, patch, unsupported } from './nest/internals.js'
+import { otherTransport } from './nest/other-transport.js'
 import { withParts } from './nest/parts.js'
 import { findProcessors } from './nest/processors.js'
 import { Providers } from './nest/providers.js'
+import { rabbitTransport } from './nest/rabbitmq.js'
 import { findSchedules } from './nest/schedule.js'
+import { tcpTransport } from './nest/tcp.js'
+import type { Transport } from './nest/transport.js'
 
 export type { NestApp }
 
 const added = new WeakSet<object>()
 
 /**
- * Takes a Nest app, microservice or application context through the stop. Its requests, messages, jobs and scheduled
- * runs finish first, and then its shutdown hooks run. It turns `enableShutdownHooks()` off. Listen before or after
- * adding it.
+ * Takes a Nest app, microservice or application context through the stop. The app's requests, messages, jobs and
+ * scheduled runs finish first, and then its shutdown hooks run. Adding the app turns `enableShutdownHooks()` off. The
+ * app may listen before or after it is added.
  *
  * @example
  * life.add(nestApp(await NestFactory.create(AppModule)))
@@ -64,8 +71,20 @@ export function nestApp(app: NestApp, options: HttpServerOptions = {}): Componen
   })
 }
 
+/** Returns the part that stops a microservice, whether the microservice is connected to an app or stands alone. */
+export function microservicePart(microservice: object): Component {
+  // Nest 11 renamed the field `server` to `serverInstance`.
+  const transport: Transport = Reflect.get(microservice, 'serverInstance') ?? Reflect.get(microservice, 'server')
+  if (!hasMethod(transport, 'close')) {
+    throw unsupported('@nestjs/microservices', 'the transport of a microservice cannot be found')
+  }
+  if (isInstanceOf(transport, 'ServerTCP')) return tcpTransport(transport)
+  if (isInstanceOf(transport, 'ServerRMQ')) return rabbitTransport(transport)
+  return otherTransport(transport, { serves: isInstanceOf(transport, 'ServerGrpc') })
+}
+
 /**
- * The lifecycle as a constructor parameter. `lifecycleModule` provides it.
+ * Injects the lifecycle as a constructor parameter. Import `lifecycleModule` to provide it.
  *
  * @example
  * constructor(private readonly life: LifecycleService) {}
@@ -75,7 +94,7 @@ export type LifecycleService = Lifecycle
 
 class LifecycleModule {}
 
-/** A global module that lets any provider inject `LifecycleService`. Import it once, in the root module. */
+/** Returns a global module that lets any provider inject `LifecycleService`. Import it once, in the root module. */
 export function lifecycleModule(life: Lifecycle) {
   if (typeof life?.track !== 'function') {
     throw invalidOption('lifecycleModule takes the lifecycle that createLifecycle() returns.')

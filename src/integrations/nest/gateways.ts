@@ -1,7 +1,8 @@
 import type { EventEmitter } from 'node:events'
 import type { Server } from 'node:net'
+import { wrapMethod } from '../../common/wrap-method.js'
 import type { Component, ComponentContext } from '../../lifecycle/component.js'
-import { Calls } from './calls.js'
+import { RunningCalls } from './calls.js'
 import { gatewayServer } from './gateway-server.js'
 import { classNameOf, hasMethod, metadataOf, patch, unsupported } from './internals.js'
 import type { AddPart } from './parts.js'
@@ -14,26 +15,34 @@ interface SocketModule {
   webSocketsController?: { contextCreator?: { interceptorsConsumer?: object } }
 }
 
-/** A client of `ws` is its own connection. A Socket.IO client shares `conn` with its other namespaces. */
-interface Client {
-  conn?: Client
+/** A client of `ws` is its own connection. A Socket.IO client has one socket for each namespace, which share `conn`. */
+interface GatewayClient {
+  conn?: GatewayClient
   readyState?: unknown
 }
 
-interface MessageHandler {
+interface GatewayHandler {
   message: unknown
   callback(...args: unknown[]): unknown
 }
 
+type InterceptArguments = [
+  interceptors: unknown[],
+  handlerArgs: [GatewayClient],
+  gateway: object,
+  method: object,
+  handler: () => unknown,
+]
+
 const CLIENT_HOOKS = ['handleConnection', 'handleDisconnect']
-/** These are the states of an open connection in `ws` and in Engine.IO. */
-const OPEN: unknown[] = [1, 'open']
+/** The `readyState` of an open connection, in `ws` and in Engine.IO. */
+const OPEN_STATES: unknown[] = [1, 'open']
 
 /** Follows the handlers of the app's gateways, and adds a part for each server that Nest creates for them. */
 export function findGateways(app: object, httpServer: Server | undefined, providers: Providers, add: AddPart): void {
   const gateways = providers.all().filter(isGateway)
   if (gateways.length === 0) return
-  const calls = new Calls()
+  const calls = new RunningCalls()
   const seen = new WeakSet<object>()
   let replies: Replies
 
@@ -47,7 +56,7 @@ export function findGateways(app: object, httpServer: Server | undefined, provid
     seen.add(adapter)
     const interceptors = module?.webSocketsController?.contextCreator?.interceptorsConsumer
     if (!interceptors) throw unsupported('@nestjs/websockets', 'its SocketModule does not show its interceptors')
-    if (!seen.has(interceptors)) followBehindInterceptors(interceptors, calls)
+    if (!seen.has(interceptors)) followBehindInterceptors(interceptors, replies)
     seen.add(interceptors)
     for (const server of servers) {
       const part = seen.has(server) ? undefined : gatewayServer(server, httpServer, replies, context)
@@ -69,7 +78,7 @@ export function findGateways(app: object, httpServer: Server | undefined, provid
       findServers(context)
     },
     finish: () => replies.finish(),
-    inFlight: () => calls.labels(),
+    inFlight: () => replies.inFlight(),
     cut: () => replies.cut(),
   }
   add(handlers)
@@ -80,22 +89,22 @@ function isGateway(instance: object): boolean {
   return typeof type === 'function' && Boolean(metadataOf('websockets:is_gateway', type))
 }
 
-/** Nest 12 has no module until the app is initialised. */
+/** Returns null on Nest 12 until the app is initialised, because the module is created only then. */
 function socketModuleOf(app: object): SocketModule | null {
   const module = Reflect.get(app, 'socketModule')
   if (module === null || hasMethod(module?.socketsContainer, 'getAll')) return module
   throw unsupported('@nestjs/websockets', 'the servers of its gateways cannot be found')
 }
 
-/** Nest calls this method of the adapter for each client that connects. */
+/** Follows each client's message handlers. Nest calls `bindMessageHandlers` once for each client that connects. */
 function followMessages(adapter: object, replies: Replies): void {
   patch('@nestjs/websockets', adapter, 'bindMessageHandlers', (bind, [client, handlers, ...rest]) => {
-    const connection = (client as Client).conn ?? (client as Client)
-    const followed = (handlers as MessageHandler[]).map((handler) => {
+    const connection = (client as GatewayClient).conn ?? (client as GatewayClient)
+    const followed = (handlers as GatewayHandler[]).map((handler) => {
       const message = {
         label: `message ${String(handler.message)}`,
         connection,
-        isOpen: () => connection.readyState === undefined || OPEN.includes(connection.readyState),
+        isOpen: () => connection.readyState === undefined || OPEN_STATES.includes(connection.readyState),
         isAnswered: (result: unknown) => result !== undefined && result !== null,
       }
       return { ...handler, callback: (...args: unknown[]) => replies.follow(message, () => handler.callback(...args)) }
@@ -104,25 +113,31 @@ function followMessages(adapter: object, replies: Replies): void {
   })
 }
 
-/** When a client leaves, Nest unsubscribes from the interceptors, while the handler behind them runs on. */
-function followBehindInterceptors(consumer: object, calls: Calls): void {
+/**
+ * Follows the handler itself where it has interceptors. When a client leaves, Nest unsubscribes from the interceptors,
+ * which ends the outer call while the handler runs on.
+ */
+function followBehindInterceptors(consumer: object, replies: Replies): void {
   patch('@nestjs/websockets', consumer, 'intercept', (intercept, args) => {
-    const [interceptors, , gateway, method, handler] = args as [unknown[], unknown, object, object, () => unknown]
+    const [interceptors, [client], gateway, method, handler] = args as InterceptArguments
     if (!interceptors?.length) return intercept(...args)
     const label = `${classNameOf(gateway)}.${Reflect.get(method, 'name')}`
-    return intercept(...args.slice(0, 4), () => calls.follow(label, handler), ...args.slice(5))
+    const followed = () => replies.followCall(label, client.conn ?? client, handler)
+    return intercept(...args.slice(0, 4), followed, ...args.slice(5))
   })
 }
 
-/** Each goodbye calls handleDisconnect, which often writes to a database that a shutdown hook is about to close. */
-function followClientHooks(gateway: object, calls: Calls): void {
+/**
+ * Follows `handleConnection` and `handleDisconnect`. Each goodbye calls `handleDisconnect`, which often writes to a
+ * database that a shutdown hook is about to close.
+ */
+function followClientHooks(gateway: object, calls: RunningCalls): void {
   for (const hook of CLIENT_HOOKS) {
     const original: unknown = Reflect.get(gateway, hook)
     if (typeof original !== 'function') continue
     const label = `${classNameOf(gateway)}.${hook}`
-    const value = (...args: unknown[]) => calls.follow(label, () => original.apply(gateway, args))
+    wrapMethod(gateway, hook, (run, args) => calls.follow(label, () => run(...args)))
     // Nest reads the metadata of decorators through the prototype chain.
-    Object.setPrototypeOf(value, original)
-    Object.defineProperty(gateway, hook, { value, configurable: true, writable: true })
+    Object.setPrototypeOf(Reflect.get(gateway, hook), original)
   }
 }
