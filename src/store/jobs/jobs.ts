@@ -111,7 +111,9 @@ export class Jobs<Tx> {
     )
     await (this.#ttl === 0 ? this.#pruner.prune() : this.#pruner.afterWriting(claims.length))
     await this.#keySweeper.afterWriting(claims.length)
-    return lost.length > 0 ? this.findLost(lost).then(() => lost) : lost
+    // The completions have committed. This query only tells a cancellation from a lost lease, so it must not fail them.
+    if (lost.length > 0) await this.findLost(lost).catch(() => {})
+    return lost
   }
 
   /** With the attempt given back. */
@@ -140,9 +142,11 @@ export class Jobs<Tx> {
     const lost = await this.#updateOwn([claim], sql`${next}, attempts = ${claim.attempts}, error = ${message}`)
     if (lost.length > 0) return false
     const stack = error instanceof Error ? storableMessage(error.stack) : null
-    await this.#db.query(sql`INSERT INTO ${this.#errors} (job, message, stack, failed_at)
+    const saveStack = sql`INSERT INTO ${this.#errors} (job, message, stack, failed_at)
       VALUES (${claim.id}, ${message}, ${stack}, ${this.#db.dialect.now}) ON CONFLICT (job)
-      DO UPDATE SET message = excluded.message, stack = excluded.stack, failed_at = excluded.failed_at`)
+      DO UPDATE SET message = excluded.message, stack = excluded.stack, failed_at = excluded.failed_at`
+    // The failure and its message have committed. The stack is only a detail, so its loss must not hide the outcome.
+    await this.#db.query(saveStack).catch(() => {})
     await this.#errorSweeper.afterWriting(1)
     return true
   }
