@@ -1,11 +1,12 @@
 import { inspect } from 'node:util'
 import { type Duration, parseDuration } from './common/duration.js'
 import { invalidOption, LameduckError, refuseUnknownOptions, requireFunctions } from './common/errors.js'
+import type { StoreMode } from './store/database.js'
 import { JOB_INTERNALS, type Job } from './store/jobs/calls.js'
-import type { Mode, Store } from './store/types.js'
+import type { Store } from './store/types.js'
 import { fingerprintOf } from './store/values.js'
-import { NOT_PROVED, Plan, plansFor } from './testing/plan.js'
-import { runTrial, type Subject, type Trial } from './testing/trial.js'
+import { NOT_PROVED, plansFor, TrialPlan } from './testing/plan.js'
+import { runTrial, type Trial, type TrialSubject } from './testing/trial.js'
 
 export type { Trial }
 
@@ -32,7 +33,7 @@ const OPTIONS = ['setUp', 'check', 'sameResult', 'timeout']
  *   check: async () => assert.equal(await countRows(), 30),
  * })
  */
-export async function assertResumes<Tx, M extends Mode, Input = unknown, Cursor = number, Result = unknown>(
+export async function assertResumes<Tx, M extends StoreMode, Input = unknown, Cursor = number, Result = unknown>(
   store: Store<Tx, M>,
   handle: (job: Job<Tx, M, Input, Cursor>) => Result,
   options: ResumeOptions<Input, Result>,
@@ -44,9 +45,9 @@ export async function assertResumes<Tx, M extends Mode, Input = unknown, Cursor 
   requireFunctions('assertResumes', { handle, setUp, check })
   if (typeof sameResult !== 'boolean') throw invalidOption(`sameResult is ${inspect(sameResult)}. Give true or false.`)
   const timeoutMs = parseDuration(timeout, 'timeout')
-  const subject: Subject = { ...internals, store, handle, setUp, check, timeoutMs }
+  const subject: TrialSubject = { ...internals, store, handle, setUp, check, timeoutMs }
 
-  const plain = new Plan('none')
+  const plain = new TrialPlan('none')
   const first = await runTrial(subject, plain)
   if (plain.points === 0) {
     const message = 'The handler committed no checkpoint and no step, so there is nothing to resume from.'
@@ -66,9 +67,14 @@ function haveSameResult(a: Trial, b: Trial): boolean {
 }
 
 /** A second uninterrupted trial shows whether the interruption is to blame. */
-async function explainDifference(subject: Subject, plan: Plan, first: Trial, trial: Trial): Promise<LameduckError> {
+async function explainDifference(
+  subject: TrialSubject,
+  plan: TrialPlan,
+  first: Trial,
+  trial: Trial,
+): Promise<LameduckError> {
   const show = ({ result }: Trial) => inspect(result, { depth: 10, breakLength: Number.POSITIVE_INFINITY })
-  const second = await runTrial(subject, new Plan('none'))
+  const second = await runTrial(subject, new TrialPlan('none'))
   if (haveSameResult(first, second)) {
     return plan.failure(`its result is ${show(trial)}, and with no interruption it is ${show(first)}`)
   }

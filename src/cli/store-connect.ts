@@ -5,20 +5,21 @@ import { unescape as unescapeUrl } from 'node:querystring'
 import type { Pool, PoolConfig } from 'pg'
 import { LameduckError, messageOf } from '../common/errors.js'
 import { fromPostgresJs } from '../integrations/postgres-js.js'
+import type { StoreMode } from '../store/database.js'
 import { type PostgresOptions, postgresStore } from '../store/postgres/index.js'
 import { SqliteDatabase, type SqliteHandle } from '../store/sqlite/database.js'
-import { SOURCE, type Source } from '../store/status/calls.js'
+import { SOURCE, type StoreSource } from '../store/status/calls.js'
 import { openStore, settingsOf } from '../store/store.js'
-import type { Mode, Store } from '../store/types.js'
+import type { Store } from '../store/types.js'
 import { usageError } from './usage.js'
 
 const CONNECT_TIMEOUT_MS = 10_000
 const POSTGRES_URL = /^postgres(ql)?:\/\//i
 
 export type OpenStore = Pick<
-  Store<unknown, Mode>,
+  Store<unknown, StoreMode>,
   'status' | 'retryJob' | 'discardJob' | 'retryMessage' | 'discardMessage'
-> & { readonly [SOURCE]: Source }
+> & { readonly [SOURCE]: StoreSource }
 
 export interface Place {
   /** A PostgreSQL URL or the path of an SQLite file. */

@@ -1,6 +1,6 @@
 import { parseDuration } from '../common/duration.js'
 import { DEFAULT_PREFIX } from '../store/schema.js'
-import { type Filter, MESSAGE_STATES, type Subject } from '../store/status/lists.js'
+import { type Filter, type ListSubject, MESSAGE_STATES } from '../store/status/lists.js'
 import { JOB_STATES } from '../store/status/status.js'
 import type { Place } from './store-connect.js'
 import { parseFlags, usageError } from './usage.js'
@@ -53,7 +53,7 @@ const STATES = { jobs: JOB_STATES, messages: MESSAGE_STATES }
 const FAILED_STATES = { jobs: ['dead'], messages: ['parked', 'failing'] }
 
 export interface Selection {
-  subject: Subject
+  subject: ListSubject
   filter: Filter
   limit: number | undefined
   after: string | undefined
@@ -130,7 +130,7 @@ function placeOf({ db, 'db-env': variable, prefix = DEFAULT_PREFIX, schema }: Te
   return { location, origin: name, prefix, schema }
 }
 
-function selectionOf(subject: Subject, ids: string[], flags: TextFlags, known: readonly string[]): Selection {
+function selectionOf(subject: ListSubject, ids: string[], flags: TextFlags, known: readonly string[]): Selection {
   const { state, name, topic, key, error, since, until, limit, after } = flags
   if (!ids.every((id) => ID.test(id))) throw refuse('An argument is not an id. Ids are UUIDs, as the lists print them.')
   const states = state?.split(',')

@@ -31,3 +31,8 @@ export function parseDuration(value: Duration, name: string): number {
 export function formatDuration(ms: number): string {
   return Math.abs(ms) < 999.5 ? `${Math.round(ms)}ms` : `${Number((ms / 1000).toFixed(2))}s`
 }
+
+/** Like `parseDuration`, for a limit that `Infinity` turns off. */
+export function parseDurationOrInfinity(value: Duration, name: string): number {
+  return value === Number.POSITIVE_INFINITY ? value : parseDuration(value, name)
+}

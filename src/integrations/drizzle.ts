@@ -20,19 +20,19 @@ export type DrizzlePostgresJsTransaction<Schema extends Record<string, unknown>>
 >[0]
 
 /** What is used of Drizzle's private session. */
-interface Session {
+interface DrizzleSession {
   client?: unknown
   logger?: unknown
   transaction(work: (tx: unknown) => Promise<unknown>): Promise<unknown>
 }
 
 const unsupported = (problem: string) => unsupportedLibrary('fromDrizzle', 'drizzle-orm', '0.36 or later', problem)
-const sessionOf = (db: unknown) => (db as { _?: { session?: Session } } | undefined)?._?.session
+const sessionOf = (db: unknown) => (db as { _?: { session?: DrizzleSession } } | undefined)?._?.session
 const clientOf = (tx: unknown) => sessionOf(tx)?.client as PoolClient | undefined
 
-const watched = new WeakSet<Session>()
+const watched = new WeakSet<DrizzleSession>()
 /** On a pool each transaction has a session of its own, which its nested transactions share. */
-const ended = new WeakSet<Session>()
+const ended = new WeakSet<DrizzleSession>()
 
 /**
  * Joins the store to Drizzle's node-postgres driver on a pool, or to its postgres.js driver. `tx` is Drizzle's own transaction.
@@ -57,13 +57,14 @@ export function fromDrizzle(db: { transaction: unknown }): PostgresAdapter<unkno
       'fromDrizzle takes a database of drizzle-orm/node-postgres on a pg Pool (not a Client), or of drizzle-orm/postgres-js.',
     )
   }
-  noteEndings(session)
+  trackEndings(session)
   const pg = fromPool(session.client)
   return {
     checksCommit: true,
     connections: connectionsOf(session.client),
     query: (statement, tx, bracket) => pg.query(statement, clientOf(tx), bracket),
-    isTransaction: (candidate) => !ended.has(sessionOf(candidate) as Session) && pg.isTransaction(clientOf(candidate)),
+    isTransaction: (candidate) =>
+      !ended.has(sessionOf(candidate) as DrizzleSession) && pg.isTransaction(clientOf(candidate)),
     // Not db.transaction: it never gives back a connection whose BEGIN fails, so restarts would use up the pool.
     transaction: (setUp, work) => pg.transaction(setUp, async (client) => work(await transactionOn(client, session))),
     transactionWith: (first, work) =>
@@ -71,7 +72,7 @@ export function fromDrizzle(db: { transaction: unknown }): PostgresAdapter<unkno
   }
 }
 
-function onPostgresJs(session: Session): PostgresAdapter<unknown> {
+function onPostgresJs(session: DrizzleSession): PostgresAdapter<unknown> {
   const adapter = fromPostgresJs(session.client as PostgresJs<unknown>)
   return {
     checksCommit: true,
@@ -82,7 +83,7 @@ function onPostgresJs(session: Session): PostgresAdapter<unknown> {
       adapter.transaction(setUp, async (sql) => {
         // A copy of the session builds Drizzle's transaction object around the transaction that is already open.
         const client = { begin: (callback: (sql: unknown) => unknown) => callback(sql) }
-        const copy: Session = Object.assign(Object.create(session), { client })
+        const copy: DrizzleSession = Object.assign(Object.create(session), { client })
         const tx = await copy.transaction(async (made) => made)
         if (clientOf(tx) !== sql) throw unsupported("its transactions do not run on their session's client")
         return work(tx)
@@ -91,7 +92,7 @@ function onPostgresJs(session: Session): PostgresAdapter<unknown> {
 }
 
 /** Drizzle's transaction keeps its client after it has ended, when that client may be in another transaction. */
-function noteEndings(session: Session): void {
+function trackEndings(session: DrizzleSession): void {
   if (watched.has(session)) return
   watched.add(session)
   wrapMethod(session, 'transaction', (transaction, [work, ...rest]) => {
@@ -113,13 +114,13 @@ function noteEndings(session: Session): void {
  * Has Drizzle build its transaction object for a client whose transaction is already open. A copy of the session runs
  * an empty transaction against no database, and is then given the client.
  */
-async function transactionOn(client: PoolClient, session: Session): Promise<unknown> {
+async function transactionOn(client: PoolClient, session: DrizzleSession): Promise<unknown> {
   let usesItsClient = false
   async function query() {
     usesItsClient = true
     return { rows: [] }
   }
-  const copy: Session = Object.assign(Object.create(session), { client: { query }, logger: { logQuery() {} } })
+  const copy: DrizzleSession = Object.assign(Object.create(session), { client: { query }, logger: { logQuery() {} } })
   const tx = await copy.transaction(async (made) => made)
   ended.delete(copy)
   Object.assign(copy, { client, logger: session.logger })

@@ -13,12 +13,12 @@ import {
 } from '../store/postgres/client.js'
 import { Connections } from '../store/postgres/connections.js'
 import { rolledBack } from '../store/postgres/database.js'
-import { Guard } from '../store/postgres/guard.js'
-import { socketOf } from '../store/postgres/silence.js'
+import { TransactionGuard } from '../store/postgres/guard.js'
+import { socketOf } from '../store/postgres/silent-connections.js'
 import { Sql } from '../store/sql.js'
 
 /** These are protected fields of tarn, Knex's pool. Without them its silent connections are not found. */
-interface Tarn {
+interface TarnPool {
   max?: number
   acquireTimeoutMillis?: number
   used?: { resource: Client }[]
@@ -69,7 +69,7 @@ export function fromKnex(knex: Knex): PostgresAdapter<Knex.Transaction> {
           )
         }
         const client = await clientOf(tx)
-        const guard = Guard.of(client)
+        const guard = TransactionGuard.of(client)
         guard.turnOn()
         // Knex gives the client back once this has settled. After tx.rollback(), the callback may still be running then.
         const turnOff = () => guard.turnOff()
@@ -95,14 +95,14 @@ export function fromKnex(knex: Knex): PostgresAdapter<Knex.Transaction> {
 
 function connectionsOf(owner: Knex.Client): Connections {
   // Knex replaces its pool when it is destroyed and initialised again.
-  const pool = () => (owner.pool ?? {}) as Tarn
+  const pool = () => (owner.pool ?? {}) as TarnPool
   return Connections.of(owner.pool ?? owner, {
     size: pool().max ?? Number.POSITIVE_INFINITY,
-    patienceMs: pool().acquireTimeoutMillis ?? Number.POSITIVE_INFINITY,
+    acquireTimeoutMs: pool().acquireTimeoutMillis ?? Number.POSITIVE_INFINITY,
     clients: () => [...(pool().used ?? []), ...(pool().free ?? [])].map(({ resource }) => resource),
     dropIfFree(client) {
       if (pool().free?.some(({ resource }) => resource === client)) socketOf(client)?.destroy?.()
     },
-    connectBeside: (timeoutMs) => connectedWithin(timeoutMs, owner.acquireRawConnection()),
+    connectOutsidePool: (timeoutMs) => connectedWithin(timeoutMs, owner.acquireRawConnection()),
   })
 }

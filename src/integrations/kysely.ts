@@ -7,12 +7,14 @@ import { wrapMethod } from '../common/wrap-method.js'
 import { type Row, transactionEnded } from '../store/database.js'
 import type { Bracket, PostgresAdapter } from '../store/postgres/adapter.js'
 import { queryInTransaction, speaksProtocol, textOf, unlessLost } from '../store/postgres/client.js'
-import { Guard } from '../store/postgres/guard.js'
+import { TransactionGuard } from '../store/postgres/guard.js'
 import { connectionsOf, isPool } from '../store/postgres/pg.js'
 import type { Sql } from '../store/sql.js'
 
 /** Each of these makes another executor on the same connection. */
 const EXECUTOR_COPIERS = ['withPlugin', 'withPlugins', 'withPluginAtFront', 'withoutPlugins']
+
+type ConnectionUser = (connection: unknown) => Promise<unknown>
 
 const unsupported = (problem: string) => unsupportedLibrary('fromKysely', 'kysely', '0.27 or later', problem)
 
@@ -56,7 +58,7 @@ export function fromKysely<DB>(db: Kysely<DB>, pool: Pool): PostgresAdapter<Tran
             refuseWhen(() => ended.has(tx), tx.getExecutor?.())
             await onClient(tx, setUp, (client) => {
               own = client
-              Guard.of(client).turnOn()
+              TransactionGuard.of(client).turnOn()
               return queryInTransaction(client, setUp)
             })
             return await unlessLost(own, work(tx))
@@ -65,7 +67,7 @@ export function fromKysely<DB>(db: Kysely<DB>, pool: Pool): PostgresAdapter<Tran
             throw error
           } finally {
             ended.add(tx)
-            if (own) Guard.of(own).turnOff()
+            if (own) TransactionGuard.of(own).turnOff()
           }
         })
       } catch (error) {
@@ -84,7 +86,7 @@ function allowDiversion(client: PoolClient): void {
   if (divertible.has(client) || !speaksProtocol(client)) return
   divertible.add(client)
   // The guard may delay a statement, so it has to lie under the diversion.
-  Guard.of(client)
+  TransactionGuard.of(client)
   wrapMethod(client, 'query', (query, args) => {
     const run = diversion
     diversion = undefined
@@ -105,10 +107,12 @@ function onClient<DB>(tx: Transaction<DB>, statement: Sql, run: NonNullable<type
 /** Kysely 0.27 runs the statements of a transaction that has ended, on a connection that it has given back. */
 function refuseWhen(hasEnded: () => boolean, executor: QueryExecutor | undefined): void {
   if (typeof executor?.provideConnection !== 'function') throw unsupported("its transactions' executor cannot be found")
-  const provideConnection = executor.provideConnection.bind(executor)
   // The check comes when a statement gets its turn, because Kysely's ROLLBACK overtakes statements that are waiting.
-  executor.provideConnection = (use) =>
-    provideConnection((connection) => (hasEnded() ? Promise.reject(transactionEnded()) : use(connection)))
+  wrapMethod(executor, 'provideConnection', (provideConnection, [use]) =>
+    provideConnection((connection: unknown) =>
+      hasEnded() ? Promise.reject(transactionEnded()) : (use as ConnectionUser)(connection),
+    ),
+  )
   onEachCopy(executor, (copy) => refuseWhen(hasEnded, copy))
 }
 
@@ -120,20 +124,20 @@ function endWithConnection(executor: QueryExecutor | undefined): void {
   watched.add(executor)
   // Kysely makes the transaction's executor in the same synchronous step in which it gets the connection.
   let starting: (() => boolean) | undefined
-  const provideConnection = executor.provideConnection.bind(executor)
-  executor.provideConnection = (use) =>
-    provideConnection(async (connection) => {
+  wrapMethod(executor, 'provideConnection', (provideConnection, [use]) =>
+    provideConnection(async (connection: unknown) => {
       let hasEnded = false
       try {
         starting = () => hasEnded
-        const using = use(connection)
+        const using = (use as ConnectionUser)(connection)
         starting = undefined
         return await using
       } finally {
         starting = undefined
         hasEnded = true
       }
-    })
+    }),
+  )
   wrapMethod(executor, 'withConnectionProvider', (make, args) => {
     const made = make(...args) as QueryExecutor
     if (starting) refuseWhen(starting, made)

@@ -5,8 +5,8 @@ import { transactionEnded } from '../store/database.js'
 import type { Bracket, PostgresAdapter } from '../store/postgres/adapter.js'
 import { Connections } from '../store/postgres/connections.js'
 import type { Sql } from '../store/sql.js'
-import { type Callback, Gate, NESTING, settle } from './postgres-js/gate.js'
-import { type Handle, originalNames, type Rename, run } from './postgres-js/statements.js'
+import { NESTING, settle, type TransactionCallback, TransactionGate } from './postgres-js/gate.js'
+import { originalNames, type PostgresJsHandle, type Rename, run } from './postgres-js/statements.js'
 
 /** What is used of the `sql` that `postgres()` gives. */
 export interface PostgresJs<Tx> {
@@ -14,9 +14,9 @@ export interface PostgresJs<Tx> {
   begin(mode: string, work: (tx: Tx) => unknown): Promise<unknown>
 }
 
-interface Pool extends Handle {
+interface Pool extends PostgresJsHandle {
   options: { max: number; queue_timeout?: number; transform: { column: { from?: Rename }; row: { from?: unknown } } }
-  begin(work: Callback): Promise<unknown>
+  begin(work: TransactionCallback): Promise<unknown>
 }
 
 const unsupported = (problem: string, needed = '3.4 or later') =>
@@ -43,27 +43,30 @@ export function fromPostgresJs<Tx>(sql: PostgresJs<Tx>): PostgresAdapter<Tx> {
   if (transform.row.from && !sample.transform) {
     throw unsupported("its transform.row would rewrite the store's rows", '4 or later, or no transform.row')
   }
-  if (!watched.has(pool)) noteEndings(pool, 'begin', () => true)
+  if (!watched.has(pool)) trackEndings(pool, 'begin', () => true)
   watched.add(pool)
   const namesIn = transform.column.from && !sample.transform ? originalNames(transform.column.from) : undefined
 
   const isTransaction = (tx: unknown) =>
-    Gate.behind.get(Object(tx))?.gate.isOpen ?? running.get(Object(tx))?.() ?? false
+    TransactionGate.byStandIn.get(Object(tx))?.gate.isOpen ?? running.get(Object(tx))?.() ?? false
   async function query(statement: Sql, tx?: unknown, bracket?: Bracket) {
-    const on = (handle: Handle) => run(handle, statement, bracket, namesIn)
+    const on = (handle: PostgresJsHandle) => run(handle, statement, bracket, namesIn)
     if (!tx) return on(pool)
-    const own = Gate.behind.get(tx)
+    const own = TransactionGate.byStandIn.get(tx)
     if (own) return own.gate.pass(() => on(own.handle))
     if (!isTransaction(tx)) throw transactionEnded()
-    return on(tx as Handle)
+    return on(tx as PostgresJsHandle)
   }
   return {
     query,
     isTransaction,
     checksCommit: true,
-    connections: Connections.of(pool, { size: max, patienceMs: (queue_timeout || Number.POSITIVE_INFINITY) * 1000 }),
+    connections: Connections.of(pool, {
+      size: max,
+      acquireTimeoutMs: (queue_timeout || Number.POSITIVE_INFINITY) * 1000,
+    }),
     transaction: (setUp, work) =>
-      Gate.transaction(
+      TransactionGate.transaction(
         (callback) => pool.begin(callback),
         (tx) => query(setUp, tx).then(() => work(tx as Tx)),
       ),
@@ -71,15 +74,15 @@ export function fromPostgresJs<Tx>(sql: PostgresJs<Tx>): PostgresAdapter<Tx> {
 }
 
 /** A transaction's `sql` does not tell that it has ended, when its connection may be in another transaction. */
-function noteEndings(owner: Handle, method: string, isOwnerRunning: () => boolean): void {
+function trackEndings(owner: PostgresJsHandle, method: string, isOwnerRunning: () => boolean): void {
   wrapMethod(owner, method, (begin, args) => {
     const work = args.at(-1)
     if (typeof work !== 'function') return begin(...args)
-    return begin(...args.slice(0, -1), async (tx: Handle) => {
+    return begin(...args.slice(0, -1), async (tx: PostgresJsHandle) => {
       let hasSettled = false
       const isRunning = () => !hasSettled && isOwnerRunning()
       running.set(tx, isRunning)
-      for (const name of NESTING) noteEndings(tx, name, isRunning)
+      for (const name of NESTING) trackEndings(tx, name, isRunning)
       try {
         return await settle(work(tx))
       } finally {

@@ -33,7 +33,7 @@ interface DriverTransaction {
 }
 
 /** What has been seen of one Prisma engine, which a client shares with its extensions. */
-interface Watch {
+interface EngineWatch {
   readonly ready: Promise<void>
   pool?: Pool
 }
@@ -41,9 +41,9 @@ interface Watch {
 /** The store's `idleTimeout` and the pool's own timeout take the place of Prisma's limits. */
 const NO_LIMITS = { maxWait: MAX_TIMER_MS, timeout: MAX_TIMER_MS }
 
-const watches = new WeakMap<object, Watch>()
+const watches = new WeakMap<object, EngineWatch>()
 const reporting = new WeakSet<object>()
-const starting = new AsyncLocalStorage<{ watch: Watch; begun?: DriverTransaction }>()
+const starting = new AsyncLocalStorage<{ watch: EngineWatch; begun?: DriverTransaction }>()
 /** The key is Prisma's id of the transaction. */
 const open = new Map<unknown, DriverTransaction>()
 
@@ -105,13 +105,13 @@ function idOf(client: unknown): unknown {
   return id
 }
 
-function startWatching(engine: object, factory: AdapterFactory): Watch {
+function startWatching(engine: object, factory: AdapterFactory): EngineWatch {
   // An adapter that is never used opens no connection. This one only leads to the class of the one that Prisma holds.
-  const watch: Watch = { ready: factory.connect().then((spare) => reportStarts(Object.getPrototypeOf(spare))) }
+  const watch: EngineWatch = { ready: factory.connect().then((spare) => reportStarts(Object.getPrototypeOf(spare))) }
   watches.set(engine, watch)
   wrapMethod(engine, 'transaction', async (transaction, args) => {
     if (args[0] !== 'start') return transaction(...args)
-    const start: { watch: Watch; begun?: DriverTransaction } = { watch }
+    const start: { watch: EngineWatch; begun?: DriverTransaction } = { watch }
     const info = await starting.run(start, transaction, ...args)
     // A nested transaction is a savepoint, and has the id of its parent.
     if (start.begun) keepWhileOpen(Object(info).id, start.begun)
@@ -124,16 +124,15 @@ function startWatching(engine: object, factory: AdapterFactory): Watch {
 function reportStarts(prototype: DriverAdapter): void {
   if (reporting.has(prototype)) return
   reporting.add(prototype)
-  const { startTransaction } = prototype
-  prototype.startTransaction = async function (this: DriverAdapter, ...args) {
+  wrapMethod<DriverAdapter>(prototype, 'startTransaction', async (startTransaction, args, adapter) => {
     const start = starting.getStore()
-    const pool = this.underlyingDriver?.()
-    if (!start || !isPool(pool)) return startTransaction.apply(this, args)
+    const pool = adapter.underlyingDriver?.()
+    if (!start || !isPool(pool)) return startTransaction(...args)
     start.watch.pool = pool
     connectionsOf(pool)
-    start.begun = await startTransaction.apply(this, args)
+    start.begun = (await startTransaction(...args)) as DriverTransaction
     return start.begun
-  }
+  })
 }
 
 /** The adapter's `commit` and `rollback` give the client back to the pool, also after one of Prisma's timeouts. */

@@ -6,7 +6,7 @@ import type { PostgresAdapter } from '../store/postgres/adapter.js'
 import { catchingEarlyErrors, connectedWithin, queryAlone } from '../store/postgres/client.js'
 import { Connections } from '../store/postgres/connections.js'
 import { fromPgLibrary } from '../store/postgres/library.js'
-import { socketOf } from '../store/postgres/silence.js'
+import { socketOf } from '../store/postgres/silent-connections.js'
 
 /** What is used of a `Sequelize` instance. */
 export interface SequelizeInstance<Transaction> {
@@ -89,12 +89,12 @@ function connectionsOf(manager: ConnectionManager): Connections {
   const pool = manager.pool.write ?? manager.pool
   return Connections.of(pool, {
     size: pool.maxSize ?? Number.POSITIVE_INFINITY,
-    patienceMs: pool.acquireTimeoutMillis ?? Number.POSITIVE_INFINITY,
+    acquireTimeoutMs: pool.acquireTimeoutMillis ?? Number.POSITIVE_INFINITY,
     clients: () => [...(pool._inUseObjects ?? []), ...(pool._availableObjects ?? [])].map(({ resource }) => resource),
     dropIfFree(client) {
       if (pool._availableObjects?.some(({ resource }) => resource === client)) socketOf(client)?.destroy?.()
     },
-    connectBeside: (timeoutMs) =>
+    connectOutsidePool: (timeoutMs) =>
       connectedWithin(timeoutMs, manager._connect(manager.config.replication?.write ?? manager.config)),
   })
 }

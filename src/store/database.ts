@@ -3,6 +3,17 @@ import type { Sql } from './sql.js'
 
 export type Row = Record<string, unknown>
 
+/** `sync` for SQLite, whose callbacks and `tx` methods are synchronous. */
+export type StoreMode = 'sync' | 'async'
+
+/** On SQLite an `await` would let other requests' writes join the transaction, so a promise is refused. */
+export type InTransaction<Tx, Result, M extends StoreMode> = M extends 'sync'
+  ? (tx: Tx) => Result & (Result extends PromiseLike<unknown> ? 'SQLite callbacks must be synchronous' : unknown)
+  : (tx: Tx) => Result | PromiseLike<Result>
+
+/** What `publish` and `enqueue` return: ids on SQLite, and a promise of the ids on PostgreSQL. */
+export type WriteResult<M extends StoreMode, Ids = string> = M extends 'sync' ? Ids : Promise<Ids>
+
 /**
  * Database work, written once for synchronous and asynchronous drivers. It yields a statement to get its rows, or a
  * function of the user's to get its result.
@@ -13,7 +24,12 @@ export function* rowsOf(statement: Sql): Generator<Sql, Row[], unknown> {
   return (yield statement) as Row[]
 }
 
-export function* runThenGive<Result>(statement: Sql, result: Result): Generator<Sql, Result, unknown> {
+/** Calls a user's callback in the transaction, and returns what the callback returned or resolved to. */
+export function* resultOf<Tx, Result>(work: (tx: Tx) => unknown): Steps<Tx, Result> {
+  return (yield work) as Result
+}
+
+export function* runAndReturn<Result>(statement: Sql, result: Result): Generator<Sql, Result, unknown> {
   yield statement
   return result
 }
@@ -31,14 +47,14 @@ export function transactionEnded(): LameduckError {
 }
 
 /** Names what a transaction will lock, so that this process's others can wait for it without a connection. */
-export interface Contest {
+export interface ContendedLock {
   readonly name: string
   /** Gives the error for one that has waited for `lockTimeout`. */
   busy(): Error
 }
 
 /** The SQL that differs between databases. */
-export interface Dialect {
+export interface SqlDialect {
   readonly name: 'postgres' | 'sqlite'
   /** Milliseconds since 1970 on the database's clock, which all replicas share. */
   readonly now: Sql
@@ -83,7 +99,7 @@ export interface Dialect {
 }
 
 /** How the steps of a short transaction end. `last` gives no rows, and is sent with the COMMIT. */
-export interface ShortEnding<Result> {
+export interface PipelinedEnding<Result> {
   readonly result: Result
   readonly last?: Sql
   /** Whether `last` takes the store's role by itself, and so needs no statements around it. */
@@ -91,25 +107,25 @@ export interface ShortEnding<Result> {
 }
 
 /** Transactions for a user's work whose first statement goes with BEGIN, and whose last goes with COMMIT. */
-export interface ShortTransactions<Tx> {
+export interface PipelinedTransactions<Tx> {
   /** The first statement must set these as `lock_timeout` and `idle_in_transaction_session_timeout`. */
   readonly lockTimeoutMs: number
   readonly idleTimeoutMs: number
   /** The role under which the store's statements run. */
   role(): string
-  run<Result>(first: Sql, steps: (rows: Row[]) => Steps<Tx, ShortEnding<Result>>): Promise<Result>
+  run<Result>(first: Sql, steps: (rows: Row[]) => Steps<Tx, PipelinedEnding<Result>>): Promise<Result>
 }
 
 export interface Database<Tx> {
-  readonly dialect: Dialect
+  readonly dialect: SqlDialect
   /** One short statement, in a transaction of its own. It never waits behind the transactions that run users' work. */
   query(statement: Sql): Promise<Row[]>
   /** For steps that run a user's work, at the user's isolation level. Resolves only once the commit has succeeded. */
   transaction<Result>(steps: (tx: Tx) => Steps<Tx, Result>): Promise<Result>
   /** Only some drivers have these. */
-  readonly short?: ShortTransactions<Tx> | undefined
+  readonly pipelined?: PipelinedTransactions<Tx> | undefined
   /** Calls `run` once this process's earlier calls for the same contest have settled. */
-  inTurn<Result>(contest: Contest, run: () => Promise<Result>): Promise<Result>
+  runExclusively<Result>(lock: ContendedLock, run: () => Promise<Result>): Promise<Result>
   /** For short steps that are all the store's own. Like `query`, it reads what is committed and never waits behind users' work. */
   ownTransaction<Result>(steps: (tx: Tx) => Steps<Tx, Result>): Promise<Result>
   /** Runs statements in the caller's transaction. Refuses anything that is not one. Synchronous if the driver is. */

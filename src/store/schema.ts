@@ -1,11 +1,10 @@
 import { retry } from '../background/retry.js'
 import { invalidOption, LameduckError } from '../common/errors.js'
-import { type Database, type Dialect, type Row, rowsOf } from './database.js'
+import { type Database, type Row, rowsOf, type SqlDialect } from './database.js'
 import { JOB_TABLES, jobsVersion2 } from './jobs/version-2.js'
 import { keysVersion2 } from './keys/version-2.js'
 import { OUTBOX_TABLES, outboxVersion2 } from './outbox/version-2.js'
 import { raw, type Sql, sql } from './sql.js'
-import { statusVersion2 } from './status/version-2.js'
 
 export const DEFAULT_PREFIX = 'lameduck_'
 const UPGRADE_LOCK_TIMEOUT_MS = 500
@@ -37,7 +36,7 @@ interface Migration {
    * a migration may only add, unless the release before it had already stopped using what it removes.
    */
   readonly oldestCode: number
-  statements(prefix: string, dialect: Dialect): string[]
+  statements(prefix: string, dialect: SqlDialect): string[]
 }
 
 /** A released migration never changes. Times are milliseconds since 1970, and payloads are JSON text. */
@@ -101,7 +100,6 @@ const MIGRATIONS: readonly Migration[] = [
       ...keysVersion2(p, dialect),
       ...jobsVersion2(p, dialect),
       ...outboxVersion2(p, dialect),
-      ...statusVersion2(p),
     ],
   },
 ]
@@ -124,7 +122,7 @@ export function schemaOf(table: Sql): string {
 }
 
 /** Everything after version `from`, with the rows that record it. */
-function migrationStatements(dialect: Dialect, prefix: string, from = 0): string[] {
+function migrationStatements(dialect: SqlDialect, prefix: string, from = 0): string[] {
   requirePrefix(prefix)
   return MIGRATIONS.flatMap(({ oldestCode, statements }, index) => {
     const record = `INSERT INTO ${prefix}schema VALUES (${index + 1}, ${oldestCode}) ON CONFLICT DO NOTHING`
@@ -132,7 +130,7 @@ function migrationStatements(dialect: Dialect, prefix: string, from = 0): string
   })
 }
 
-export function migrationScript(dialect: Dialect, prefix: string): string {
+export function migrationScript(dialect: SqlDialect, prefix: string): string {
   return `${migrationStatements(dialect, prefix).join(';\n\n')};\n`
 }
 

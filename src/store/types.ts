@@ -1,11 +1,23 @@
+// The types that both `lameduck/postgres` and `lameduck/sqlite` export. Everything that this file exports is public.
+
 import type { Duration } from '../common/duration.js'
+import type { InTransaction, StoreMode } from './database.js'
 import type { JobCalls } from './jobs/calls.js'
 import type { KeyCalls } from './keys/calls.js'
-import type { InTransaction, Mode } from './mode.js'
 import type { OutboxCalls } from './outbox/calls.js'
 import type { StatusCalls } from './status/calls.js'
 
-export type { Mode }
+export type { Job } from './jobs/calls.js'
+export type { EnqueueOptions, NewJob } from './jobs/enqueue.js'
+export type { JobStatus } from './jobs/records.js'
+export type { StepCall } from './jobs/run.js'
+export type { WaitOptions } from './jobs/waiters.js'
+export type { WorkerOptions } from './jobs/worker.js'
+export type { IdempotencyKey, MessageId } from './keys/keys.js'
+export type { FailingMessage, NewMessage, OutboxMessage, ParkedMessage } from './outbox/outbox.js'
+export type { RelayOptions } from './outbox/relay.js'
+export type { BlockedKey, JobCounts, OutboxStatus, StoreStatus } from './status/status.js'
+export type { Stored } from './values.js'
 
 export interface StoreOptions {
   /** Of the tables' names. Default: `lameduck_`. */
@@ -22,7 +34,11 @@ export interface StoreOptions {
   lockTimeout?: Duration
 }
 
-export interface Store<Tx, M extends Mode> extends KeyCalls<Tx, M>, OutboxCalls<Tx, M>, JobCalls<Tx, M>, StatusCalls {
+export interface Store<Tx, M extends StoreMode>
+  extends KeyCalls<Tx, M>,
+    OutboxCalls<Tx, M>,
+    JobCalls<Tx, M>,
+    StatusCalls {
   /** Resolves after the commit. A throw rolls back. */
   transaction<Result>(work: InTransaction<Tx, Result, M>): Promise<Result>
 }

@@ -2,8 +2,8 @@ import { createHash, randomUUID } from 'node:crypto'
 import { LameduckError, messageOf } from '../common/errors.js'
 import { hasHiddenContent } from './hidden-content.js'
 
-const LARGEST_PAYLOAD = 1024 * 1024
-const LONGEST_NAME = 255
+const MAX_PAYLOAD_BYTES = 1024 * 1024
+const MAX_NAME_CHARS = 255
 /** PostgreSQL cannot store NUL, and half a surrogate pair would be stored as another character. */
 const UNSTORABLE = /\0|\p{Surrogate}/u
 
@@ -16,18 +16,19 @@ export type Stored<Value> = Value extends { toJSON(): infer Json }
 
 /** A scope, key, id, topic or name. */
 export function requireName(what: string, value: unknown): string {
-  if (typeof value === 'string' && value !== '' && value.length <= LONGEST_NAME && !UNSTORABLE.test(value)) return value
+  if (typeof value === 'string' && value !== '' && value.length <= MAX_NAME_CHARS && !UNSTORABLE.test(value))
+    return value
   const got = typeof value === 'string' ? `${value.length} characters` : value === null ? 'null' : typeof value
   throw new LameduckError(
     'LAMEDUCK_INVALID_NAME',
-    `The ${what} must be a string of 1 to ${LONGEST_NAME} characters, with no NUL or broken Unicode. Got ${got}.`,
+    `The ${what} must be a string of 1 to ${MAX_NAME_CHARS} characters, with no NUL or broken Unicode. Got ${got}.`,
   )
 }
 
 /** Null stands for `undefined`. */
 export function encode(what: string, value: unknown): string | null {
   const text = stringify(what, value, (member) => member)
-  if (text === undefined || text.length * 3 <= LARGEST_PAYLOAD || Buffer.byteLength(text) <= LARGEST_PAYLOAD) {
+  if (text === undefined || text.length * 3 <= MAX_PAYLOAD_BYTES || Buffer.byteLength(text) <= MAX_PAYLOAD_BYTES) {
     return text ?? null
   }
   throw new LameduckError(
@@ -78,7 +79,7 @@ function stringify(
   function check(this: Record<string, unknown>, key: string, member: unknown): unknown {
     const replacement = standIn?.(this[key])
     if (replacement !== undefined) return replacement
-    const problem = unfit(this[key], member, Array.isArray(this))
+    const problem = whyNotJson(this[key], member, Array.isArray(this))
     if (problem) throw new TypeError(key === '' ? `it is ${problem}` : `"${key}" is ${problem}`)
     return arrange(member)
   }
@@ -91,7 +92,7 @@ function stringify(
 }
 
 /** `member` is `original` after its own toJSON. */
-function unfit(original: unknown, member: unknown, inArray: boolean): string | undefined {
+function whyNotJson(original: unknown, member: unknown, inArray: boolean): string | undefined {
   switch (typeof member) {
     case 'number':
       return Number.isFinite(member) ? undefined : String(member)

@@ -19,7 +19,7 @@ const DESCRIPTIONS: Record<Interruption, (point: string) => string> = {
  * Where one trial is interrupted. A point is the commit of a checkpoint or a step. Points are counted and not matched by
  * name, because cursors and names may hold ids that differ from trial to trial.
  */
-export class Plan {
+export class TrialPlan {
   /** The points that the trial has reached, over all its runs. */
   points = 0
   /** How many the uninterrupted trial reached. */
@@ -74,10 +74,11 @@ export class Plan {
 }
 
 /** The simplest come first, so that a failure names one point if one is enough to cause it. */
-export function* plansFor(points: number): Iterable<Plan> {
+export function* plansFor(points: number): Iterable<TrialPlan> {
   for (let position = 1; position <= points; position++) {
-    for (const each of ['crash before', 'crash after', 'stop after'] as const) yield new Plan(each, points, position)
+    for (const each of ['crash before', 'crash after', 'stop after'] as const)
+      yield new TrialPlan(each, points, position)
   }
-  yield new Plan('crash at end', points)
-  yield new Plan('stop always', points)
+  yield new TrialPlan('crash at end', points)
+  yield new TrialPlan('stop always', points)
 }

@@ -1,25 +1,26 @@
 import { deferred, within } from '../common/wait.js'
+import { wrapMethod } from '../common/wrap-method.js'
 import { createLifecycle } from '../lifecycle/lifecycle.js'
-import type { Run } from '../store/jobs/run.js'
+import type { JobRun } from '../store/jobs/run.js'
 import { type WorkerParts, worker } from '../store/jobs/worker.js'
-import type { Interruption, Plan } from './plan.js'
+import type { Interruption, TrialPlan } from './plan.js'
 
-const LONGEST_LABEL_CHARS = 100
+const MAX_LABEL_CHARS = 100
 /** No lease or budget ends by itself during a trial. A crash spends one attempt, which leaves a retry for a throw. */
 const WORKER_OPTIONS = { concurrency: 1, attempts: 3, retryDelay: 0, lease: '1h', timeout: Number.POSITIVE_INFINITY }
 const LIFECYCLE_OPTIONS = { signals: false, logger: false, gracePeriod: '1h', drainDelay: 0 } as const
 
-type Around = (call: () => Promise<unknown>) => Promise<unknown>
+type CallWrapper = (call: () => Promise<unknown>) => Promise<unknown>
 
 /**
  * Stands for one process, which runs the job once on a real worker and lifecycle. From its crash on, it writes nothing,
  * and its handler's checkpoints and steps neither return nor throw. So no `catch` or `finally` runs, as after SIGKILL.
  */
-export class Replica {
+export class SimulatedReplica {
   /** What the run threw, if it failed. */
   error: unknown
   readonly #parts: WorkerParts<unknown>
-  readonly #plan: Plan
+  readonly #plan: TrialPlan
   readonly #life = createLifecycle(LIFECYCLE_OPTIONS)
   readonly #crashError = new Error('This run has crashed, and its trial is over.')
   readonly #crashed = deferred<void>()
@@ -27,21 +28,20 @@ export class Replica {
   readonly #unwinding = deferred<void>()
   readonly #openCalls = new Set<Promise<unknown>>()
   #hasCrashed = false
-  #run: Run<unknown> | undefined
+  #run: JobRun<unknown> | undefined
   #handling: Promise<unknown> | undefined
 
-  constructor(parts: WorkerParts<unknown>, plan: Plan) {
+  constructor(parts: WorkerParts<unknown>, plan: TrialPlan) {
     this.#parts = parts
     this.#plan = plan
   }
 
   /** Resolves once the worker has stopped, to whether the run ended in time. */
-  async run(name: string, handle: (job: Run<unknown>) => unknown, timeoutMs: number): Promise<boolean> {
-    const handleUntilCrash = async (job: Run<unknown>) => {
+  async run(name: string, handle: (job: JobRun<unknown>) => unknown, timeoutMs: number): Promise<boolean> {
+    const handleUntilCrash = async (job: JobRun<unknown>) => {
       this.#run = job
       // The steps of a crashed run never end, so the worker must not wait for them.
-      const afterHandler = job.afterHandler.bind(job)
-      job.afterHandler = () => Promise.race([afterHandler(), this.#crashed.promise])
+      wrapMethod(job, 'afterHandler', (afterHandler) => Promise.race([afterHandler(), this.#crashed.promise]))
       this.#handling = (async () => handle(job))()
       const result = await Promise.race([this.#handling, this.#crashed.promise])
       if (!this.#hasCrashed && this.#plan.reachEnd()) this.#crash()
@@ -93,7 +93,7 @@ export class Replica {
   #points(): Pick<WorkerParts<unknown>, 'checkpoints' | 'steps'> {
     const { checkpoints, steps } = this.#parts
     const saveCheckpoint: typeof checkpoints.save = async (claim, cursor, leaseMs, work, lost) => {
-      const interruption = this.#plan.reach(`checkpoint ${String(cursor ?? undefined).slice(0, LONGEST_LABEL_CHARS)}`)
+      const interruption = this.#plan.reach(`checkpoint ${String(cursor ?? undefined).slice(0, MAX_LABEL_CHARS)}`)
       if (!work) this.#beforeCommit(interruption)
       const given = work && ((tx: unknown) => this.#beforeCommit(interruption, work(tx)))
       return this.#afterCommit(interruption, await checkpoints.save(claim, cursor, leaseMs, given, lost))
@@ -126,7 +126,7 @@ export class Replica {
     return isProgress
   }
 
-  readonly #whileAlive: Around = async (call) => {
+  readonly #whileAlive: CallWrapper = async (call) => {
     if (!this.#hasCrashed) {
       const pending = call()
       this.#openCalls.add(pending)
@@ -143,7 +143,7 @@ export class Replica {
 function intercept<Target extends object>(
   target: Target,
   overrides: Partial<Target>,
-  around: Around = (call) => call(),
+  around: CallWrapper = (call) => call(),
 ): Target {
   return new Proxy(target, {
     get(_, name) {

@@ -2,14 +2,14 @@ import { formatDuration } from '../common/duration.js'
 import { messageOf } from '../common/errors.js'
 import { within } from '../common/wait.js'
 import type { Database } from '../store/database.js'
-import type { JobStatus } from '../store/jobs/records.js'
+import { hasEnded, type JobStatus } from '../store/jobs/records.js'
 import type { WorkerParts } from '../store/jobs/worker.js'
 import type { Tables } from '../store/schema.js'
 import { sql } from '../store/sql.js'
 import type { Store } from '../store/types.js'
 import { newId, type Stored } from '../store/values.js'
-import type { Plan } from './plan.js'
-import { Replica } from './replica.js'
+import type { TrialPlan } from './plan.js'
+import { SimulatedReplica } from './replica.js'
 
 /** One job that was run until it was done. */
 export interface Trial<Input = unknown, Result = unknown> {
@@ -24,7 +24,7 @@ export interface Trial<Input = unknown, Result = unknown> {
 }
 
 /** What all trials of one handler share. */
-export interface Subject {
+export interface TrialSubject {
   readonly store: Store<unknown, 'async'>
   readonly db: Database<unknown>
   readonly tables: Tables
@@ -41,13 +41,13 @@ const SPARE_RUNS = 20
 /** A handler that has hung may never end, and the failure must still be reported. */
 const UNWIND_AFTER_FAILURE_MS = 250
 
-export async function runTrial(subject: Subject, plan: Plan): Promise<Trial> {
+export async function runTrial(subject: TrialSubject, plan: TrialPlan): Promise<Trial> {
   const { store } = subject
   const input = await subject.setUp()
   // No other job has this name, so no other worker takes this job, and ours takes no other.
   const name = `lameduck-testing:${newId()}`
   const id = await store.transaction((tx) => store.enqueue(tx, name, input))
-  const replicas: Replica[] = []
+  const replicas: SimulatedReplica[] = []
   let unwindMs = UNWIND_AFTER_FAILURE_MS
   try {
     const { result } = await runUntilDone(subject, plan, { id, name }, replicas)
@@ -64,13 +64,13 @@ export async function runTrial(subject: Subject, plan: Plan): Promise<Trial> {
 }
 
 async function runUntilDone(
-  { store, db, tables, parts, handle, timeoutMs }: Subject,
-  plan: Plan,
+  { store, db, tables, parts, handle, timeoutMs }: TrialSubject,
+  plan: TrialPlan,
   { id, name }: Pick<JobStatus, 'id' | 'name'>,
-  replicas: Replica[],
+  replicas: SimulatedReplica[],
 ): Promise<JobStatus> {
   for (;;) {
-    const replica = new Replica(parts, plan)
+    const replica = new SimulatedReplica(parts, plan)
     replicas.push(replica)
     if (!(await replica.run(name, handle, timeoutMs))) {
       throw plan.failure(`run ${replicas.length} did not end within the timeout of ${formatDuration(timeoutMs)}`)
@@ -78,7 +78,7 @@ async function runUntilDone(
     const job = await store.job(id)
     if (job?.state === 'done' && job.error === undefined) return job
     const lastError = job?.error === undefined ? '' : ` Its last error: ${job.error}`
-    if (job?.state !== 'waiting' && job?.state !== 'running') {
+    if (!job || hasEnded(job)) {
       const state = job?.state === 'done' ? 'done, with no result' : (job?.state ?? 'gone')
       throw plan.failure(`it is ${state}.${lastError}`, replica.error)
     }
@@ -91,7 +91,7 @@ async function runUntilDone(
   }
 }
 
-async function checkOutcome({ check }: Subject, plan: Plan, trial: Trial): Promise<void> {
+async function checkOutcome({ check }: TrialSubject, plan: TrialPlan, trial: Trial): Promise<void> {
   let verdict: unknown
   try {
     verdict = await check(trial)
@@ -101,7 +101,7 @@ async function checkOutcome({ check }: Subject, plan: Plan, trial: Trial): Promi
   if (verdict === false) throw plan.failure('check returned false')
 }
 
-async function deleteJob({ db, tables }: Subject, id: string): Promise<void> {
+async function deleteJob({ db, tables }: TrialSubject, id: string): Promise<void> {
   await db.ownTransaction(function* () {
     for (const table of [tables.checkpoints, tables.job_steps, tables.job_errors]) {
       yield sql`DELETE FROM ${table} WHERE job = ${id}`

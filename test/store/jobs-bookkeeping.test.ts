@@ -1,5 +1,5 @@
 import { describe, test } from 'vitest'
-import { Jobs } from '../../src/store/jobs/jobs.js'
+import { JobQueue } from '../../src/store/jobs/queue.js'
 import { PostgresDatabase } from '../../src/store/postgres/database.js'
 import { fromPool } from '../../src/store/postgres/pg.js'
 import { tablesOf } from '../../src/store/schema.js'
@@ -15,7 +15,7 @@ describe.each(DATABASES)('on $name, when the database is lost right after the wr
     const { store, notTransaction: handle } = await driver.open(t)
     const isSqlite = driver.database === 'sqlite'
     const db = isSqlite ? new SqliteDatabase(handle, 5000) : new PostgresDatabase(fromPool(handle), 5000, 5000)
-    const jobs = new Jobs(db, tablesOf('lameduck_', isSqlite ? undefined : 'public'), HOUR_MS)
+    const jobs = new JobQueue(db, tablesOf('lameduck_', isSqlite ? undefined : 'public'), HOUR_MS)
     await enqueue(store, 'mail')
     await enqueue(store, 'mail')
     const claims = await jobs.claim('mail', 2, HOUR_MS)

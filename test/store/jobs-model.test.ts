@@ -1,7 +1,7 @@
 import fc from 'fast-check'
 import { expect, test } from 'vitest'
 import { Checkpoints } from '../../src/store/jobs/checkpoints.js'
-import { Jobs } from '../../src/store/jobs/jobs.js'
+import { JobQueue } from '../../src/store/jobs/queue.js'
 import { PostgresDatabase } from '../../src/store/postgres/database.js'
 import { fromPool } from '../../src/store/postgres/pg.js'
 import { tablesOf } from '../../src/store/schema.js'
@@ -97,7 +97,7 @@ test.for(DATABASES)(
         ? new SqliteDatabase(handle, 5000)
         : new PostgresDatabase(fromPool(handle), 5000, 5000)
     const tables = tablesOf('lameduck_', driver.database === 'postgres' ? 'public' : undefined)
-    const real = { ...connection, jobs: new Jobs(db, tables, HOUR), checkpoints: new Checkpoints(db, tables) }
+    const real = { ...connection, jobs: new JobQueue(db, tables, HOUR), checkpoints: new Checkpoints(db, tables) }
     await query('create table steps (step integer)')
 
     async function agrees(commands) {

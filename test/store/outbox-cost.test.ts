@@ -1,5 +1,5 @@
 import { test } from 'vitest'
-import { Backlog } from '../../src/store/outbox/backlog.js'
+import { OutboxBacklog } from '../../src/store/outbox/backlog.js'
 import { POSTGRES } from '../../src/store/postgres/dialect.js'
 import { tablesOf } from '../../src/store/schema.js'
 import { DATABASES } from './drivers.js'
@@ -29,7 +29,7 @@ test.runIf(driver).for(Object.keys(CROWDS))("a poll's cost is flat at ten times 
       pages += Plan['Shared Hit Blocks'] + Plan['Shared Read Blocks']
       return (await pool.query(text, statement.values)).rows
     }
-    const backlog = new Backlog({ dialect: POSTGRES, query: explained }, tablesOf('lameduck_'))
+    const backlog = new OutboxBacklog({ dialect: POSTGRES, query: explained }, tablesOf('lameduck_'))
     const entries = await backlog.next({ count: 50, retries: 10, taken: [], clogged: [], resting: [] })
     t.expect(entries.length).toBeGreaterThanOrEqual(50)
     return pages

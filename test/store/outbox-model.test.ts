@@ -1,9 +1,9 @@
 import { setImmediate as nextTurn } from 'node:timers/promises'
 import fc from 'fast-check'
 import { expect, test } from 'vitest'
-import { Backlog } from '../../src/store/outbox/backlog.js'
-import { Lead } from '../../src/store/outbox/relay-lead.js'
-import { Sender } from '../../src/store/outbox/sender.js'
+import { OutboxBacklog } from '../../src/store/outbox/backlog.js'
+import { RelayLead } from '../../src/store/outbox/relay-lead.js'
+import { OutboxSender } from '../../src/store/outbox/sender.js'
 import { PostgresDatabase } from '../../src/store/postgres/database.js'
 import { fromPool } from '../../src/store/postgres/pg.js'
 import { tablesOf } from '../../src/store/schema.js'
@@ -46,8 +46,8 @@ class World {
   }
 
   newRelay() {
-    const relay = { lead: new Lead(this.outbox), open: [] }
-    relay.sender = new Sender({
+    const relay = { lead: new RelayLead(this.outbox), open: [] }
+    relay.sender = new OutboxSender({
       send: ({ key, payload }) => {
         if (this.owed[key].indexOf(payload) > 0) this.early.push(payload)
         return new Promise((resolve, reject) => relay.open.push({ key, payload, resolve, reject }))
@@ -167,7 +167,7 @@ test.concurrent.for(DATABASES)(
       driver.database === 'sqlite'
         ? new SqliteDatabase(handle, 5000)
         : new PostgresDatabase(fromPool(handle), 5000, 10_000)
-    const outbox = new Backlog(database, tablesOf('lameduck_'))
+    const outbox = new OutboxBacklog(database, tablesOf('lameduck_'))
 
     async function holds(script) {
       await db.query('delete from lameduck_outbox')

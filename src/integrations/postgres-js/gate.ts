@@ -3,9 +3,9 @@ import { setImmediate } from 'node:timers/promises'
 import { transactionEnded } from '../../store/database.js'
 import { codeOf } from '../../store/postgres/adapter.js'
 import { rolledBack } from '../../store/postgres/database.js'
-import type { Handle, Query } from './statements.js'
+import type { PostgresJsHandle, Query } from './statements.js'
 
-export type Callback = (handle: Handle) => unknown
+export type TransactionCallback = (handle: PostgresJsHandle) => unknown
 
 /** These take a callback, and run it in a savepoint. Version 3 has only the first. */
 export const NESTING = ['savepoint', 'begin']
@@ -13,7 +13,7 @@ const MAY_END_TRANSACTION = /^(COMMIT|ROLLBACK|PREPARE)/
 const NO_ACTIVE_TRANSACTION = '25P01'
 const ENDED = [NO_ACTIVE_TRANSACTION, '25P02', 'TRANSACTION_ROLLED_BACK']
 /** It fails in a transaction that has failed, and outside one. */
-const STILL_SOUND = 'SAVEPOINT lameduck_check'
+const CHECK_STILL_OPEN = 'SAVEPOINT lameduck_check'
 
 /** postgres.js awaits each query of an array that a callback returns. */
 export const settle = async (result: unknown) => (Array.isArray(result) ? Promise.all(result) : result)
@@ -21,19 +21,19 @@ const never = () => new Promise<never>(() => {})
 const ignore = () => {}
 
 /** Lets the statements of one of the store's transactions through, one at a time, for as long as it is open. */
-export class Gate {
+export class TransactionGate {
   /** By each stand-in, the gate that it goes through and the handle that it stands for. */
-  static readonly behind = new WeakMap<object, { gate: Gate; handle: Handle }>()
+  static readonly byStandIn = new WeakMap<object, { gate: TransactionGate; handle: PostgresJsHandle }>()
   #last: Promise<unknown> = Promise.resolve()
   #refusal: (() => Error) | undefined
   #isReleased = false
 
   /** Begins a transaction, and gives `work` a stand-in for its `sql` that goes through a gate. */
   static async transaction<Result>(
-    begin: (callback: Callback) => Promise<unknown>,
-    work: (standIn: Handle) => Promise<Result>,
+    begin: (callback: TransactionCallback) => Promise<unknown>,
+    work: (standIn: PostgresJsHandle) => Promise<Result>,
   ): Promise<Result> {
-    const gate = new Gate()
+    const gate = new TransactionGate()
     let outcome: Promise<Result> | undefined
     try {
       await begin((handle) => {
@@ -67,9 +67,9 @@ export class Gate {
   }
 
   /** Version 3 does not notice a COMMIT that is answered with ROLLBACK, and version 4 resolves after `tx.rollback()`. */
-  async #finish(handle: Handle): Promise<void> {
+  async #finish(handle: PostgresJsHandle): Promise<void> {
     this.#close()
-    await handle.unsafe(STILL_SOUND).catch((error) => {
+    await handle.unsafe(CHECK_STILL_OPEN).catch((error) => {
       throw ENDED.includes(codeOf(error)) ? rolledBack(error) : error
     })
   }
@@ -84,10 +84,10 @@ export class Gate {
     return this.#isReleased ? never() : outcome
   }
 
-  #standInFor(handle: Handle): Handle {
+  #standInFor(handle: PostgresJsHandle): PostgresJsHandle {
     const call = (method: unknown, args: unknown[]) =>
-      this.#hold(handle, Reflect.apply(method as Callback, handle, args))
-    const standIn: Handle = new Proxy(handle, {
+      this.#hold(handle, Reflect.apply(method as TransactionCallback, handle, args))
+    const standIn: PostgresJsHandle = new Proxy(handle, {
       apply: (target, _, args) => call(target, args),
       get: (target, name: string) => {
         const member = Reflect.get(target, name)
@@ -97,12 +97,12 @@ export class Gate {
         return ['unsafe', 'file', 'batch'].includes(name) ? (...args: unknown[]) => call(member, args) : member
       },
     })
-    Gate.behind.set(standIn, { gate: this, handle })
+    TransactionGate.byStandIn.set(standIn, { gate: this, handle })
     return standIn
   }
 
   /** A query that is only a fragment of another is never handed over, so it takes no turn. */
-  #hold(handle: Handle, made: unknown): unknown {
+  #hold(handle: PostgresJsHandle, made: unknown): unknown {
     const query = made as Query
     const { handler } = query
     if (typeof handler !== 'function') return made
@@ -115,24 +115,26 @@ export class Gate {
         ({ command }) => MAY_END_TRANSACTION.test(command ?? ''),
         (error) => error?.severity === 'ERROR',
       )
-      if (mayHaveEnded) await this.#ask(handle)
+      if (mayHaveEnded) await this.#checkStillOpen(handle)
     }
     query.handler = Object.assign(() => void this.pass(send).catch((error) => query.reject(error)), handler)
     return query
   }
 
   /** postgres.js does not show the transaction's status, and ROLLBACK TO is answered just as ROLLBACK is. */
-  async #ask(handle: Handle): Promise<void> {
-    await handle.unsafe(STILL_SOUND).catch((error) => {
+  async #checkStillOpen(handle: PostgresJsHandle): Promise<void> {
+    await handle.unsafe(CHECK_STILL_OPEN).catch((error) => {
       if (codeOf(error) === NO_ACTIVE_TRANSACTION) this.#refusal ??= rolledBack
     })
   }
 
   #nest(savepoint: (...args: unknown[]) => Promise<unknown>, args: unknown[]): Promise<unknown> {
     const isTemplate = Array.isArray(args[0])
-    const work = (isTemplate ? (inner) => Reflect.apply(inner as never, undefined, args) : args.at(-1)) as Callback
+    const work = (
+      isTemplate ? (inner) => Reflect.apply(inner as never, undefined, args) : args.at(-1)
+    ) as TransactionCallback
     return new Promise((resolve, reject) => {
-      const callback: Callback = async (inner) => {
+      const callback: TransactionCallback = async (inner) => {
         const outcome = (async () => settle(work(this.#standInFor(inner))))()
         await outcome.catch(ignore)
         if (this.isOpen) return outcome

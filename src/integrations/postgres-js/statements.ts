@@ -21,7 +21,7 @@ export interface Query extends Promise<RawResult> {
 }
 
 /** The `sql` of a pool, of a transaction or of a savepoint. */
-export interface Handle {
+export interface PostgresJsHandle {
   unsafe(text: string, values?: unknown[], options?: { prepare: false }): Query
 }
 
@@ -41,7 +41,12 @@ const PARSERS: Record<number, (text: string) => unknown> = {
 }
 
 /** postgres.js keeps the order of statements that are made in one step, so none of the user's comes into the bracket. */
-export async function run(handle: Handle, statement: Sql, bracket?: Bracket, namesIn?: NamesIn): Promise<Row[]> {
+export async function run(
+  handle: PostgresJsHandle,
+  statement: Sql,
+  bracket?: Bracket,
+  namesIn?: NamesIn,
+): Promise<Row[]> {
   const statements = bracket ? [bracket.before, statement, bracket.after] : [statement]
   const answers = await Promise.all(statements.map((each) => rawQuery(handle, each)))
   const answer = answers[bracket ? 1 : 0] as RawResult
@@ -58,7 +63,7 @@ export async function run(handle: Handle, statement: Sql, bracket?: Bracket, nam
 }
 
 /** It is unnamed, so that it does not outlive its transaction behind PgBouncer. */
-function rawQuery(handle: Handle, statement: Sql): Query {
+function rawQuery(handle: PostgresJsHandle, statement: Sql): Query {
   const values = statement.values.map((value) => value ?? null)
   const query = handle.unsafe(textOf(statement), values, { prepare: false }).raw()
   return query.transform?.(false) ?? query

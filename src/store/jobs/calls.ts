@@ -1,14 +1,14 @@
 import { TICK_JOBS } from '../../background/stored-ticks.js'
 import { requireCount } from '../../common/errors.js'
 import type { Component } from '../../lifecycle/component.js'
-import type { Database } from '../database.js'
-import { Doorbell } from '../doorbell.js'
-import type { InTransaction, Mode, Written } from '../mode.js'
+import { CleanupSchedule } from '../cleanup-schedule.js'
+import type { Database, InTransaction, StoreMode, WriteResult } from '../database.js'
 import type { Tables } from '../schema.js'
 import type { Stored } from '../values.js'
+import { WorkNotifier } from '../work-notifier.js'
 import { Checkpoints } from './checkpoints.js'
 import { checkJob, checkJobs, type EnqueueOptions, Enqueuer, type NewJob } from './enqueue.js'
-import { Jobs } from './jobs.js'
+import { JobQueue } from './queue.js'
 import { JobRecords, type JobStatus } from './records.js'
 import type { StepCall } from './run.js'
 import { StepResults } from './step-results.js'
@@ -17,7 +17,7 @@ import { Ticks } from './ticks.js'
 import { JOB_ENDED_CHANNEL, Waiters, type WaitOptions } from './waiters.js'
 import { type WorkerOptions, type WorkerParts, worker } from './worker.js'
 
-export interface Job<Tx, M extends Mode, Input = unknown, Cursor = unknown> {
+export interface Job<Tx, M extends StoreMode, Input = unknown, Cursor = unknown> {
   readonly id: string
   readonly input: Input
   /** The cursor of the last checkpoint, or undefined if there has been none. */
@@ -41,11 +41,11 @@ export interface Job<Tx, M extends Mode, Input = unknown, Cursor = unknown> {
   step<Result>(name: string, call: (given: StepCall) => Result): Promise<Stored<Awaited<Result>>>
 }
 
-export interface JobCalls<Tx, M extends Mode> {
+export interface JobCalls<Tx, M extends StoreMode> {
   /** Adds a job, if `tx` commits. Gives its id. */
-  enqueue(tx: Tx, name: string, input?: unknown, options?: EnqueueOptions): Written<M>
+  enqueue(tx: Tx, name: string, input?: unknown, options?: EnqueueOptions): WriteResult<M>
   /** Adds many jobs with few statements. Gives their ids in the same order. */
-  enqueueMany(tx: Tx, jobs: readonly NewJob[]): Written<M, string[]>
+  enqueueMany(tx: Tx, jobs: readonly NewJob[]): WriteResult<M, string[]>
   /** Runs the jobs of this name. What `handle` returns is the job's result. */
   worker<Input = unknown, Cursor = number>(
     name: string,
@@ -70,41 +70,52 @@ export interface JobCalls<Tx, M extends Mode> {
 /** The store's member that `lameduck/testing` uses. It is a symbol because it is not for users. */
 export const JOB_INTERNALS = Symbol.for('lameduck.jobInternals')
 
-export function jobCalls<Tx>(db: Database<Tx>, tables: Tables, { jobTtl }: { jobTtl: number }): JobCalls<Tx, 'async'> {
-  const doorbell = new Doorbell()
+export function jobCalls<Tx, M extends StoreMode>(
+  db: Database<Tx>,
+  tables: Tables,
+  { jobTtl }: { jobTtl: number },
+): JobCalls<Tx, M> {
+  const notifier = new WorkNotifier()
   const parts: WorkerParts<Tx> = {
-    jobs: new Jobs(db, tables, jobTtl),
+    jobs: new JobQueue(db, tables, jobTtl),
     checkpoints: new Checkpoints(db, tables),
     steps: new StepResults(db, tables),
-    doorbell,
+    notifier,
     runs: new Set(),
   }
   const enqueuer = new Enqueuer<Tx>(db.dialect, tables)
   const records = new JobRecords(db, tables.jobs, jobTtl)
-  const waiters = new Waiters(records, doorbell)
+  const waiters = new Waiters(records, notifier)
   const ticks = new Ticks(db, tables.ticks)
   return {
     // Nobody has a tick's id, so its job is not kept once it is done.
-    ...{ [TICK_JOBS]: tickJobs(ticks, enqueuer, { ...parts, jobs: new Jobs(db, tables, 0) }) },
+    ...{
+      [TICK_JOBS]: tickJobs(ticks, enqueuer, { ...parts, jobs: new JobQueue(db, tables, 0, new CleanupSchedule(1)) }),
+    },
     ...{ [JOB_INTERNALS]: { db, tables, parts } },
     enqueue: (tx, name, input, options) =>
-      doorbell.writeAndRing(db, tx, enqueuer.addOne(checkJob(name, input, options)), [name]) as never,
+      notifier.writeAndNotify(db, tx, enqueuer.addOne(checkJob(name, input, options)), [name]) as WriteResult<M>,
     enqueueMany(tx, jobs) {
       const checked = checkJobs(jobs)
-      return doorbell.writeAndRing(db, tx, enqueuer.add(checked), new Set(checked.map(({ name }) => name))) as never
+      return notifier.writeAndNotify(
+        db,
+        tx,
+        enqueuer.add(checked),
+        new Set(checked.map(({ name }) => name)),
+      ) as WriteResult<M, string[]>
     },
-    worker: (name, handle, options = {}) => worker(parts, name, handle as never, options),
+    worker: (name, handle, options = {}) => worker(parts, name, handle as (job: unknown) => unknown, options),
     job: (id) => records.status(id),
     waitForJob: (id, options = {}) => waiters.waitFor(id, options),
     async cancelJob(id) {
       const isCancelled = await records.cancel(id)
       for (const run of parts.runs) if (isCancelled && run.id === id) run.cancel()
-      return doorbell.ringIf(isCancelled, JOB_ENDED_CHANNEL)
+      return notifier.notifyIf(isCancelled, JOB_ENDED_CHANNEL)
     },
     deadJobs: async (limit = 100) => records.dead(requireCount('limit', limit)),
     async retryJob(id) {
       const name = await records.retry(id)
-      return name !== undefined && doorbell.ringIf(true, name)
+      return name !== undefined && notifier.notifyIf(true, name)
     },
     discardJob: (id) => records.discard(id),
     claimTick: async (name, due) => ticks.claim(name, due.getTime()),

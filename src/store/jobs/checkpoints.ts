@@ -2,7 +2,7 @@ import { type Database, type Row, rowsOf, type Steps } from '../database.js'
 import type { Tables } from '../schema.js'
 import { raw, type Sql, sql } from '../sql.js'
 import { decode, fingerprintOf } from '../values.js'
-import type { Claim } from './jobs.js'
+import type { JobClaim } from './queue.js'
 import { Sweeper } from './sweeper.js'
 
 /** What the runs of a job have done under one cursor. Runs are named by their tokens. */
@@ -13,7 +13,7 @@ export interface SavedCursor {
   readonly skippedBy: number | undefined
 }
 
-const LOCK_TRIES = 5
+const MAX_LOCK_TRIES = 5
 
 /** The checkpoints' SQL. Each cursor that a job has saved is one row, which is found by its primary key. */
 export class Checkpoints<Tx> {
@@ -32,25 +32,25 @@ export class Checkpoints<Tx> {
   }
 
   /** A claim shuts out the commits of earlier runs, so this needs no transaction. */
-  async find({ id }: Claim, cursor: string | null): Promise<SavedCursor | undefined> {
+  async find({ id }: JobClaim, cursor: string | null): Promise<SavedCursor | undefined> {
     const [row] = await this.#db.query(
       sql`SELECT writes, written_by, skipped_by FROM ${this.#table} WHERE job = ${id} AND digest = ${digestOf(cursor)}`,
     )
     return row && savedCursorOf(row)
   }
 
-  async hasEarlierWrites({ id, token }: Claim): Promise<boolean> {
+  async hasEarlierWrites({ id, token }: JobClaim): Promise<boolean> {
     const earlier = sql`SELECT job FROM ${this.#table} WHERE job = ${id} AND writes > 0 AND written_by < ${token} LIMIT 1`
     return (await this.#db.query(earlier)).length > 0
   }
 
   /** Records a cursor that version 1's code saved in the job's row alone. */
-  async adopt({ id }: Claim, cursor: string): Promise<void> {
+  async adopt({ id }: JobClaim, cursor: string): Promise<void> {
     await this.#db.query(sql`INSERT INTO ${this.#table} (job, digest, writes, written_by)
       VALUES (${id}, ${digestOf(cursor)}, 1, 0) ON CONFLICT DO NOTHING`)
   }
 
-  async markSkipped({ id, token }: Claim, cursor: string | null): Promise<void> {
+  async markSkipped({ id, token }: JobClaim, cursor: string | null): Promise<void> {
     await this.#db.query(sql`UPDATE ${this.#table} SET skipped_by = ${token}
       WHERE job = ${id} AND digest = ${digestOf(cursor)} AND COALESCE(skipped_by, 0) < ${token}`)
   }
@@ -60,7 +60,7 @@ export class Checkpoints<Tx> {
    * and throws what `lost` gives.
    */
   async save(
-    claim: Claim,
+    claim: JobClaim,
     cursor: string | null,
     leaseMs: number,
     work: ((tx: Tx) => unknown) | undefined,
@@ -100,7 +100,7 @@ export class Checkpoints<Tx> {
         // The database's default may have changed.
         this.#isStrict = undefined
         // A renewal can still commit between the snapshot and the lock, and by then nothing of the user's has run.
-        if (hasBegun || tries === LOCK_TRIES) throw error
+        if (hasBegun || tries === MAX_LOCK_TRIES) throw error
       } finally {
         claim.isLocked = false
       }
@@ -118,7 +118,7 @@ export class Checkpoints<Tx> {
   }
 
   /** Gives whether the cursor is new. */
-  *#record({ id, token }: Claim, cursor: string | null, hasWork: boolean): Steps<Tx, boolean> {
+  *#record({ id, token }: JobClaim, cursor: string | null, hasWork: boolean): Steps<Tx, boolean> {
     const insert = sql`INSERT INTO ${this.#table} AS saved (job, digest, writes, written_by)
       VALUES (${id}, ${digestOf(cursor)}, ${hasWork ? 1 : 0}, ${token}) ON CONFLICT (job, digest)`
     if ((yield* rowsOf(sql`${insert} DO NOTHING RETURNING job`)).length > 0) return true
@@ -130,7 +130,7 @@ export class Checkpoints<Tx> {
    * Gives whether the job is still ours, and the caller rolls back if not. Under SERIALIZABLE an UPDATE's search would
    * make the checkpoints of different jobs fail each other, and an upsert makes no search.
    */
-  *#updateOwn({ id, token }: Claim, changes: Sql): Steps<Tx, boolean> {
+  *#updateOwn({ id, token }: JobClaim, changes: Sql): Steps<Tx, boolean> {
     const [row] = yield* rowsOf(sql`INSERT INTO ${this.#jobs} AS job (id, name) VALUES (${id}, '')
       ON CONFLICT (id) DO UPDATE SET ${changes} WHERE job.token = ${token} AND job.state = 'running' RETURNING token`)
     return Number(row?.token) === token

@@ -1,5 +1,5 @@
 // On PostgreSQL this statement is stored as a function, which keeps its plan. So a change to it needs a new migration.
-import type { Dialect } from '../database.js'
+import type { SqlDialect } from '../database.js'
 import { raw, type Sql, sql } from '../sql.js'
 import { PRIORITY_SPAN, SORT_KEY } from './priority.js'
 
@@ -17,7 +17,7 @@ interface ClaimParameters {
 }
 
 /** Takes due jobs, the highest priority first. The attempt is counted now, because a crash will not get to count it. */
-export function claimStatement(dialect: Dialect, table: Sql, parameters: ClaimParameters): Sql {
+export function claimStatement(dialect: SqlDialect, table: Sql, parameters: ClaimParameters): Sql {
   return sql`UPDATE ${table}
     SET state = 'running', token = token + 1, attempts = attempts + 1,
       due_at = ${leaseEnd(dialect, parameters.leaseMs, raw('attempts'))},
@@ -30,13 +30,13 @@ export function claimStatement(dialect: Dialect, table: Sql, parameters: ClaimPa
  * A crash shows only as a lease that runs out, so its backoff is part of the lease. It is random, so that jobs that
  * died beside one that kills its process do not come back beside it.
  */
-export function leaseEnd({ now, random }: Dialect, leaseMs: number | Sql, earlierTries: Sql): Sql {
+export function leaseEnd({ now, random }: SqlDialect, leaseMs: number | Sql, earlierTries: Sql): Sql {
   const longest = sql`CASE WHEN ${earlierTries} > 8 THEN ${raw(String(MAX_CRASH_BACKOFF_MS))} ELSE 1000 * ((1 << ${earlierTries}) - 1) END`
   return sql`${now} + ${leaseMs} + CAST(${random} * ${longest} AS bigint)`
 }
 
 /** Hops through the index from one priority to the next, so that it reads no job that is not yet due. */
-function due({ now, lockInRanges }: Dialect, table: Sql, { name, count }: ClaimParameters): Sql {
+function due({ now, lockInRanges }: SqlDialect, table: Sql, { name, count }: ClaimParameters): Sql {
   const unfinished = sql`name = ${name} AND due_at IS NOT NULL`
   const firstRange = (where: Sql) => sql`(SELECT ${KEY} - due_at FROM ${table} WHERE ${where} ORDER BY ${KEY} LIMIT 1)`
   const isDue = sql`${unfinished} AND ${KEY} BETWEEN start AND start + ${now}`

@@ -1,11 +1,12 @@
 import { inspect } from 'node:util'
 import { type Duration, parseDuration } from '../../common/duration.js'
 import { invalidOption, refuseUnknownOptions } from '../../common/errors.js'
-import { type Dialect, rowsOf, type Steps } from '../database.js'
+import { rowsOf, type SqlDialect, type Steps } from '../database.js'
 import type { Tables } from '../schema.js'
 import { raw, type Sql, sql } from '../sql.js'
 import { encode, requireName } from '../values.js'
 import { MAX_PRIORITY, newJobId } from './priority.js'
+import { IS_UNFINISHED } from './records.js'
 
 export interface EnqueueOptions {
   /** The job starts no sooner than this long from now, on the database's clock. */
@@ -77,11 +78,11 @@ export function checkJobs(jobs: readonly NewJob[]): CheckedJob[] {
 
 /** The SQL that adds jobs. */
 export class Enqueuer<Tx> {
-  readonly #dialect: Dialect
+  readonly #dialect: SqlDialect
   readonly #jobs: Sql
   readonly #keys: Sql
 
-  constructor(dialect: Dialect, tables: Tables) {
+  constructor(dialect: SqlDialect, tables: Tables) {
     this.#dialect = dialect
     this.#jobs = tables.jobs
     this.#keys = tables.job_keys
@@ -137,7 +138,7 @@ export class Enqueuer<Tx> {
     const { listOf, itemOfValue: item } = this.#dialect
     const rows = jobs.map(({ name, unique, id }) => JSON.stringify([name, unique, id]))
     const isFree = sql`EXISTS (SELECT 1 FROM ${this.#keys} AS seen WHERE seen.job = held.job)
-      AND NOT EXISTS (SELECT 1 FROM ${this.#jobs} WHERE id = held.job AND state IN ('waiting', 'running'))`
+      AND NOT EXISTS (SELECT 1 FROM ${this.#jobs} WHERE id = held.job AND ${IS_UNFINISHED})`
     // Without a WHERE, SQLite would take ON CONFLICT for the start of a join.
     return sql`INSERT INTO ${this.#keys} AS held (name, unique_key, job)
       SELECT ${item(0)}, ${item(1)}, ${item(2)} FROM ${listOf(rows)} WHERE true

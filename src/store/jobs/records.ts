@@ -2,6 +2,14 @@ import type { Database, Row } from '../database.js'
 import { raw, type Sql, sql } from '../sql.js'
 import { decode, requireName } from '../values.js'
 
+const UNFINISHED_STATES: readonly unknown[] = ['waiting', 'running']
+/** The SQL condition for a job that has not ended. */
+export const IS_UNFINISHED = raw(`state IN (${UNFINISHED_STATES.map((state) => `'${state}'`).join(', ')})`)
+
+/** Whether a job is done, dead or cancelled. */
+export const hasEnded = ({ state }: JobStatus) => !UNFINISHED_STATES.includes(state)
+
+/** A job's current state, as `store.job`, `waitForJob` and `deadJobs` give it. */
 export interface JobStatus {
   id: string
   name: string
@@ -16,7 +24,7 @@ export interface JobStatus {
   error: string | undefined
 }
 
-/** The SQL for what users do to jobs that exist. The workers' is in `Jobs`. */
+/** The SQL for what users do to jobs that exist. The workers' is in `JobQueue`. */
 export class JobRecords<Tx> {
   readonly #db: Database<Tx>
   readonly #table: Sql
@@ -77,8 +85,6 @@ export class JobRecords<Tx> {
     }
   }
 }
-
-const IS_UNFINISHED = raw("state IN ('waiting', 'running')")
 
 /** An id may come straight from a URL. */
 function isJobId(id: unknown): boolean {

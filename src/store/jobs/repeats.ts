@@ -1,9 +1,9 @@
 import { LameduckError } from '../../common/errors.js'
 import type { Checkpoints } from './checkpoints.js'
-import type { Claim } from './jobs.js'
+import type { JobClaim } from './queue.js'
 
 export const AMBIGUOUS_CHECKPOINT = 'LAMEDUCK_AMBIGUOUS_CHECKPOINT'
-const LONGEST_QUOTE_CHARS = 100
+const MAX_QUOTE_CHARS = 100
 
 export interface GivenCursor {
   readonly json: string | null
@@ -14,8 +14,8 @@ export interface GivenCursor {
  * Tells, for one run, the checkpoints that repeat an earlier run's from those that are new work. A cursor that is a
  * string names its work. Any other marks a position, which may stand for other work once a list has changed.
  */
-export class Repeats<Tx> {
-  readonly #claim: Claim
+export class RepeatDetector<Tx> {
+  readonly #claim: JobClaim
   readonly #checkpoints: Checkpoints<Tx>
   /** A handler that has not read its cursor by its first checkpoint is taken to start from the beginning. */
   readonly #startsOver: boolean
@@ -27,7 +27,7 @@ export class Repeats<Tx> {
   /** Whether another run that starts over would meet a checkpoint of this one that it cannot judge. */
   #isUnrepeatable = false
 
-  constructor(claim: Claim, checkpoints: Checkpoints<Tx>, startsOver: boolean) {
+  constructor(claim: JobClaim, checkpoints: Checkpoints<Tx>, startsOver: boolean) {
     this.#claim = claim
     this.#checkpoints = checkpoints
     this.#startsOver = startsOver
@@ -82,7 +82,7 @@ export class Repeats<Tx> {
   #ambiguous(cursor: string | null, reason: string): LameduckError {
     return new LameduckError(
       AMBIGUOUS_CHECKPOINT,
-      `Checkpoint ${String(cursor ?? undefined).slice(0, LONGEST_QUOTE_CHARS)} of job ${this.#claim.id} may be a repeat ` +
+      `Checkpoint ${String(cursor ?? undefined).slice(0, MAX_QUOTE_CHARS)} of job ${this.#claim.id} may be a repeat ` +
         `or new work, so it was not run: ${reason}. Make the handler go on after job.cursor, and retry the job.`,
     )
   }

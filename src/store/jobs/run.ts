@@ -4,13 +4,13 @@ import type { ComponentContext } from '../../lifecycle/component.js'
 import { attachTimeLeft, timeLeftOn } from '../../lifecycle/time-left.js'
 import { decode, encode, requireName } from '../values.js'
 import type { Checkpoints } from './checkpoints.js'
-import type { Claim, Jobs } from './jobs.js'
-import { AMBIGUOUS_CHECKPOINT, type GivenCursor, Repeats } from './repeats.js'
+import type { JobClaim, JobQueue } from './queue.js'
+import { AMBIGUOUS_CHECKPOINT, type GivenCursor, RepeatDetector } from './repeats.js'
 import { type StepResults, stepKey } from './step-results.js'
 
 /** The rest of the lease is for a timer that fires late, and for the handler to hear of the abort. */
 const TRUSTED_SHARE_OF_LEASE = 0.9
-const LONGEST_WATCH_MS = 60_000
+const MAX_WATCH_MS = 60_000
 
 const INVALID_STEP = 'LAMEDUCK_INVALID_STEP'
 /** Only a change to the handler mends these, so the job is dead at once. */
@@ -28,7 +28,7 @@ export interface StepCall {
 
 /** What all runs of one worker share. */
 export interface RunSettings<Tx> {
-  readonly jobs: Jobs<Tx>
+  readonly jobs: JobQueue<Tx>
   readonly checkpoints: Checkpoints<Tx>
   readonly steps: StepResults<Tx>
   readonly leaseMs: number
@@ -36,7 +36,7 @@ export interface RunSettings<Tx> {
 }
 
 /** One run of a job, as its handler sees it. */
-export class Run<Tx> {
+export class JobRun<Tx> {
   readonly id: string
   readonly token: number
   readonly input: unknown
@@ -44,7 +44,7 @@ export class Run<Tx> {
   interruption: { error: unknown } | undefined
   /** When the run began or last got further, by `performance.now()`. */
   progressedAt = performance.now()
-  readonly #claim: Claim
+  readonly #claim: JobClaim
   readonly #settings: RunSettings<Tx>
   #cursor: unknown
   #hasReadCursor = false
@@ -54,11 +54,11 @@ export class Run<Tx> {
   /** The steps that this run has begun, but for those whose function threw. */
   #stepNames: Set<string> | undefined
   #openSteps: Set<Promise<unknown>> | undefined
-  #repeats: Repeats<Tx> | undefined
+  #repeats: RepeatDetector<Tx> | undefined
   #controller: AbortController | undefined
   #leaseTimer: NodeJS.Timeout | undefined
 
-  constructor(claim: Claim, settings: RunSettings<Tx>) {
+  constructor(claim: JobClaim, settings: RunSettings<Tx>) {
     this.id = claim.id
     this.token = claim.token
     this.input = decode(claim.input)
@@ -66,12 +66,12 @@ export class Run<Tx> {
     this.#claim = claim
     this.#settings = settings
     // A handler that spreads the job into an object of its own must get the cursor too.
-    Object.defineProperty(this, 'cursor', Run.#cursorProperty)
+    Object.defineProperty(this, 'cursor', JobRun.#cursorProperty)
   }
 
   static readonly #cursorProperty = {
     enumerable: true,
-    get(this: Run<unknown>): unknown {
+    get(this: JobRun<unknown>): unknown {
       this.#hasReadCursor = true
       return this.#cursor
     },
@@ -232,7 +232,7 @@ export class Run<Tx> {
   /** Resolves to whether the job has made progress. */
   async #saveUnlessRepeat(cursor: GivenCursor, work: ((tx: Tx) => unknown) | undefined): Promise<boolean> {
     const { checkpoints, leaseMs, context } = this.#settings
-    this.#repeats ??= new Repeats(this.#claim, checkpoints, !this.#hasReadCursor)
+    this.#repeats ??= new RepeatDetector(this.#claim, checkpoints, !this.#hasReadCursor)
     if (await this.#repeats.isRepeat(cursor, work !== undefined)) {
       this.progressedAt = performance.now()
       if (work && !this.#hasSkipped) {
@@ -252,6 +252,6 @@ export class Run<Tx> {
     if (this.#hasEnded || this.#claim.isAborted) return
     const leftMs = this.#claim.renewedAt + this.#settings.leaseMs * TRUSTED_SHARE_OF_LEASE - performance.now()
     if (leftMs <= 0) this.lose('could not be renewed in time, so another worker may take it')
-    else this.#leaseTimer = setTimeout(this.#watchLease, Math.min(leftMs, LONGEST_WATCH_MS)).unref()
+    else this.#leaseTimer = setTimeout(this.#watchLease, Math.min(leftMs, MAX_WATCH_MS)).unref()
   }
 }

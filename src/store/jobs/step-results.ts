@@ -2,7 +2,7 @@ import { createHash } from 'node:crypto'
 import { type Database, rowsOf } from '../database.js'
 import type { Tables } from '../schema.js'
 import { type Sql, sql } from '../sql.js'
-import type { Claim } from './jobs.js'
+import type { JobClaim } from './queue.js'
 import { Sweeper } from './sweeper.js'
 
 /** The steps' SQL. A step that has succeeded is one row, with its result as JSON. */
@@ -20,7 +20,7 @@ export class StepResults<Tx> {
   }
 
   /** It also checks that the job is still ours, so that no call begins for one that was cancelled or has moved. */
-  async find(claim: Claim, name: string): Promise<'lost' | 'new' | { result: string | null }> {
+  async find(claim: JobClaim, name: string): Promise<'lost' | 'new' | { result: string | null }> {
     const [row] = await this.#db.query(sql`SELECT step.step_name, step.result FROM ${this.#jobs}
       LEFT JOIN ${this.#table} AS step ON step.job = id AND step.step_name = ${name} WHERE ${isOurs(claim)}`)
     if (!row) return 'lost'
@@ -28,7 +28,7 @@ export class StepResults<Tx> {
   }
 
   /** A step is progress, so it resets the attempts. Resolves to false, and stores nothing, if the job is no longer ours. */
-  async save(claim: Claim, name: string, result: string | null): Promise<boolean> {
+  async save(claim: JobClaim, name: string, result: string | null): Promise<boolean> {
     const progress = sql`UPDATE ${this.#jobs} SET attempts = 1 WHERE ${isOurs(claim)} RETURNING id`
     const insert = sql`INSERT INTO ${this.#table} (job, step_name, result) VALUES (${claim.id}, ${name}, ${result})`
     const isSaved = await this.#db.ownTransaction(function* () {
@@ -48,6 +48,6 @@ export function stepKey(jobId: string, name: string): string {
   return `${hex.slice(0, 8)}-${hex.slice(8, 12)}-4${hex.slice(12, 15)}-8${hex.slice(15, 18)}-${hex.slice(18, 30)}`
 }
 
-function isOurs({ id, token }: Claim): Sql {
+function isOurs({ id, token }: JobClaim): Sql {
   return sql`id = ${id} AND token = ${token} AND state = 'running'`
 }

@@ -1,25 +1,25 @@
 import type { ComponentContext } from '../../lifecycle/component.js'
-import type { Claim } from './jobs.js'
+import type { JobClaim } from './queue.js'
 
-const byLifecycle = new WeakMap<AbortSignal, Suspects>()
+const byLifecycle = new WeakMap<AbortSignal, CrashSuspects>()
 
 /**
  * The running jobs that have failed before. Any of them may be what crashes the process, even one that also threw. So a
  * job that is on its last attempt after a crash runs beside none of them, and only the culprit dies.
  */
-export class Suspects {
+export class CrashSuspects {
   /** The value says whether the job must run alone. */
-  readonly #running = new Map<Claim, boolean>()
+  readonly #running = new Map<JobClaim, boolean>()
 
   /** A crash hits jobs of every name, so all workers of a lifecycle share one. */
-  static of({ stopping }: ComponentContext): Suspects {
-    const suspects = byLifecycle.get(stopping) ?? new Suspects()
+  static of({ stopping }: ComponentContext): CrashSuspects {
+    const suspects = byLifecycle.get(stopping) ?? new CrashSuspects()
     byLifecycle.set(stopping, suspects)
     return suspects
   }
 
   /** Says whether the job may run now. If so, `leave` must follow. */
-  admit(job: Claim, isLastAttempt: boolean): boolean {
+  admit(job: JobClaim, isLastAttempt: boolean): boolean {
     if (job.attempts === 1) return true
     const mustRunAlone = isLastAttempt && job.crashed
     for (const [other, otherRunsAlone] of this.#running) {
@@ -30,7 +30,7 @@ export class Suspects {
     return true
   }
 
-  leave(job: Claim): void {
+  leave(job: JobClaim): void {
     this.#running.delete(job)
   }
 }

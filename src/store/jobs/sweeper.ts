@@ -1,8 +1,7 @@
+import { CleanupSchedule } from '../cleanup-schedule.js'
 import type { Database } from '../database.js'
 import { raw, type Sql, sql } from '../sql.js'
 
-const WRITES_BETWEEN_SWEEPS = 200
-const MAX_PAUSE_MS = 60_000
 const MIN_SWEEP_ROWS = 1000
 const PAUSE_WHILE_EMPTY_MS = 5000
 
@@ -15,8 +14,7 @@ export class Sweeper<Tx> {
   readonly #db: Database<Tx>
   readonly #table: Sql
   readonly #jobs: Sql
-  #writes = 0
-  #sweptAt = Number.NEGATIVE_INFINITY
+  readonly #schedule = new CleanupSchedule()
   #sweptUpTo = ''
   #wasEmpty = false
 
@@ -28,13 +26,9 @@ export class Sweeper<Tx> {
 
   /** It deletes rows faster than `count` says that they are added, and never rejects. */
   async afterWriting(count: number): Promise<void> {
-    this.#writes += count
-    const pauseMs = performance.now() - this.#sweptAt
-    if (this.#wasEmpty && pauseMs < PAUSE_WHILE_EMPTY_MS) return
-    if (this.#writes < WRITES_BETWEEN_SWEEPS && pauseMs < MAX_PAUSE_MS) return
-    const rows = Math.max(MIN_SWEEP_ROWS, this.#wasEmpty ? 0 : this.#writes * 2)
-    this.#writes = 0
-    this.#sweptAt = performance.now()
+    const writes = this.#schedule.countWrites(count, this.#wasEmpty ? PAUSE_WHILE_EMPTY_MS : 0)
+    if (writes === undefined) return
+    const rows = Math.max(MIN_SWEEP_ROWS, this.#wasEmpty ? 0 : writes * 2)
     // The caller's own work has committed, and must not be reported as failed. A later write tries again.
     await this.#sweep(rows).catch(() => {})
   }

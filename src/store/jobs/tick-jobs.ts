@@ -14,7 +14,7 @@ export function tickJobs<Tx>(ticks: Ticks<Tx>, enqueuer: Enqueuer<Tx>, parts: Wo
     register: (name, time) => ticks.register(name, time),
     async enqueue(name, scheduledAt) {
       const inserting = enqueuer.addOne(checkJob(jobNameOf(name), new Date(scheduledAt)))
-      parts.doorbell.ringIf(await ticks.claim(name, scheduledAt, inserting), jobNameOf(name))
+      parts.notifier.notifyIf(await ticks.claim(name, scheduledAt, inserting), jobNameOf(name))
     },
     worker: (name, handle) =>
       worker(

@@ -1,34 +1,34 @@
 import { MAX_TIMER_MS } from '../../common/duration.js'
 
-interface Watched {
+interface TimedRun {
   /** When it last made progress, by `performance.now()`. */
   readonly progressedAt: number
 }
 
 /** Finds the runs of one worker that have made no progress for too long. One timer serves them all, since most are short. */
-export class Timeouts<Run extends Watched> {
+export class Timeouts<Watched extends TimedRun> {
   readonly #timeoutMs: number
-  readonly #expiries = new Map<Run, () => void>()
+  readonly #expiries = new Map<Watched, () => void>()
   #timer: NodeJS.Timeout | undefined
 
   constructor(timeoutMs: number) {
     this.#timeoutMs = timeoutMs
   }
 
-  watch(run: Run, expire: () => void): void {
+  watch(run: Watched, expire: () => void): void {
     this.#expiries.set(run, expire)
-    if (!this.#timer) this.#lookIn(this.#timeoutMs)
+    if (!this.#timer) this.#checkIn(this.#timeoutMs)
   }
 
-  forget(run: Run): void {
+  forget(run: Watched): void {
     this.#expiries.delete(run)
   }
 
-  #lookIn(ms: number): void {
-    this.#timer = setTimeout(() => this.#look(), Math.min(ms, MAX_TIMER_MS)).unref()
+  #checkIn(ms: number): void {
+    this.#timer = setTimeout(() => this.#expireOverdue(), Math.min(ms, MAX_TIMER_MS)).unref()
   }
 
-  #look(): void {
+  #expireOverdue(): void {
     this.#timer = undefined
     const now = performance.now()
     let soonestMs = this.#timeoutMs
@@ -37,6 +37,6 @@ export class Timeouts<Run extends Watched> {
       if (leftMs > 0) soonestMs = Math.min(soonestMs, leftMs)
       else if (this.#expiries.delete(run)) expire()
     }
-    if (this.#expiries.size > 0) this.#lookIn(soonestMs)
+    if (this.#expiries.size > 0) this.#checkIn(soonestMs)
   }
 }

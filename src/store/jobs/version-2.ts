@@ -1,4 +1,4 @@
-import type { Dialect } from '../database.js'
+import type { SqlDialect } from '../database.js'
 import { functionLike } from '../postgres/ownership.js'
 import { raw } from '../sql.js'
 import { claimStatement } from './claim-statement.js'
@@ -7,11 +7,14 @@ import { SORT_KEY } from './priority.js'
 /** The tables that version 2 adds for jobs, without their prefix. Each becomes a member of `Tables`. */
 export const JOB_TABLES = ['checkpoints', 'job_steps', 'job_keys', 'job_errors'] as const
 
+/** The exact condition of the index on dead jobs. A planner cannot tell that version 1's index fits this condition too. */
+export const IS_DEAD = "NULLIF(state, 'dead') IS NULL"
+
 /**
  * These only add, because version 1's code runs on the result. Each is safe to run twice, as a printed script is.
  * SQLite cannot add a column in such a script, so what is new about a job is kept in tables beside it.
  */
-export function jobsVersion2(p: string, dialect: Dialect): string[] {
+export function jobsVersion2(p: string, dialect: SqlDialect): string[] {
   const { adoptTable } = dialect
   const { id } = dialect.types
   return [
@@ -53,6 +56,8 @@ export function jobsVersion2(p: string, dialect: Dialect): string[] {
     ...adoptTable(`${p}jobs`, `${p}job_errors`, 'failed_at'),
 
     `CREATE INDEX IF NOT EXISTS ${p}jobs_order ON ${p}jobs (name, ${SORT_KEY}) WHERE due_at IS NOT NULL`,
+    // `status()` reads this index. Only a dead job has an entry, so the index costs other jobs nothing.
+    `CREATE INDEX IF NOT EXISTS ${p}jobs_dead_name ON ${p}jobs (name, id) WHERE ${IS_DEAD}`,
     ...(dialect.name === 'postgres' ? claimFunction(p, dialect) : []),
   ]
 }
@@ -61,7 +66,7 @@ export function jobsVersion2(p: string, dialect: Dialect): string[] {
  * Planning a claim costs more than running it. A function keeps its plan, and unlike a prepared statement is safe behind a
  * pooler. That plan may be made while the table is empty, so the planner is left no choice but the indexes.
  */
-function claimFunction(p: string, dialect: Dialect): string[] {
+function claimFunction(p: string, dialect: SqlDialect): string[] {
   const parameters = { name: raw('job_name'), count: raw('wanted'), leaseMs: raw('lease_ms') }
   const [claim] = claimStatement(dialect, raw(`${p}jobs`), parameters).texts
   return [

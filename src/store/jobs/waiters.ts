@@ -1,8 +1,8 @@
 import { inspect } from 'node:util'
-import { type Duration, formatDuration, MAX_TIMER_MS, parseDuration } from '../../common/duration.js'
+import { type Duration, formatDuration, MAX_TIMER_MS, parseDurationOrInfinity } from '../../common/duration.js'
 import { LameduckError, refuseUnknownOptions } from '../../common/errors.js'
-import type { Doorbell } from '../doorbell.js'
-import type { JobRecords, JobStatus } from './records.js'
+import type { WorkNotifier } from '../work-notifier.js'
+import { hasEnded, type JobRecords, type JobStatus } from './records.js'
 
 export interface WaitOptions {
   /** Ends the wait, and not the job, with the signal's reason. */
@@ -23,19 +23,19 @@ interface Waiter {
 /** The callers of `waitForJob`. However many wait, the database gets one poll at a time. */
 export class Waiters<Tx> {
   readonly #records: JobRecords<Tx>
-  readonly #doorbell: Doorbell
+  readonly #notifier: WorkNotifier
   readonly #waiting = new Set<Waiter>()
   #isPolling = false
 
-  constructor(records: JobRecords<Tx>, doorbell: Doorbell) {
+  constructor(records: JobRecords<Tx>, notifier: WorkNotifier) {
     this.#records = records
-    this.#doorbell = doorbell
+    this.#notifier = notifier
   }
 
   async waitFor(id: string, options: WaitOptions): Promise<JobStatus> {
     refuseUnknownOptions('waitForJob', options, ['signal', 'timeout'])
     const { signal, timeout = Number.POSITIVE_INFINITY } = options
-    const timeoutMs = timeout === Number.POSITIVE_INFINITY ? timeout : parseDuration(timeout, 'timeout')
+    const timeoutMs = parseDurationOrInfinity(timeout, 'timeout')
     signal?.throwIfAborted()
 
     let waiter!: Waiter
@@ -71,12 +71,12 @@ export class Waiters<Tx> {
   async #poll(): Promise<void> {
     this.#isPolling = true
     const never = new AbortController().signal
-    while (this.#waiting.size > 0) await this.#doorbell.lookThenWait(JOB_ENDED_CHANNEL, never, () => this.#look())
+    while (this.#waiting.size > 0) await this.#notifier.pollOrWait(JOB_ENDED_CHANNEL, never, () => this.#answerEnded())
     this.#isPolling = false
   }
 
   /** Resolves to true once nobody waits, so that no timer outlives the last caller. */
-  async #look(): Promise<true | undefined> {
+  async #answerEnded(): Promise<true | undefined> {
     const asked = [...this.#waiting]
     try {
       const unfinished = await this.#records.unfinished([...new Set(asked.map(({ id }) => id))])
@@ -108,8 +108,4 @@ export class Waiters<Tx> {
       `There is no job ${inspect(id)}. Its transaction has not committed, or it was discarded, or its jobTtl has passed.`,
     )
   }
-}
-
-function hasEnded({ state }: JobStatus): boolean {
-  return state !== 'waiting' && state !== 'running'
 }

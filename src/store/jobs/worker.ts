@@ -1,7 +1,7 @@
 import { backoff } from '../../background/backoff.js'
 import { pollingConsumer } from '../../background/consumer.js'
 import { isStoppingForFailure } from '../../background/stop-reason.js'
-import { type Duration, formatDuration, parseDuration } from '../../common/duration.js'
+import { type Duration, formatDuration, parseDuration, parseDurationOrInfinity } from '../../common/duration.js'
 import {
   invalidOption,
   LameduckError,
@@ -11,14 +11,14 @@ import {
   requireFunctions,
 } from '../../common/errors.js'
 import type { Component, ComponentContext } from '../../lifecycle/component.js'
-import type { Doorbell } from '../doorbell.js'
 import { encode, requireName, storableMessage } from '../values.js'
+import type { WorkNotifier } from '../work-notifier.js'
 import type { Checkpoints } from './checkpoints.js'
 import { CRASHED } from './claim-statement.js'
-import type { Claim, Jobs } from './jobs.js'
-import { HANDLER_FAULTS, Run } from './run.js'
+import type { JobClaim, JobQueue } from './queue.js'
+import { HANDLER_FAULTS, JobRun } from './run.js'
 import type { StepResults } from './step-results.js'
-import { Suspects } from './suspects.js'
+import { CrashSuspects } from './suspects.js'
 import { Timeouts } from './timeouts.js'
 import { JOB_ENDED_CHANNEL } from './waiters.js'
 
@@ -38,19 +38,19 @@ export interface WorkerOptions {
 }
 
 export interface WorkerParts<Tx> {
-  readonly jobs: Jobs<Tx>
+  readonly jobs: JobQueue<Tx>
   readonly checkpoints: Checkpoints<Tx>
   readonly steps: StepResults<Tx>
-  readonly doorbell: Doorbell
+  readonly notifier: WorkNotifier
   /** The runs of all the store's workers in this process, so that a cancellation reaches them at once. */
-  readonly runs: Set<Run<Tx>>
+  readonly runs: Set<JobRun<Tx>>
   readonly pollMs?: number
 }
 
 const OPTIONS = ['concurrency', 'attempts', 'lease', 'retryDelay', 'timeout', 'isPermanent']
 const HOUR_MS = 3_600_000
 /** A worker with more free slots claims in several statements, so that some jobs run while the database finds the rest. */
-const MAX_BATCH = 1000
+const MAX_CLAIM_JOBS = 1000
 const MIN_LEASE_MS = 500
 /** How long a suspect waits while another one runs. */
 const SUSPECT_DELAY_MS = 500
@@ -61,7 +61,7 @@ function settingsOf(options: WorkerOptions) {
   requireFunctions('worker', { isPermanent })
   const lease = Math.round(parseDuration(options.lease ?? 10_000, 'lease'))
   if (lease < MIN_LEASE_MS) throw invalidOption(`lease is ${formatDuration(lease)}. Give at least ${MIN_LEASE_MS}ms.`)
-  const timeoutMs = timeout === Number.POSITIVE_INFINITY ? timeout : parseDuration(timeout, 'timeout')
+  const timeoutMs = parseDurationOrInfinity(timeout, 'timeout')
   if (timeoutMs === 0) throw invalidOption('timeout is 0. For no limit, give Infinity.')
   return {
     attempts: requireCount('attempts', options.attempts ?? 20),
@@ -73,20 +73,20 @@ function settingsOf(options: WorkerOptions) {
 }
 
 export function worker<Tx>(
-  { jobs, checkpoints, steps, doorbell, runs, pollMs }: WorkerParts<Tx>,
+  { jobs, checkpoints, steps, notifier, runs, pollMs }: WorkerParts<Tx>,
   name: string,
-  handle: (job: Run<Tx>) => unknown,
+  handle: (job: JobRun<Tx>) => unknown,
   options: WorkerOptions,
 ): Component {
   const { attempts, retryDelay, lease, timeoutMs, isPermanent } = settingsOf(options)
   requireName('job name', name)
   requireFunctions('worker', { handle })
-  const timeouts = new Timeouts<Run<Tx>>(timeoutMs)
-  const running = new Map<Claim, Run<Tx>>()
+  const timeouts = new Timeouts<JobRun<Tx>>(timeoutMs)
+  const running = new Map<JobClaim, JobRun<Tx>>()
   let context: ComponentContext
-  let suspects: Suspects
+  let suspects: CrashSuspects
 
-  async function claim(max: number): Promise<Claim[] | undefined> {
+  async function claim(max: number): Promise<JobClaim[] | undefined> {
     const claims = await withFreshLeases(await jobs.claim(name, max, lease))
     if (claims.length === 0) return undefined
     // Every try that ends in an error is judged at once, so these have crashed.
@@ -105,14 +105,14 @@ export function worker<Tx>(
   }
 
   /** A claim that was slow to answer may have used up its lease, as far as this process can tell. */
-  async function withFreshLeases(claims: Claim[]): Promise<Claim[]> {
+  async function withFreshLeases(claims: JobClaim[]): Promise<JobClaim[]> {
     if (!claims[0] || performance.now() - claims[0].renewedAt < lease / 3) return claims
     // If this fails they still run, since their attempts are counted, and their signals abort by the clock.
-    const lost = await jobs.renew(claims, lease).catch((): Claim[] => [])
+    const lost = await jobs.renew(claims, lease).catch((): JobClaim[] => [])
     return claims.filter((each) => !lost.includes(each))
   }
 
-  async function release(claims: Claim[]): Promise<void> {
+  async function release(claims: JobClaim[]): Promise<void> {
     // A row that a cut checkpoint has locked would hold up the others. It comes back when its lease ends.
     const unlocked = claims.filter(({ isLocked }) => !isLocked)
     const spent = isStoppingForFailure(context) ? unlocked.filter((each) => each.mayHaveCausedStop) : []
@@ -121,14 +121,14 @@ export function worker<Tx>(
     if (free.length > 0) await jobs.release(free)
   }
 
-  async function markDead(dead: Claim, error: unknown): Promise<void> {
+  async function markDead(dead: JobClaim, error: unknown): Promise<void> {
     if (!(await jobs.fail(dead, error, undefined))) return
-    doorbell.ring(JOB_ENDED_CHANNEL)
+    notifier.notify(JOB_ENDED_CHANNEL)
     context.log.error(`${name} job ${dead.id} is dead: ${storableMessage(error)}`, { component: name, job: dead.id })
   }
 
-  async function run(job: Claim): Promise<void> {
-    const current = new Run(job, { jobs, checkpoints, steps, leaseMs: lease, context })
+  async function run(job: JobClaim): Promise<void> {
+    const current = new JobRun(job, { jobs, checkpoints, steps, leaseMs: lease, context })
     job.mayHaveCausedStop = true
     running.set(job, current)
     runs.add(current)
@@ -149,7 +149,7 @@ export function worker<Tx>(
   }
 
   /** A handler that has timed out may run on, but it has lost its slot, and its checkpoints and steps are refused. */
-  function handleInTime(current: Run<Tx>): Promise<unknown> {
+  function handleInTime(current: JobRun<Tx>): Promise<unknown> {
     return new Promise((resolve, reject) => {
       timeouts.watch(current, () => {
         const message = `Job ${current.id} made no progress for ${formatDuration(timeoutMs)}. Add checkpoints, or raise the worker's timeout.`
@@ -180,7 +180,7 @@ export function worker<Tx>(
   }
 
   /** The work is done, so a result that cannot be stored must not make it run again. Its readers get the reason. */
-  function keepResult(job: Claim, result: unknown): void {
+  function keepResult(job: JobClaim, result: unknown): void {
     try {
       job.result = encode('result', result)
     } catch (err) {
@@ -192,15 +192,15 @@ export function worker<Tx>(
     }
   }
 
-  const component = pollingConsumer<Claim>({
+  const component = pollingConsumer<JobClaim>({
     name,
     concurrency: options.concurrency ?? 10,
-    batchSize: MAX_BATCH,
+    batchSize: MAX_CLAIM_JOBS,
     neverAhead: true,
     async receive({ max, wait }) {
       const { stopping } = context
       for (const until = performance.now() + wait; !stopping.aborted && performance.now() < until; ) {
-        const claims = await doorbell.lookThenWait(name, stopping, () => claim(max), pollMs)
+        const claims = await notifier.pollOrWait(name, stopping, () => claim(max), pollMs)
         if (claims?.length) return claims
       }
       return []
@@ -208,7 +208,7 @@ export function worker<Tx>(
     handle: run,
     async acknowledge(claims) {
       const lost = await jobs.complete(claims)
-      doorbell.ring(JOB_ENDED_CHANNEL)
+      notifier.notify(JOB_ENDED_CHANNEL)
       for (const { id } of lost.filter(({ isCancelled }) => !isCancelled)) {
         context.log.warn(`${name} job ${id} was not completed here: its lease had run out`, {
           component: name,
@@ -234,7 +234,7 @@ export function worker<Tx>(
     ...component,
     attach(given) {
       context = given
-      suspects = Suspects.of(context)
+      suspects = CrashSuspects.of(context)
       const { aborting } = context
       aborting.addEventListener('abort', () => {
         for (const each of running.values()) each.interrupt(aborting.reason)

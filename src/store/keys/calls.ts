@@ -1,10 +1,9 @@
-import type { Database } from '../database.js'
-import type { InTransaction, Mode } from '../mode.js'
+import type { Database, InTransaction, StoreMode } from '../database.js'
 import type { Tables } from '../schema.js'
 import type { Stored } from '../values.js'
 import { type IdempotencyKey, Keys, type MessageId } from './keys.js'
 
-export interface KeyCalls<Tx, M extends Mode> {
+export interface KeyCalls<Tx, M extends StoreMode> {
   /** Runs `work` once for this key, in the transaction that records its result. A repeat gets that result again. */
   idempotent<Result>(
     key: IdempotencyKey,
@@ -14,14 +13,14 @@ export interface KeyCalls<Tx, M extends Mode> {
   once<Result>(message: MessageId, work: InTransaction<Tx, Result, M>): Promise<{ replayed: boolean }>
 }
 
-export function keyCalls<Tx>(
+export function keyCalls<Tx, M extends StoreMode>(
   db: Database<Tx>,
   tables: Tables,
   ttl: { keyTtl: number; messageTtl: number },
-): KeyCalls<Tx, 'async'> {
+): KeyCalls<Tx, M> {
   const keys = new Keys(db, tables.keys, { request: ttl.keyTtl, message: ttl.messageTtl })
   return {
-    idempotent: (key, work) => keys.idempotent(key, work) as never,
+    idempotent: (key, work) => keys.idempotent(key, work),
     once: (message, work) => keys.once(message, work),
   }
 }

@@ -9,7 +9,7 @@ export interface Problem {
   body: { type: 'about:blank'; title: string; status: number; detail: string }
 }
 
-const LONGEST_KEY = 255
+const MAX_KEY_CHARS = 255
 /** A structured-field string, as the IETF draft has it. */
 const QUOTED = /^"((?:[\x20\x21\x23-\x5b\x5d-\x7e]|\\["\\])*)"$/
 /** No comma, since that is how a repeated header arrives. */
@@ -28,10 +28,10 @@ const PROBLEMS: Record<string, [Problem['status'], string]> = {
 export function idempotencyKey(headers: HeaderValue | Pick<Headers, 'get'> | Record<string, HeaderValue>): string {
   const text = String(headerValue(headers) ?? '').trim()
   const key = BARE.test(text) ? text : QUOTED.exec(text)?.[1]?.replace(/\\(.)/g, '$1')
-  if (key && key.length <= LONGEST_KEY) return key
+  if (key && key.length <= MAX_KEY_CHARS) return key
   throw new LameduckError(
     'LAMEDUCK_KEY_INVALID',
-    `Send one Idempotency-Key header of 1 to ${LONGEST_KEY} printable ASCII characters, such as a UUID.`,
+    `Send one Idempotency-Key header of 1 to ${MAX_KEY_CHARS} printable ASCII characters, such as a UUID.`,
   )
 }
 

@@ -1,9 +1,16 @@
 import { LameduckError, refuseUnknownOptions } from '../../common/errors.js'
-import { type Database, type Row, rowsOf, type ShortEnding, type ShortTransactions, type Steps } from '../database.js'
+import {
+  type Database,
+  type PipelinedEnding,
+  type PipelinedTransactions,
+  type Row,
+  rowsOf,
+  type Steps,
+} from '../database.js'
 import { Pruner } from '../pruner.js'
 import type { Sql } from '../sql.js'
 import { decode, encode, fingerprintOf, requireName } from '../values.js'
-import { type Claim, type KeyFunctions, KeyStatements } from './statements.js'
+import { type KeyClaim, KeyStatements } from './statements.js'
 
 export interface IdempotencyKey {
   /** Whose key it is, such as an account's id, so that one caller cannot replay another's result. */
@@ -31,20 +38,20 @@ interface KeyAttempt {
 }
 
 /** A duplicate needs two tries. More can only be due to the user's other transactions. */
-const MOST_CLAIMS = 3
+const MAX_CLAIM_TRIES = 3
 
-function keyInUse({ kind }: Claim, cause?: unknown): LameduckError {
+function keyInUse({ kind }: KeyClaim, cause?: unknown): LameduckError {
   return new LameduckError('LAMEDUCK_KEY_IN_USE', `A ${kind} with this key is still being handled. Try again.`, {
     cause,
   })
 }
 
-function replay({ fingerprint }: Claim, stored: Row): KeyOutcome {
+function replay({ fingerprint }: KeyClaim, stored: Row): KeyOutcome {
   if (stored.fingerprint === fingerprint) return { text: stored.result, replayed: true }
   throw new LameduckError('LAMEDUCK_KEY_REUSED', 'This idempotency key was used for another request. Use a new key.')
 }
 
-const storedForm = ({ kind }: Claim, result: unknown) => (kind === 'request' ? encode('result', result) : null)
+const storedForm = ({ kind }: KeyClaim, result: unknown) => (kind === 'request' ? encode('result', result) : null)
 
 /**
  * Idempotency keys and the inbox. A key's row commits with the user's writes, so it needs no lease.
@@ -56,18 +63,19 @@ const storedForm = ({ kind }: Claim, result: unknown) => (kind === 'request' ? e
 export class Keys<Tx> {
   readonly #db: Database<Tx>
   readonly #statements: KeyStatements
-  readonly #ttl: Record<Claim['kind'], number>
+  readonly #ttl: Record<KeyClaim['kind'], number>
   readonly #pruner: Pruner<Tx>
-  #functions: KeyFunctions | undefined
+  /** Whether every role may call the functions in the store's schema. The first pipelined transaction looks this up. */
+  #isSchemaPublic: boolean | undefined
 
-  constructor(db: Database<Tx>, table: Sql, ttl: Record<Claim['kind'], number>) {
+  constructor(db: Database<Tx>, table: Sql, ttl: Record<KeyClaim['kind'], number>) {
     this.#db = db
     this.#statements = new KeyStatements(db.dialect, table)
     this.#ttl = ttl
     this.#pruner = new Pruner(db, table)
   }
 
-  async idempotent(given: IdempotencyKey, work: (tx: Tx) => unknown) {
+  async idempotent<Result>(given: IdempotencyKey, work: (tx: Tx) => unknown) {
     // A misnamed request would let any other request replay this result.
     refuseUnknownOptions('idempotent', given, ['scope', 'key', 'request'])
     const { scope, key, request } = given
@@ -75,7 +83,7 @@ export class Keys<Tx> {
     const claim = { kind: 'request', ...names, fingerprint: fingerprintOf(request), ttl: this.#ttl.request } as const
     const { text, replayed } = await this.#runOrReplay(claim, work)
     // Decoded on the first call too, so that a replay cannot differ from it.
-    return { result: decode(text), replayed }
+    return { result: decode<Result>(text), replayed }
   }
 
   async once({ consumer, id }: MessageId, work: (tx: Tx) => unknown) {
@@ -85,19 +93,19 @@ export class Keys<Tx> {
     return { replayed }
   }
 
-  async #runOrReplay(claim: Claim, work: (tx: Tx) => unknown): Promise<KeyOutcome> {
-    const contest = { name: this.#statements.lockName(claim), busy: () => keyInUse(claim) }
-    const outcome = await this.#db.inTurn(contest, () => this.#transact(claim, contest.name, work))
+  async #runOrReplay(claim: KeyClaim, work: (tx: Tx) => unknown): Promise<KeyOutcome> {
+    const lock = { name: this.#statements.lockName(claim), busy: () => keyInUse(claim) }
+    const outcome = await this.#db.runExclusively(lock, () => this.#transact(claim, work))
     await this.#pruner.afterWriting(1)
     return outcome
   }
 
-  async #transact(claim: Claim, lock: string, work: (tx: Tx) => unknown): Promise<KeyOutcome> {
+  async #transact(claim: KeyClaim, work: (tx: Tx) => unknown): Promise<KeyOutcome> {
     const db = this.#db
     for (let tries = 1; ; tries++) {
       const attempt: KeyAttempt = { stage: 'claiming' }
       try {
-        if (tries === 1 && db.short) return await this.#transactShortly(db.short, claim, lock, work, attempt)
+        if (tries === 1 && db.pipelined) return await this.#transactPipelined(db.pipelined, claim, work, attempt)
         return await db.transaction(() => this.#claimFirst(claim, work, attempt))
       } catch (error) {
         if (attempt.stage === 'claimed') throw error
@@ -109,12 +117,12 @@ export class Keys<Tx> {
         }
         if (!db.isContention(error)) throw error
         // Under strict isolation, a duplicate that has waited can see the first one's result only in a new transaction.
-        if (!db.isStale(error) || tries === MOST_CLAIMS) throw keyInUse(claim, error)
+        if (!db.isStale(error) || tries === MAX_CLAIM_TRIES) throw keyInUse(claim, error)
       }
     }
   }
 
-  *#claimFirst(claim: Claim, work: (tx: Tx) => unknown, attempt: KeyAttempt): Steps<Tx, KeyOutcome> {
+  *#claimFirst(claim: KeyClaim, work: (tx: Tx) => unknown, attempt: KeyAttempt): Steps<Tx, KeyOutcome> {
     const isNew = (yield* rowsOf(this.#statements.claim(claim))).length > 0
     attempt.stage = 'claimed'
     if (!isNew) return replay(claim, (yield* rowsOf(this.#statements.read(claim)))[0] as Row)
@@ -123,25 +131,26 @@ export class Keys<Tx> {
     return { text, replayed: false }
   }
 
-  async #transactShortly(
-    short: ShortTransactions<Tx>,
-    claim: Claim,
-    lock: string,
+  async #transactPipelined(
+    pipelined: PipelinedTransactions<Tx>,
+    claim: KeyClaim,
     work: (tx: Tx) => unknown,
     attempt: KeyAttempt,
   ): Promise<KeyOutcome> {
-    const functions = this.#functions ?? (await this.#findFunctions())
-    const first = this.#statements.lockAndFind(claim, lock, functions, short)
-    return short.run(first, ([row]) => this.#afterFinding(row?.found, claim, work, attempt, functions))
+    if (this.#isSchemaPublic === undefined) {
+      const [row] = await this.#db.query(this.#statements.findSchemaAccess())
+      this.#isSchemaPublic = row?.is_public === 'true'
+    }
+    const first = this.#statements.lockAndFind(claim, pipelined)
+    return pipelined.run(first, ([row]) => this.#afterFinding(row?.found, claim, work, attempt))
   }
 
   *#afterFinding(
     found: unknown,
-    claim: Claim,
+    claim: KeyClaim,
     work: (tx: Tx) => unknown,
     attempt: KeyAttempt,
-    functions: KeyFunctions,
-  ): Steps<Tx, ShortEnding<KeyOutcome>> {
+  ): Steps<Tx, PipelinedEnding<KeyOutcome>> {
     if (found !== null) {
       const [fingerprint, result] = decode<string[]>(found)
       // An expired row is locked before the callback, so that pruning cannot get in the way after it.
@@ -151,19 +160,13 @@ export class Keys<Tx> {
     attempt.stage = 'working unclaimed'
     const text = storedForm(claim, yield work)
     attempt.stage = 'claiming late'
-    const last = this.#statements.claimLate(claim, text, functions, this.#db.short?.role() ?? 'none')
+    const last = this.#statements.claimLate(claim, text, this.#db.pipelined?.role() ?? 'none')
     // The callback may have set a role that cannot reach the function in a schema that is not public.
-    return { result: { text, replayed: false }, last, takesRole: functions.isPublic }
-  }
-
-  async #findFunctions(): Promise<KeyFunctions> {
-    const [row] = await this.#db.query(this.#statements.findFunctions())
-    this.#functions = { home: String(row?.home), isPublic: row?.is_public === 'true' }
-    return this.#functions
+    return { result: { text, replayed: false }, last, takesRole: this.#isSchemaPublic === true }
   }
 
   /** The callback may have failed only because it met the writes of a duplicate that took no lock. */
-  async #replayOrThrow(claim: Claim, error: unknown): Promise<KeyOutcome> {
+  async #replayOrThrow(claim: KeyClaim, error: unknown): Promise<KeyOutcome> {
     const [stored] = await this.#db.query(this.#statements.find(claim)).catch(() => [])
     if (!stored || stored.fingerprint === null) throw error
     return replay(claim, stored)

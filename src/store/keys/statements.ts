@@ -1,8 +1,9 @@
-import type { Dialect, ShortTransactions } from '../database.js'
-import { OWN_STATEMENT } from '../postgres/silence.js'
+import type { PipelinedTransactions, SqlDialect } from '../database.js'
+import { OWN_STATEMENT } from '../postgres/silent-connections.js'
+import { schemaOf } from '../schema.js'
 import { raw, type Sql, sql } from '../sql.js'
 
-export interface Claim {
+export interface KeyClaim {
   kind: 'request' | 'message'
   scope: string
   key: string
@@ -10,35 +11,31 @@ export interface Claim {
   ttl: number
 }
 
-/** Where the keys' functions are. `isPublic` says that any role may call them. */
-export interface KeyFunctions {
-  readonly home: string
-  readonly isPublic: boolean
-}
-
 /** The SQL of the keys' table. */
 export class KeyStatements {
-  readonly #dialect: Dialect
+  readonly #dialect: SqlDialect
   readonly #table: Sql
+  readonly #schema: string
 
-  constructor(dialect: Dialect, table: Sql) {
+  constructor(dialect: SqlDialect, table: Sql) {
     this.#dialect = dialect
     this.#table = table
+    this.#schema = schemaOf(table)
   }
 
   /** It holds the table's schema and name, so that stores in one database do not share a lock. */
-  lockName({ kind, scope, key }: Claim): string {
+  lockName({ kind, scope, key }: KeyClaim): string {
     return JSON.stringify([this.#table.texts[0], kind, scope, key])
   }
 
   /** The row's `fingerprint` is null if the key has expired. */
-  find({ kind, scope, key }: Claim): Sql {
+  find({ kind, scope, key }: KeyClaim): Sql {
     return sql`SELECT CASE WHEN expires_at >= ${this.#dialect.now} THEN fingerprint END AS fingerprint, result
       FROM ${this.#table} WHERE kind = ${kind} AND scope = ${scope} AND key = ${key}`
   }
 
   /** Gives a row if the key is new or has expired. A duplicate waits here for the first to commit or roll back. */
-  claim(claim: Claim): Sql {
+  claim(claim: KeyClaim): Sql {
     const { kind, scope, key, fingerprint, ttl } = claim
     const { now, takeLock } = this.#dialect
     return sql`INSERT INTO ${this.#table} AS old (kind, scope, key, fingerprint, expires_at)
@@ -50,38 +47,38 @@ export class KeyStatements {
   }
 
   /** Follows a failed `claim`, which has locked the row, so that it is there even if it has expired since. */
-  read({ kind, scope, key }: Claim): Sql {
+  read({ kind, scope, key }: KeyClaim): Sql {
     return sql`SELECT fingerprint, result FROM ${this.#table} WHERE kind = ${kind} AND scope = ${scope} AND key = ${key}`
   }
 
   /** An UPDATE would search the index, and under SERIALIZABLE that read conflicts with the claims of other keys. */
-  save({ kind, scope, key, fingerprint, ttl }: Claim, result: string): Sql {
+  save({ kind, scope, key, fingerprint, ttl }: KeyClaim, result: string): Sql {
     return sql`INSERT INTO ${this.#table} (kind, scope, key, fingerprint, result, expires_at)
       VALUES (${kind}, ${scope}, ${key}, ${fingerprint}, ${result}, ${this.#dialect.now} + ${ttl})
       ON CONFLICT (kind, scope, key) DO UPDATE SET result = excluded.result`
   }
 
-  /** Gives one row, with the fields of `KeyFunctions`. This and the next two are for PostgreSQL alone. */
-  findFunctions(): Sql {
-    return sql`SELECT CAST(CAST(relnamespace AS regnamespace) AS text) AS home,
-      CAST(has_schema_privilege('public', relnamespace, 'USAGE') AS text) AS is_public
+  /**
+   * Selects `is_public`, which says whether every role may call the functions in the store's schema. This statement and
+   * the next two are for PostgreSQL alone.
+   */
+  findSchemaAccess(): Sql {
+    return sql`SELECT CAST(has_schema_privilege('public', relnamespace, 'USAGE') AS text) AS is_public
       FROM pg_class WHERE oid = to_regclass(${this.#table.texts[0]})`
   }
 
   /** Takes the key's lock. `found` is null for a new key, and else JSON: its fingerprint and result, or `[]` to claim it. */
   lockAndFind(
-    claim: Claim,
-    lock: string,
-    { home }: KeyFunctions,
-    short: Pick<ShortTransactions<unknown>, 'lockTimeoutMs' | 'idleTimeoutMs'>,
+    claim: KeyClaim,
+    pipelined: Pick<PipelinedTransactions<unknown>, 'lockTimeoutMs' | 'idleTimeoutMs'>,
   ): Sql {
-    const timeouts = raw(`'${short.lockTimeoutMs}', '${short.idleTimeoutMs}'`)
-    return sql`${raw(OWN_STATEMENT)}SELECT ${this.#table}_find(${home}, ${lock}, ${claim.kind}, ${claim.scope}, ${claim.key}, ${timeouts}) AS found`
+    const timeouts = raw(`'${pipelined.lockTimeoutMs}', '${pipelined.idleTimeoutMs}'`)
+    return sql`${raw(OWN_STATEMENT)}SELECT ${this.#table}_find(${this.#schema}, ${this.lockName(claim)}, ${claim.kind}, ${claim.scope}, ${claim.key}, ${timeouts}) AS found`
   }
 
   /** Writes the key with its result. If the key is there, it fails as a conflict does. */
-  claimLate(claim: Claim, result: string | null, { home }: KeyFunctions, role: string): Sql {
+  claimLate(claim: KeyClaim, result: string | null, role: string): Sql {
     const { kind, scope, key, fingerprint, ttl } = claim
-    return sql`SELECT WHERE ${this.#table}_save(${home}, ${role}, ${kind}, ${scope}, ${key}, ${fingerprint}, ${result}, ${String(ttl)})`
+    return sql`SELECT WHERE ${this.#table}_save(${this.#schema}, ${role}, ${kind}, ${scope}, ${key}, ${fingerprint}, ${result}, ${String(ttl)})`
   }
 }

@@ -1,4 +1,4 @@
-import type { Dialect } from '../database.js'
+import type { SqlDialect } from '../database.js'
 import { functionLike } from '../postgres/ownership.js'
 
 /**
@@ -11,7 +11,7 @@ const LATE_CLAIM_WAIT_MS = 100
  * On PostgreSQL, two functions hold the SQL of a new key. A function keeps its plans, as a prepared statement would, and
  * is safe behind a pooler. Both run with their caller's rights, and find the table through the schema that they are given.
  */
-export function keysVersion2(p: string, { name, now }: Dialect): string[] {
+export function keysVersion2(p: string, { name, now }: SqlDialect): string[] {
   if (name !== 'postgres') return []
   const nowMs = now.texts[0]
   return [

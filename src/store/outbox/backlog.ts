@@ -10,7 +10,7 @@ import { messageIn, type OutboxMessage } from './outbox.js'
  * `held`. A key's line always precedes its ready rows. Version 1 reads all of this correctly: it sends any row whose
  * `retry_at` has come, and then makes the rest of that line ready.
  */
-export interface Entry {
+export interface BacklogEntry {
   readonly seq: number
   readonly id: string
   readonly topic: string
@@ -24,22 +24,22 @@ export interface Entry {
   message(): OutboxMessage
 }
 
-export interface Failed {
-  entry: Entry
+export interface FailedSend {
+  entry: BacklogEntry
   cause: unknown
   /** Undefined parks it. */
   retryIn: number | undefined
 }
 
 /** An entry that is in no list stays as it was. */
-export interface Outcomes {
-  done: Entry[]
-  failed: Failed[]
+export interface SendOutcomes {
+  done: BacklogEntry[]
+  failed: FailedSend[]
   /** These join their keys' lines. */
-  held: Entry[]
+  held: BacklogEntry[]
 }
 
-export interface Wanted {
+export interface BacklogQuery {
   /** The most ready rows, and the most rows from lines. */
   readonly count: number
   /** The most failing rows of one topic. */
@@ -56,14 +56,14 @@ const COLUMNS = raw('m.seq, m.id, m.topic, m.key, m.payload, m.state, m.attempts
 /** Each is an index's condition, to the letter. Only that index fits it, whatever the statistics say. */
 const IN_LINE = raw("NULLIF(state, 'ready') IS NOT NULL")
 const DUE_AT = raw('retry_at + 0')
-const KEYS_IN_A_SWEEP = 500
-const ERRORS_IN_A_SWEEP = 500
+const MAX_SWEEP_KEYS = 500
+const MAX_SWEEP_ERRORS = 500
 
 /**
  * The relay's SQL. One relay at a time leads, which keeps each key in order with no lock on any row. Rows are found by
  * state, never by a cursor, so one that commits late is not missed. No statement reads or writes a whole line.
  */
-export class Backlog<Tx> {
+export class OutboxBacklog<Tx> {
   readonly #db: Database<Tx>
   readonly #outbox: Sql
   readonly #errors: Sql
@@ -90,7 +90,7 @@ export class Backlog<Tx> {
   }
 
   /** The oldest ready rows, and each topic's rows that are due. Each key's rows are in order. */
-  async next({ count, retries, taken, clogged, resting, onlyReady }: Wanted): Promise<Entry[]> {
+  async next({ count, retries, taken, clogged, resting, onlyReady }: BacklogQuery): Promise<BacklogEntry[]> {
     const { limit, listOf } = this.#db.dialect
     const isNew = sql`seq NOT IN (SELECT CAST(value AS bigint) FROM ${listOf(taken)})`
     const anyLine = sql`(SELECT 1 FROM ${this.#outbox} WHERE ${IN_LINE} ORDER BY key, seq LIMIT 1) = 1`
@@ -112,13 +112,13 @@ export class Backlog<Tx> {
   }
 
   /** Records outcomes, unless their term is over, in which case the next leader repeats them. Resolves to whether it did. */
-  record(term: string, { done, failed, held }: Outcomes): Promise<boolean> {
+  record(term: string, { done, failed, held }: SendOutcomes): Promise<boolean> {
     const { now } = this.#db.dialect
     const [outbox, errors, among] = [this.#outbox, this.#errors, this.#among.bind(this)]
     const hadFailed = done.filter(({ state, attempts }) => attempts > 0 || state === 'failing' || state === 'discarded')
     const inLine = [...held, ...done.filter(({ state }) => state !== 'ready')]
     const moved = new Set(inLine.flatMap(({ key }) => key ?? []))
-    const failures = failed.length > 0 ? this.#noteFailures(failed) : []
+    const failures = failed.length > 0 ? this.#failureStatements(failed) : []
     const [leads, moveUp] = [this.#lockLead(term), this.#moveUp.bind(this)]
     return this.#db.ownTransaction(function* () {
       if ((yield* rowsOf(leads)).length === 0) return false
@@ -143,7 +143,7 @@ export class Backlog<Tx> {
     const lines = await this.#db.query(sql`SELECT * FROM (
       WITH RECURSIVE line (key, place) AS (
         SELECT ${keyPast(sql`${after}`)}, 1
-        UNION ALL SELECT ${keyPast(raw('line.key'))}, place + 1 FROM line WHERE key IS NOT NULL AND place < ${KEYS_IN_A_SWEEP}
+        UNION ALL SELECT ${keyPast(raw('line.key'))}, place + 1 FROM line WHERE key IS NOT NULL AND place < ${MAX_SWEEP_KEYS}
       )
       SELECT key, place, ${this.#startOfLine(raw('line.key'), 1, 'state')} AS state FROM line
     ) AS lines ORDER BY place`)
@@ -164,16 +164,16 @@ export class Backlog<Tx> {
   async sweepErrors(after: number): Promise<number> {
     const { isIn, limit } = this.#db.dialect
     const rows = await this.#db.query(sql`SELECT seq, (SELECT 1 FROM ${this.#outbox} m WHERE m.seq = e.seq) AS kept
-      FROM (SELECT seq FROM ${this.#errors} WHERE seq > ${after} ORDER BY seq ${limit(ERRORS_IN_A_SWEEP)}) AS e
-      ORDER BY seq LIMIT ${ERRORS_IN_A_SWEEP}`)
+      FROM (SELECT seq FROM ${this.#errors} WHERE seq > ${after} ORDER BY seq ${limit(MAX_SWEEP_ERRORS)}) AS e
+      ORDER BY seq LIMIT ${MAX_SWEEP_ERRORS}`)
     const orphans = rows.filter(({ kept }) => kept === null).map(({ seq }) => Number(seq))
     if (orphans.length > 0) await this.#db.query(sql`DELETE FROM ${this.#errors} WHERE ${isIn(raw('seq'), orphans)}`)
-    return rows.length < ERRORS_IN_A_SWEEP ? 0 : Number(rows.at(-1)?.seq)
+    return rows.length < MAX_SWEEP_ERRORS ? 0 : Number(rows.at(-1)?.seq)
   }
 
-  #noteFailures(failed: Failed[]): Sql[] {
+  #failureStatements(failed: FailedSend[]): Sql[] {
     const { now, lookUp } = this.#db.dialect
-    const each = (textOf: (failure: Failed) => string | undefined) => {
+    const each = (textOf: (failure: FailedSend) => string | undefined) => {
       const texts = failed.map((failure) => [failure.entry.seq, textOf(failure)])
       return lookUp(Object.fromEntries(texts), raw('CAST(seq AS text)'))
     }
@@ -190,13 +190,13 @@ export class Backlog<Tx> {
     ]
   }
 
-  #among(entries: Entry[]): Sql {
+  #among(entries: BacklogEntry[]): Sql {
     const seqs = entries.map(({ seq }) => seq)
     return this.#db.dialect.isIn(raw('seq'), seqs)
   }
 
   /** Steps from topic to topic in the index, so that one topic's crowd hides no other's rows. */
-  #due(state: Entry['state'], isNew: Sql, skipped: readonly string[], each: number, count: number): Sql {
+  #due(state: BacklogEntry['state'], isNew: Sql, skipped: readonly string[], each: number, count: number): Sql {
     const { now, limit, listOf } = this.#db.dialect
     const outbox = this.#outbox
     // With the state hidden from the planner, no other index on states fits.
@@ -214,7 +214,7 @@ export class Backlog<Tx> {
     return sql`SELECT ${COLUMNS}, NULL FROM ${outbox} m WHERE ${this.#rowsForEach(topics, ofTopic, count)}`
   }
 
-  async #heldBehind(firsts: Entry[], depth: number): Promise<Entry[]> {
+  async #heldBehind(firsts: BacklogEntry[], depth: number): Promise<BacklogEntry[]> {
     const keys = this.#db.dialect.listOf(firsts.map(({ key }) => key as string))
     const wanted = this.#rowsForEach(keys, this.#startOfLine(raw('list.value'), depth), firsts.length * depth)
     const rows = await this.#db.query(sql`SELECT ${COLUMNS} FROM ${this.#outbox} m WHERE ${wanted}`)
@@ -266,15 +266,15 @@ export class Backlog<Tx> {
   }
 }
 
-const bySeq = (a: Entry, b: Entry) => a.seq - b.seq
+const bySeq = (a: BacklogEntry, b: BacklogEntry) => a.seq - b.seq
 
-function entryOf(row: Row): Entry {
+function entryOf(row: Row): BacklogEntry {
   return {
     seq: Number(row.seq),
     id: row.id as string,
     topic: row.topic as string,
     key: (row.key as string | null) ?? undefined,
-    state: row.state as Entry['state'],
+    state: row.state as BacklogEntry['state'],
     blocked: (row.behind ?? null) !== null,
     attempts: Number(row.attempts),
     bytes: (row.payload as string | null)?.length ?? 0,

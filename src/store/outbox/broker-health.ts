@@ -1,13 +1,13 @@
-import type { Outcomes } from './backlog.js'
+import type { SendOutcomes } from './backlog.js'
 
 /** A topic whose retries all failed gets no more for this long. */
 const REST_MS = 500
 /** A relay that has only failed for this long may be the one replica that cannot reach the broker. */
 const CUT_OFF_MS = 1000
 /** In a backlog it waits longer, since good messages may lie behind a dead topic's, and a pause delays them. */
-const CUT_OFF_IN_A_BACKLOG_MS = 5000
+const CUT_OFF_IN_BACKLOG_MS = 5000
 /** This many messages that fail their first try, or topics with one, are not a few bad messages. */
-const FAILURES_OF_AN_OUTAGE = 5
+const MIN_OUTAGE_FAILURES = 5
 
 /** What a relay's outcomes say about the broker and its topics. It only ever paces retries, never a first try. */
 export class BrokerHealth {
@@ -17,7 +17,7 @@ export class BrokerHealth {
   #failingSince: number | undefined
   #lastFailure = 0
 
-  note({ done, failed }: Outcomes): void {
+  note({ done, failed }: SendOutcomes): void {
     const now = performance.now()
     const sent = done.filter(({ state }) => state !== 'discarded')
     for (const { entry, retryIn } of failed) {
@@ -40,12 +40,12 @@ export class BrokerHealth {
 
   /** Whether a new message on this topic would most likely fail too. */
   isDown(topic: string): boolean {
-    return Math.max(this.#failures.size, this.#failures.get(topic) ?? 0) >= FAILURES_OF_AN_OUTAGE
+    return Math.max(this.#failures.size, this.#failures.get(topic) ?? 0) >= MIN_OUTAGE_FAILURES
   }
 
   seemsCutOff(inBacklog: boolean): boolean {
-    const patience = inBacklog ? CUT_OFF_IN_A_BACKLOG_MS : CUT_OFF_MS
-    return this.#failingSince !== undefined && this.#lastFailure - this.#failingSince >= patience
+    const minFailingMs = inBacklog ? CUT_OFF_IN_BACKLOG_MS : CUT_OFF_MS
+    return this.#failingSince !== undefined && this.#lastFailure - this.#failingSince >= minFailingMs
   }
 
   steppedDown(): void {

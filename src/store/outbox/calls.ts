@@ -1,19 +1,18 @@
 import { requireCount } from '../../common/errors.js'
 import type { Component } from '../../lifecycle/component.js'
-import type { Database } from '../database.js'
-import { Doorbell } from '../doorbell.js'
-import type { Mode, Written } from '../mode.js'
+import type { Database, StoreMode, WriteResult } from '../database.js'
 import type { Tables } from '../schema.js'
-import { Backlog } from './backlog.js'
+import { WorkNotifier } from '../work-notifier.js'
+import { OutboxBacklog } from './backlog.js'
 import { type FailingMessage, type NewMessage, Outbox, type ParkedMessage } from './outbox.js'
 import { OUTBOX_CHANNEL, type RelayOptions, relay } from './relay.js'
-import type { Send } from './sender.js'
+import type { SendMessage } from './sender.js'
 
-export interface OutboxCalls<Tx, M extends Mode> {
+export interface OutboxCalls<Tx, M extends StoreMode> {
   /** Adds a message to the outbox, if `tx` commits. Gives its id. */
-  publish(tx: Tx, message: NewMessage): Written<M>
+  publish(tx: Tx, message: NewMessage): WriteResult<M>
   /** Sends the outbox's messages: at least once, and in order for each key. `send` resolves once the broker has one. */
-  relay<Payload = unknown>(send: Send<Payload>, options?: RelayOptions): Component
+  relay<Payload = unknown>(send: SendMessage<Payload>, options?: RelayOptions): Component
   /** The oldest first. `limit` defaults to 100. */
   parkedMessages(limit?: number): Promise<ParkedMessage[]>
   /** Those whose last send failed, and that will be tried again. The oldest first. `limit` defaults to 100. */
@@ -23,15 +22,16 @@ export interface OutboxCalls<Tx, M extends Mode> {
   discardMessage(id: string): Promise<boolean>
 }
 
-export function outboxCalls<Tx>(db: Database<Tx>, tables: Tables): OutboxCalls<Tx, 'async'> {
+export function outboxCalls<Tx, M extends StoreMode>(db: Database<Tx>, tables: Tables): OutboxCalls<Tx, M> {
   const outbox = new Outbox(db, tables)
-  const doorbell = new Doorbell()
+  const notifier = new WorkNotifier()
   return {
-    publish: (tx, message) => doorbell.writeAndRing(db, tx, outbox.insert(message), [OUTBOX_CHANNEL]) as never,
-    relay: (send, options = {}) => relay(new Backlog(db, tables), doorbell, send as never, options),
+    publish: (tx, message) =>
+      notifier.writeAndNotify(db, tx, outbox.insert(message), [OUTBOX_CHANNEL]) as WriteResult<M>,
+    relay: (send, options = {}) => relay(new OutboxBacklog(db, tables), notifier, send as SendMessage, options),
     parkedMessages: async (limit = 100) => outbox.parked(requireCount('limit', limit)),
     failingMessages: async (limit = 100) => outbox.failing(requireCount('limit', limit)),
-    retryMessage: async (id) => doorbell.ringIf(await outbox.decide(id, 'failing'), OUTBOX_CHANNEL),
-    discardMessage: async (id) => doorbell.ringIf(await outbox.decide(id, 'discarded'), OUTBOX_CHANNEL),
+    retryMessage: async (id) => notifier.notifyIf(await outbox.decide(id, 'failing'), OUTBOX_CHANNEL),
+    discardMessage: async (id) => notifier.notifyIf(await outbox.decide(id, 'discarded'), OUTBOX_CHANNEL),
   }
 }

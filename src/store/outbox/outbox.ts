@@ -1,5 +1,5 @@
 import { refuseUnknownOptions } from '../../common/errors.js'
-import { type Database, type Row, runThenGive, type Steps } from '../database.js'
+import { type Database, type Row, runAndReturn, type Steps } from '../database.js'
 import type { Tables } from '../schema.js'
 import { raw, type Sql, sql } from '../sql.js'
 import { decode, encode, newId, requireName } from '../values.js'
@@ -31,9 +31,9 @@ export interface FailingMessage extends ParkedMessage {
 }
 
 /** SQLite uses a partial index only for a statement that repeats its condition. */
-const HAS_FAILED = raw("state IN ('failing', 'parked')")
+export const HAS_FAILED = raw("state IN ('failing', 'parked')")
 
-/** The SQL for what users do to the outbox. The relay's is in `Backlog`. */
+/** The SQL for what users do to the outbox. The relay's is in `OutboxBacklog`. */
 export class Outbox<Tx> {
   readonly #db: Database<Tx>
   readonly #outbox: Sql
@@ -51,7 +51,7 @@ export class Outbox<Tx> {
     const id = newId()
     const storedKey = key === undefined ? null : requireName('key', key)
     const values = sql`${id}, ${requireName('topic', topic)}, ${storedKey}, ${encode('payload', payload)}`
-    return runThenGive(sql`INSERT INTO ${this.#outbox} (id, topic, key, payload) VALUES (${values})`, id)
+    return runAndReturn(sql`INSERT INTO ${this.#outbox} (id, topic, key, payload) VALUES (${values})`, id)
   }
 
   async parked(count: number): Promise<ParkedMessage[]> {

@@ -1,6 +1,6 @@
 import { expect, test, vi } from 'vitest'
 import { deferred } from '../../common/wait.js'
-import { Lead } from './relay-lead.js'
+import { RelayLead } from './relay-lead.js'
 
 test('a renewal that is answered after its term was ended does not revive the term', async () => {
   const asked = deferred()
@@ -10,7 +10,7 @@ test('a renewal that is answered after its term was ended does not revive the te
     return answer.promise
   }
   const takeLead = vi.fn(async () => true)
-  const lead = new Lead({ takeLead, renewLead })
+  const lead = new RelayLead({ takeLead, renewLead })
   await lead.refresh()
   const first = lead.term
   const renewing = lead.refresh({ now: true })

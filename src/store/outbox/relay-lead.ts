@@ -1,23 +1,23 @@
 import { randomUUID } from 'node:crypto'
 import { callBroker } from '../../background/broker-call.js'
-import type { Backlog } from './backlog.js'
+import type { OutboxBacklog } from './backlog.js'
 
 /** A killed relay's messages wait this long. */
-const LEASE = 10_000
-const RENEW_AFTER = 2000
+const LEASE_MS = 10_000
+const RENEW_AFTER_MS = 2000
 /** A standby asks less often than a leader polls. */
-const ASK_EVERY = 500
+const STANDBY_POLL_MS = 500
 
 /** An answer that takes longer than a lease is of no use. */
-export const askDatabase = <Result>(call: () => Promise<Result>) => callBroker(LEASE, call)
+export const withinLease = <Result>(call: () => Promise<Result>) => callBroker(LEASE_MS, call)
 
 /**
  * One relay's claim to be the one that sends. Each unbroken spell in the lead is a term with a name of its own, so a
  * batch that was read before another relay led is never recorded, even if this one has won the lead back.
  */
-export class Lead<Tx> {
+export class RelayLead<Tx> {
   readonly #id = randomUUID()
-  readonly #backlog: Backlog<Tx>
+  readonly #backlog: OutboxBacklog<Tx>
   #term: string | undefined
   #terms = 0
   /** Counted from before the request, so it runs out here no later than in the database. */
@@ -25,7 +25,7 @@ export class Lead<Tx> {
   #askAt = 0
   #asking: Promise<void> | undefined
 
-  constructor(backlog: Backlog<Tx>) {
+  constructor(backlog: OutboxBacklog<Tx>) {
     this.#backlog = backlog
   }
 
@@ -53,20 +53,20 @@ export class Lead<Tx> {
     await this.#asking?.catch(() => {})
     const term = this.#term
     this.endTerm()
-    if (term) await askDatabase(() => this.#backlog.resign(term))
+    if (term) await withinLease(() => this.#backlog.resign(term))
   }
 
   async #ask(): Promise<void> {
     const asked = performance.now()
     const current = this.#term
     const term = current ?? `${this.#id}:${++this.#terms}`
-    const leads = await askDatabase(() =>
-      current ? this.#backlog.renewLead(term, LEASE) : this.#backlog.takeLead(this.#id, term, LEASE),
+    const leads = await withinLease(() =>
+      current ? this.#backlog.renewLead(term, LEASE_MS) : this.#backlog.takeLead(this.#id, term, LEASE_MS),
     )
     // A renewal must not revive a term that was ended meanwhile.
     if (this.#term !== current) return
     this.#term = leads ? term : undefined
-    this.#heldUntil = asked + LEASE
-    this.#askAt = asked + (leads ? RENEW_AFTER : ASK_EVERY)
+    this.#heldUntil = asked + LEASE_MS
+    this.#askAt = asked + (leads ? RENEW_AFTER_MS : STANDBY_POLL_MS)
   }
 }

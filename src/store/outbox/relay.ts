@@ -6,11 +6,11 @@ import { plural } from '../../common/text.js'
 import { within } from '../../common/wait.js'
 import type { Component, ComponentContext } from '../../lifecycle/component.js'
 import type { Log } from '../../lifecycle/log.js'
-import type { Doorbell } from '../doorbell.js'
-import type { Backlog, Entry, Outcomes } from './backlog.js'
+import type { WorkNotifier } from '../work-notifier.js'
+import type { BacklogEntry, OutboxBacklog, SendOutcomes } from './backlog.js'
 import { BrokerHealth } from './broker-health.js'
-import { askDatabase, Lead } from './relay-lead.js'
-import { type Send, Sender, type SenderOptions } from './sender.js'
+import { RelayLead, withinLease } from './relay-lead.js'
+import { OutboxSender, type SenderOptions, type SendMessage } from './sender.js'
 
 export interface RelayOptions {
   /** Its name in logs and in the report. Default: `relay`. */
@@ -25,19 +25,24 @@ export interface RelayOptions {
 
 export const OUTBOX_CHANNEL = ''
 const MAX_HUNG_SENDS = 500
-const BATCH = { first: 50, largest: 1000, bytes: 16 * 1024 * 1024 }
+const BATCH = { first: 50, max: 1000, bytes: 16 * 1024 * 1024 }
 /** While it drains a backlog with nothing else due, the relay looks for retries and lines only this often. */
 const ONLY_READY_MS = 100
 const SWEEP_EVERY_MS = 1000
 /** Beyond these, one pass's failures are only counted. */
-const MOST_IDS_IN_A_WARNING = 5
+const MAX_IDS_PER_WARNING = 5
 /** Long enough for every standby to ask for the lead once. */
 const STANDBY_CHANCE_MS = 700
-const LONGEST_DATABASE_PAUSE_MS = 2000
+const MAX_DATABASE_PAUSE_MS = 2000
 /** The last pass is a courtesy, and must not keep the process for long. */
-const LONGEST_LAST_PASS_MS = 2000
+const MAX_LAST_PASS_MS = 2000
 
-export function relay<Tx>(backlog: Backlog<Tx>, doorbell: Doorbell, send: Send, options: RelayOptions): Component {
+export function relay<Tx>(
+  backlog: OutboxBacklog<Tx>,
+  notifier: WorkNotifier,
+  send: SendMessage,
+  options: RelayOptions,
+): Component {
   refuseUnknownOptions('relay', options, ['name', 'concurrency', 'timeout', 'isPermanent'])
   const { name = 'relay', isPermanent = () => false } = options
   requireFunctions('relay', { send, isPermanent })
@@ -45,21 +50,21 @@ export function relay<Tx>(backlog: Backlog<Tx>, doorbell: Doorbell, send: Send, 
   // A user's own limit may be the broker's, so hung sends count against it too.
   const maxHungSends = options.concurrency === undefined ? MAX_HUNG_SENDS : 0
   const timeout = parseDuration(options.timeout ?? 10_000, 'timeout')
-  return new Relay(name, backlog, doorbell, { send, concurrency, maxHungSends, timeout, isPermanent })
+  return new Relay(name, backlog, notifier, { send, concurrency, maxHungSends, timeout, isPermanent })
 }
 
-type Sending = Omit<SenderOptions, 'mayContinue' | 'onRoom'>
+type SendSettings = Omit<SenderOptions, 'mayContinue' | 'onRoom'>
 
 /** Each pass records what has been answered, then reads more. Sends stay open across passes, so none waits for one. */
 class Relay<Tx> implements Component {
   readonly name: string
-  readonly #backlog: Backlog<Tx>
-  readonly #doorbell: Doorbell
-  readonly #sender: Sender
-  readonly #lead: Lead<Tx>
+  readonly #backlog: OutboxBacklog<Tx>
+  readonly #notifier: WorkNotifier
+  readonly #sender: OutboxSender
+  readonly #lead: RelayLead<Tx>
   readonly #health = new BrokerHealth()
   /** A topic's retries take under twice this many slots, which leaves some to first tries. */
-  readonly #retriesOfATopic: number
+  readonly #maxRetriesPerTopic: number
   readonly #counts = { sent: 0, failed: 0, parked: 0 }
   readonly #flushing = new AbortController()
   /** The term in which the sender's entries were read. */
@@ -74,16 +79,16 @@ class Relay<Tx> implements Component {
   #batchSize = BATCH.first
   #running: Promise<void> | undefined
 
-  constructor(name: string, backlog: Backlog<Tx>, doorbell: Doorbell, sending: Sending) {
+  constructor(name: string, backlog: OutboxBacklog<Tx>, notifier: WorkNotifier, sending: SendSettings) {
     this.name = name
     this.#backlog = backlog
-    this.#doorbell = doorbell
-    this.#lead = new Lead(backlog)
-    this.#retriesOfATopic = Math.ceil(sending.concurrency / 3)
-    this.#sender = new Sender({
+    this.#notifier = notifier
+    this.#lead = new RelayLead(backlog)
+    this.#maxRetriesPerTopic = Math.ceil(sending.concurrency / 3)
+    this.#sender = new OutboxSender({
       ...sending,
       mayContinue: () => this.#lead.term === this.#term && performance.now() < this.#sendUntil,
-      onRoom: () => doorbell.ring(OUTBOX_CHANNEL),
+      onRoom: () => notifier.notify(OUTBOX_CHANNEL),
     })
   }
 
@@ -100,16 +105,16 @@ class Relay<Tx> implements Component {
 
   /** Never fails the stop: what is left stays in the outbox for the next relay. */
   async flush({ timeLeft }: ComponentContext): Promise<void> {
-    const share = () => Math.min(timeLeft() / 2, LONGEST_LAST_PASS_MS)
+    const share = () => Math.min(timeLeft() / 2, MAX_LAST_PASS_MS)
     this.#sendUntil = performance.now() + share()
     this.#flushing.abort()
-    this.#doorbell.ring(OUTBOX_CHANNEL)
+    this.#notifier.notify(OUTBOX_CHANNEL)
     await within(share(), this.#running)
     // A send that is cut may be repeated, so the open ones get time to end.
     await within(share(), this.#running)
     this.#cut = true
     this.#sender.abandon()
-    this.#doorbell.ring(OUTBOX_CHANNEL)
+    this.#notifier.notify(OUTBOX_CHANNEL)
     await within(share(), this.#running)
   }
 
@@ -118,7 +123,7 @@ class Relay<Tx> implements Component {
   }
 
   async #relayUntilFlushed(log: Log): Promise<void> {
-    const outage = new Outage(this.name, log, LONGEST_DATABASE_PAUSE_MS)
+    const outage = new Outage(this.name, log, MAX_DATABASE_PAUSE_MS)
     const { signal } = this.#flushing
     // A stop rings the bell instead, since the last passes must still wait for their open sends.
     const never = new AbortController().signal
@@ -126,7 +131,7 @@ class Relay<Tx> implements Component {
       // Only a pass that begins in the flush phase is sure to see what the last request published.
       const last = signal.aborted
       try {
-        await this.#doorbell.lookThenWait(OUTBOX_CHANNEL, never, async () => {
+        await this.#notifier.pollOrWait(OUTBOX_CHANNEL, never, async () => {
           const wasSending = this.#sender.isSending
           const found = await this.#runPass(log, last)
           outage.over()
@@ -172,8 +177,8 @@ class Relay<Tx> implements Component {
       return false
     }
     if (performance.now() >= this.#sweep.at) {
-      const key = await askDatabase(() => this.#backlog.sweepLines(term, this.#sweep.key))
-      const seq = await askDatabase(() => this.#backlog.sweepErrors(this.#sweep.seq))
+      const key = await withinLease(() => this.#backlog.sweepLines(term, this.#sweep.key))
+      const seq = await withinLease(() => this.#backlog.sweepErrors(this.#sweep.seq))
       this.#sweep = { at: performance.now() + SWEEP_EVERY_MS, key, seq }
     }
     if (!sender.hasRoom) return false
@@ -183,7 +188,7 @@ class Relay<Tx> implements Component {
     const entries = await this.#read(count, unsent, onlyReady)
     this.#crowded = entries.length >= count
     if (this.#cut) return false
-    if (entries.length > 0) this.#batchSize = fittingBatch(entries, count)
+    if (entries.length > 0) this.#batchSize = nextBatchSize(entries, count)
     const plain = this.#crowded && entries.every(({ state, blocked }) => state === 'ready' && !blocked)
     if (!plain) this.#onlyReadyUntil = 0
     else if (!onlyReady) this.#onlyReadyUntil = performance.now() + ONLY_READY_MS
@@ -192,23 +197,23 @@ class Relay<Tx> implements Component {
     return found || onlyReady
   }
 
-  #read(count: number, unsent: Entry[], onlyReady = false): Promise<Entry[]> {
+  #read(count: number, unsent: BacklogEntry[], onlyReady = false): Promise<BacklogEntry[]> {
     const resting = this.#health.resting()
     const retrying = this.#sender.retrying()
     for (const topic of new Set(retrying)) {
-      if (retrying.filter((other) => other === topic).length >= this.#retriesOfATopic) resting.push(topic)
+      if (retrying.filter((other) => other === topic).length >= this.#maxRetriesPerTopic) resting.push(topic)
     }
-    const retries = this.#retriesOfATopic
+    const retries = this.#maxRetriesPerTopic
     const taken = unsent.map(({ seq }) => seq)
-    return askDatabase(() =>
+    return withinLease(() =>
       this.#backlog.next({ count, retries, taken, clogged: this.#sender.clogged(), resting, onlyReady }),
     )
   }
 
   /** Resolves to whether the term goes on. */
-  async #record(term: string, outcomes: Outcomes, log: Log): Promise<boolean> {
+  async #record(term: string, outcomes: SendOutcomes, log: Log): Promise<boolean> {
     if (outcomes.done.length + outcomes.failed.length + outcomes.held.length === 0) return true
-    if (!(await askDatabase(() => this.#backlog.record(term, outcomes)))) {
+    if (!(await withinLease(() => this.#backlog.record(term, outcomes)))) {
       this.#lead.endTerm()
       return false
     }
@@ -236,7 +241,7 @@ class Relay<Tx> implements Component {
     return false
   }
 
-  #report({ done, failed }: Outcomes, log: Log): void {
+  #report({ done, failed }: SendOutcomes, log: Log): void {
     const { name } = this
     const parked = failed.filter(({ retryIn }) => retryIn === undefined)
     const retried = failed.filter(({ retryIn }) => retryIn !== undefined)
@@ -247,7 +252,7 @@ class Relay<Tx> implements Component {
       log.error(`${name} parked message ${named(entry)}: ${messageOf(cause)}`, { component: name, err: cause })
     }
     if (retried.length === 0) return
-    const worst = retried.sort((a, b) => b.entry.attempts - a.entry.attempts).slice(0, MOST_IDS_IN_A_WARNING)
+    const worst = retried.sort((a, b) => b.entry.attempts - a.entry.attempts).slice(0, MAX_IDS_PER_WARNING)
     const err = worst[0]?.cause
     const ids = worst.map(({ entry }) => named(entry)).join(', ') + (retried.length > worst.length ? ', …' : '')
     const messages = plural(retried.length, 'message')
@@ -255,11 +260,11 @@ class Relay<Tx> implements Component {
   }
 }
 
-const named = ({ id, topic }: Entry) => `${id} (${topic})`
+const named = ({ id, topic }: BacklogEntry) => `${id} (${topic})`
 
 /** Grows gently, since the next rows may be much larger than the last. */
-function fittingBatch(entries: Entry[], last: number): number {
+function nextBatchSize(entries: BacklogEntry[], last: number): number {
   const meanBytes = entries.reduce((sum, { bytes }) => sum + bytes, 1) / entries.length
   const wanted = entries.length >= last ? last * 2 : last
-  return Math.ceil(Math.min(wanted, BATCH.largest, BATCH.bytes / meanBytes))
+  return Math.ceil(Math.min(wanted, BATCH.max, BATCH.bytes / meanBytes))
 }

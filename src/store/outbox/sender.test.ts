@@ -1,13 +1,13 @@
 import { afterEach, beforeEach, expect, test, vi } from 'vitest'
-import type { Entry } from './backlog.js'
-import { type Send, Sender } from './sender.js'
+import type { BacklogEntry } from './backlog.js'
+import { OutboxSender, type SendMessage } from './sender.js'
 
 beforeEach(() => void vi.useFakeTimers())
 afterEach(() => void vi.useRealTimers())
 
 const never = () => new Promise(() => {})
 
-function entries(count: number, fields: Partial<Entry> = {}): Entry[] {
+function entries(count: number, fields: Partial<BacklogEntry> = {}): BacklogEntry[] {
   return Array.from({ length: count }, (_, seq) => {
     const message = { id: String(seq), topic: 'test', key: String(seq), payload: null }
     const row = { ...message, seq, state: 'ready', blocked: false, attempts: 0, bytes: 1 } as const
@@ -16,9 +16,9 @@ function entries(count: number, fields: Partial<Entry> = {}): Entry[] {
 }
 
 /** A sender with 5 slots and room for 20 hung sends, after 10 s of passes. */
-async function afterPasses(rows: Entry[], send: Send) {
+async function afterPasses(rows: BacklogEntry[], send: SendMessage) {
   let open = 0
-  const sender = new Sender({
+  const sender = new OutboxSender({
     async send(message, options) {
       open++
       await send(message, options)

@@ -2,15 +2,18 @@ import { setMaxListeners } from 'node:events'
 import { backoff } from '../../background/backoff.js'
 import { formatDuration } from '../../common/duration.js'
 import { deferred, within } from '../../common/wait.js'
-import type { Entry, Failed, Outcomes } from './backlog.js'
+import type { BacklogEntry, FailedSend, SendOutcomes } from './backlog.js'
 import type { OutboxMessage } from './outbox.js'
 import { type Pace, SLOW_SEND_MS, type TimedSend, TopicSlots } from './topic-slots.js'
 
 /** `signal` aborts if the relay stops waiting for the answer. */
-export type Send<Payload = unknown> = (message: OutboxMessage<Payload>, options: { signal: AbortSignal }) => unknown
+export type SendMessage<Payload = unknown> = (
+  message: OutboxMessage<Payload>,
+  options: { signal: AbortSignal },
+) => unknown
 
 export interface SenderOptions {
-  readonly send: Send
+  readonly send: SendMessage
   readonly concurrency: number
   /** How many of one topic's sends may hang without taking a slot. */
   readonly maxHungSends: number
@@ -21,14 +24,14 @@ export interface SenderOptions {
   onRoom(): void
 }
 
-const RETRY_PAUSE_MS = { first: 500, longest: 10_000 }
+const RETRY_PAUSE_MS = { first: 500, max: 10_000 }
 /** A key that is slower than the database keeps no more than this in memory. */
-const LONGEST_SLOW_LANE = 100
+const MAX_SLOW_LANE_ENTRIES = 100
 
 /** One key's entries, which are sent one after another, up to the first failure. */
 interface Lane {
   readonly name: string | number
-  readonly entries: Entry[]
+  readonly entries: BacklogEntry[]
   /** The entry that is open, or is the next to be sent. */
   place: number
 }
@@ -42,18 +45,18 @@ class OpenSend implements TimedSend {
   readonly began = performance.now()
   readonly controller: AbortController
   readonly lane: Lane
-  readonly entry: Entry
+  readonly entry: BacklogEntry
   pace: Pace = 'quick'
 
   constructor(lane: Lane, controller: AbortController) {
     this.controller = controller
     this.lane = lane
-    this.entry = lane.entries[lane.place] as Entry
+    this.entry = lane.entries[lane.place] as BacklogEntry
   }
 }
 
 /** Sends keys side by side. None waits for another, and topics take turns for the free slots. */
-export class Sender {
+export class OutboxSender {
   readonly #options: SenderOptions
   /** A key is busy until its last outcome is collected, so that nothing passes a failure that is not yet recorded. */
   readonly #lanes = new Map<string | number, Lane>()
@@ -65,7 +68,7 @@ export class Sender {
   #spareControllers: AbortController[] = []
   #quickSends = 0
   #waiting = 0
-  #outcomes: Outcomes = { done: [], failed: [], held: [] }
+  #outcomes: SendOutcomes = { done: [], failed: [], held: [] }
 
   constructor(options: SenderOptions) {
     this.#options = options
@@ -89,7 +92,7 @@ export class Sender {
   }
 
   /** The entries that are open or waiting. */
-  unsent(): Entry[] {
+  unsent(): BacklogEntry[] {
     return [...this.#lanes.values()].flatMap(({ entries, place }) => entries.slice(place))
   }
 
@@ -104,7 +107,7 @@ export class Sender {
    * other rows may lie behind it, so it joins a line, and so do the earlier rows of its key. Gives whether any row
    * was of use.
    */
-  take(entries: Entry[], crowded: boolean): boolean {
+  take(entries: BacklogEntry[], crowded: boolean): boolean {
     const { done, held } = this.#outcomes
     const clogged = new Set(this.clogged())
     const added = new Map<string | number, Lane>()
@@ -148,14 +151,14 @@ export class Sender {
   }
 
   /** Hands over the outcomes so far. They must be recorded before the next read. */
-  collect(): Outcomes {
+  collect(): SendOutcomes {
     this.#checkOpenSends()
     this.#spareControllers = []
     const going = [...this.#lanes.values()].filter(({ entries, place }) => place < entries.length)
     this.#lanes.clear()
     for (const lane of going) {
       lane.entries.splice(0, lane.place)
-      lane.entries.splice(LONGEST_SLOW_LANE)
+      lane.entries.splice(MAX_SLOW_LANE_ENTRIES)
       lane.place = 0
       this.#lanes.set(lane.name, lane)
     }
@@ -205,7 +208,7 @@ export class Sender {
   }
 
   #queue(lane: Lane): void {
-    this.#topic((lane.entries[lane.place] as Entry).topic).waiting.push(lane)
+    this.#topic((lane.entries[lane.place] as BacklogEntry).topic).waiting.push(lane)
     this.#waiting++
   }
 
@@ -229,18 +232,18 @@ export class Sender {
     const { send, isPermanent } = this.#options
     this.#open.add(open)
     this.#quickSends++
-    let failure: Failed | undefined
+    let failure: FailedSend | undefined
     try {
       await send(open.entry.message(), { signal: open.controller.signal })
     } catch (error) {
       // A function that throws at once would otherwise start the next send from inside this one, without end.
       await Promise.resolve()
-      if (this.#open.has(open)) failure = judge(open.entry, error, isPermanent)
+      if (this.#open.has(open)) failure = classifyFailure(open.entry, error, isPermanent)
     }
     this.#settle(open, failure)
   }
 
-  #settle(open: OpenSend, failure?: Failed): void {
+  #settle(open: OpenSend, failure?: FailedSend): void {
     if (!this.#open.delete(open)) return
     const { lane, entry } = open
     if (open.pace === 'quick') this.#quickSends--
@@ -263,7 +266,7 @@ function newController(): AbortController {
   return controller
 }
 
-function judge(entry: Entry, cause: unknown, isPermanent: SenderOptions['isPermanent']): Failed {
+function classifyFailure(entry: BacklogEntry, cause: unknown, isPermanent: SenderOptions['isPermanent']): FailedSend {
   try {
     // Only true parks: the promise of an async function would otherwise park every message in an outage.
     return isPermanent(cause) === true ? { entry, cause, retryIn: undefined } : toRetry(entry, cause)
@@ -272,7 +275,7 @@ function judge(entry: Entry, cause: unknown, isPermanent: SenderOptions['isPerma
   }
 }
 
-function toRetry(entry: Entry, cause: unknown): Failed {
-  const { first, longest } = RETRY_PAUSE_MS
-  return { entry, cause, retryIn: Math.round(backoff(entry.attempts + 1, first, longest)) }
+function toRetry(entry: BacklogEntry, cause: unknown): FailedSend {
+  const { first, max } = RETRY_PAUSE_MS
+  return { entry, cause, retryIn: Math.round(backoff(entry.attempts + 1, first, max)) }
 }

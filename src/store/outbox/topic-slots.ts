@@ -1,4 +1,4 @@
-import type { Entry } from './backlog.js'
+import type { BacklogEntry } from './backlog.js'
 
 /** A send that has been open this long takes a slot from its own topic alone. */
 export const SLOW_SEND_MS = 250
@@ -12,7 +12,7 @@ export type Pace = 'quick' | 'slow' | 'hung'
 
 export interface TimedSend {
   readonly began: number
-  readonly entry: Entry
+  readonly entry: BacklogEntry
   pace: Pace
 }
 

@@ -1,11 +1,11 @@
-import type { Dialect } from '../database.js'
+import type { SqlDialect } from '../database.js'
 import { functionLike } from '../postgres/ownership.js'
 
 /** The tables that version 2 adds for the outbox, without their prefix. Each becomes a member of `Tables`. */
 export const OUTBOX_TABLES = ['outbox_errors'] as const
 
 /** These only add, because version 1's code runs on the result. Each is safe to run twice, as a printed script is. */
-export function outboxVersion2(p: string, { name, adoptTable }: Dialect): string[] {
+export function outboxVersion2(p: string, { name, adoptTable }: SqlDialect): string[] {
   const index = `CREATE INDEX IF NOT EXISTS ${p}outbox`
   return [
     // The rest of a message's last error. Its time of publication is in its id.

@@ -73,7 +73,7 @@ export async function queryAlone(source: Pool | PoolClient, statement: Sql): Pro
   return (await source.query(textOf(statement), [...statement.values])).rows
 }
 
-const hearing = new WeakSet<object>()
+const patchedDrivers = new WeakSet<object>()
 
 /**
  * Gives a stand-in for the pg module, whose clients hear their errors from the start. Knex 2 and Sequelize listen only
@@ -81,10 +81,10 @@ const hearing = new WeakSet<object>()
  */
 export function catchingEarlyErrors<Driver extends { Client?: typeof Client }>(driver: Driver): Driver {
   const Original = driver?.Client
-  if (!Original || hearing.has(driver)) return driver
+  if (!Original || patchedDrivers.has(driver)) return driver
   const value = new Proxy(Original, { construct: (_, [settings]) => new Original(settings).on('error', () => {}) })
   const standIn = Object.create(driver, { Client: { value } })
-  hearing.add(standIn)
+  patchedDrivers.add(standIn)
   return standIn
 }
 

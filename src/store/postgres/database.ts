@@ -1,29 +1,29 @@
 import { AsyncLocalStorage } from 'node:async_hooks'
 import { LameduckError } from '../../common/errors.js'
 import {
-  type Contest,
+  type ContendedLock,
   type Database,
   nestedTransaction,
+  type PipelinedEnding,
+  type PipelinedTransactions,
   type Row,
   rowsOf,
-  type ShortEnding,
-  type ShortTransactions,
   type Steps,
 } from '../database.js'
 import { raw, Sql, sql } from '../sql.js'
 import { type Bracket, codeOf, type PostgresAdapter } from './adapter.js'
 import { POSTGRES } from './dialect.js'
-import { OWN_STATEMENT } from './silence.js'
-import { Turns } from './turns.js'
+import { Semaphore } from './semaphore.js'
+import { OWN_STATEMENT } from './silent-connections.js'
 
 const SERIALIZATION_FAILURE = '40001'
 const LOCK_NOT_AVAILABLE = '55P03'
 /** in_failed_sql_transaction and no_active_sql_transaction. */
 const ENDED = ['25P02', '25P01']
 /** Fails in a transaction that has failed, and outside one. */
-const STILL_SOUND = raw('SAVEPOINT lameduck_check')
+const CHECK_STILL_OPEN = raw('SAVEPOINT lameduck_check')
 /** The commit of a transaction that is not ours cannot be seen, but usually follows within this time. */
-const FOREIGN_COMMIT = 5
+const FOREIGN_COMMIT_MS = 5
 
 const READ_SESSION = raw(`SELECT current_setting('role') AS role, CAST(session_user AS text) AS login,
   current_setting('default_transaction_isolation') AS isolation`)
@@ -46,13 +46,13 @@ export function notATransaction(): LameduckError {
 
 export class PostgresDatabase<Tx> implements Database<Tx> {
   readonly dialect = POSTGRES
-  readonly short: ShortTransactions<Tx> | undefined
+  readonly pipelined: PipelinedTransactions<Tx> | undefined
   readonly #adapter: PostgresAdapter<Tx>
   readonly #lockTimeoutMs: number
   readonly #setUp: Sql
   readonly #ownSetUp: Sql
   readonly #listeners = new Map<Tx, (() => void)[]>()
-  readonly #contests = new Map<string, Turns>()
+  readonly #locks = new Map<string, Semaphore>()
   #strictByDefault = false
   #role = 'none'
   #asOwnRole: Bracket
@@ -66,11 +66,11 @@ export class PostgresDatabase<Tx> implements Database<Tx> {
     )
     this.#ownSetUp = sql`SET TRANSACTION ISOLATION LEVEL READ COMMITTED; ${this.#setUp}`
     this.#asOwnRole = roleBracket(raw('true'), 'none')
-    this.short = adapter.transactionWith && {
+    this.pipelined = adapter.transactionWith && {
       lockTimeoutMs: lockTimeout,
       idleTimeoutMs: idleTimeout,
       role: () => this.#role,
-      run: (first, steps) => this.#leavingRoom(() => this.#transactShortly(first, steps)),
+      run: (first, steps) => this.#withSpareConnection(() => this.#transactPipelined(first, steps)),
     }
   }
 
@@ -97,17 +97,19 @@ export class PostgresDatabase<Tx> implements Database<Tx> {
   }
 
   async transaction<Result>(steps: (tx: Tx) => Steps<Tx, Result>): Promise<Result> {
-    return this.#leavingRoom(() => this.#transact((work) => this.#adapter.transaction(this.#setUp, work), steps))
+    return this.#withSpareConnection(() =>
+      this.#transact((work) => this.#adapter.transaction(this.#setUp, work), steps),
+    )
   }
 
-  async inTurn<Result>(contest: Contest, run: () => Promise<Result>): Promise<Result> {
+  async runExclusively<Result>(lock: ContendedLock, run: () => Promise<Result>): Promise<Result> {
     this.#enter()
-    const turns = this.#contests.get(contest.name) ?? new Turns(1)
-    this.#contests.set(contest.name, turns)
+    const semaphore = this.#locks.get(lock.name) ?? new Semaphore(1)
+    this.#locks.set(lock.name, semaphore)
     try {
-      return await turns.take(this.#lockTimeoutMs, contest.busy, run)
+      return await semaphore.run(this.#lockTimeoutMs, lock.busy, run)
     } finally {
-      if (turns.isUnused && this.#contests.get(contest.name) === turns) this.#contests.delete(contest.name)
+      if (semaphore.isUnused && this.#locks.get(lock.name) === semaphore) this.#locks.delete(lock.name)
     }
   }
 
@@ -124,7 +126,7 @@ export class PostgresDatabase<Tx> implements Database<Tx> {
   afterCommit(tx: Tx, listener: () => void): void {
     const listeners = this.#listeners.get(tx)
     if (listeners) listeners.push(listener)
-    else setTimeout(listener, FOREIGN_COMMIT).unref()
+    else setTimeout(listener, FOREIGN_COMMIT_MS).unref()
   }
 
   isContention(error: unknown): boolean {
@@ -146,21 +148,24 @@ export class PostgresDatabase<Tx> implements Database<Tx> {
     this.#adapter.connections?.watch()
   }
 
-  #leavingRoom<Result>(transact: () => Promise<Result>): Promise<Result> {
+  #withSpareConnection<Result>(transact: () => Promise<Result>): Promise<Result> {
     this.#enter()
-    return this.#adapter.connections?.leavingRoom(transact) ?? transact()
+    return this.#adapter.connections?.withSpareConnection(transact) ?? transact()
   }
 
-  async #transactShortly<Result>(first: Sql, steps: (rows: Row[]) => Steps<Tx, ShortEnding<Result>>): Promise<Result> {
-    let ending!: ShortEnding<Result>
-    const lastStatements = (given: ShortEnding<Result>) => {
+  async #transactPipelined<Result>(
+    first: Sql,
+    steps: (rows: Row[]) => Steps<Tx, PipelinedEnding<Result>>,
+  ): Promise<Result> {
+    let ending!: PipelinedEnding<Result>
+    const lastStatements = (given: PipelinedEnding<Result>) => {
       ending = given
       const { last, takesRole } = ending
       if (!last) return []
       return takesRole ? [last] : [this.#asOwnRole.before, last, this.#asOwnRole.after]
     }
     try {
-      await this.#transact<ShortEnding<Result>>(
+      await this.#transact<PipelinedEnding<Result>>(
         async (work) => {
           await this.#adapter.transactionWith?.(first, (tx, rows) => work(tx, rows).then(lastStatements))
           return ending
@@ -214,7 +219,7 @@ export class PostgresDatabase<Tx> implements Database<Tx> {
     } finally {
       callback.pool = undefined
     }
-    if (!this.#adapter.checksCommit) await this.#run(STILL_SOUND, tx)
+    if (!this.#adapter.checksCommit) await this.#run(CHECK_STILL_OPEN, tx)
     else if (!this.#adapter.isTransaction(tx)) throw rolledBack()
     return result
   }

@@ -1,9 +1,9 @@
-import type { Dialect } from '../database.js'
+import type { SqlDialect } from '../database.js'
 import { raw, sql } from '../sql.js'
 import { enterNamedSchema } from './named-schema.js'
 import { tableLike } from './ownership.js'
 
-export const POSTGRES: Dialect = {
+export const POSTGRES: SqlDialect = {
   name: 'postgres',
   // Unlike clock_timestamp(), this can bound an index scan.
   now: raw("CAST(date_part('epoch', statement_timestamp()) * 1000 AS bigint)"),

@@ -6,23 +6,23 @@ import { wrapMethod } from '../../common/wrap-method.js'
 import { rolledBack } from './database.js'
 import { isIdle } from './transaction-status.js'
 
-type Send = (...args: unknown[]) => unknown
+type PgQueryMethod = (...args: unknown[]) => unknown
 
 /**
  * Any statement may end the transaction, so the next one waits here for that answer. In pg's own queue, or in its
  * pipeline, it would be sent unchecked.
  */
-export class Guard {
-  static readonly #all = new WeakMap<PoolClient, Guard>()
+export class TransactionGuard {
+  static readonly #all = new WeakMap<PoolClient, TransactionGuard>()
   readonly #client: PoolClient & { readyForQuery?: boolean }
   readonly #waiting: (() => void)[] = []
   #isOn = false
   #isClosed = false
 
   /** The first call wraps the client's `query`, which works as before while the guard is off. */
-  static of(client: PoolClient): Guard {
-    const guard = Guard.#all.get(client) ?? new Guard(client)
-    Guard.#all.set(client, guard)
+  static of(client: PoolClient): TransactionGuard {
+    const guard = TransactionGuard.#all.get(client) ?? new TransactionGuard(client)
+    TransactionGuard.#all.set(client, guard)
     return guard
   }
 
@@ -51,7 +51,7 @@ export class Guard {
     return this.#client.readyForQuery === false && !this.#isClosed
   }
 
-  #query(send: Send, args: unknown[]): unknown {
+  #query(send: PgQueryMethod, args: unknown[]): unknown {
     const isGuarded = this.#isOn
     const attempt = () => (isGuarded && isIdle(this.#client) ? refuse(this.#client, args, rolledBack()) : send(...args))
     if (this.#waiting.length === 0 && !(isGuarded && this.#isBusy)) return attempt()
@@ -83,7 +83,7 @@ interface Submittable {
 
 const isSubmittable = (query: unknown): query is Submittable => typeof Object(query).submit === 'function'
 
-function callbackOf(args: unknown[]): Send | undefined {
+function callbackOf(args: unknown[]): PgQueryMethod | undefined {
   return [...args.slice(1), Object(args[0]).callback].findLast((arg) => typeof arg === 'function')
 }
 

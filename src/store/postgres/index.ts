@@ -11,8 +11,8 @@ import { requireSchemaName, scriptInSchema } from './named-schema.js'
 import { fromPool, isPool } from './pg.js'
 
 export type { Row } from '../database.js'
-export type * from '../public-types.js'
 export type { Sql } from '../sql.js'
+export type * from '../types.js'
 export type { Bracket } from './adapter.js'
 export type { PostgresAdapter }
 export type PostgresStore<Tx = PoolClient> = Store<Tx, 'async'>

@@ -7,7 +7,7 @@ import type { PostgresAdapter } from './adapter.js'
 import { queryInTransaction, speaksProtocol, unlessLost } from './client.js'
 import type { Connections } from './connections.js'
 import { rolledBack } from './database.js'
-import { Guard, refuse } from './guard.js'
+import { refuse, TransactionGuard } from './guard.js'
 
 export interface PgLibrary<Tx> {
   /** The library's own call, which commits when `work` resolves and rolls back when it rejects. */
@@ -62,7 +62,7 @@ export function fromPgLibrary<Tx>(library: PgLibrary<Tx>): PostgresAdapter<Tx> {
  */
 function untilTransactionEnds(client: PoolClient) {
   const { connection } = client
-  const guard = Guard.of(client)
+  const guard = TransactionGuard.of(client)
   let lastCommand = ''
   let hasEnded = false
   function onCommand({ text }: { text: string }): void {

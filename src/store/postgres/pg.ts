@@ -7,9 +7,9 @@ import type { PostgresAdapter } from './adapter.js'
 import { queryInTransaction, textOf, unlessLost } from './client.js'
 import { Connections } from './connections.js'
 import { rolledBack } from './database.js'
-import { Guard, refuse } from './guard.js'
+import { refuse, TransactionGuard } from './guard.js'
 import { pipeline } from './pipeline.js'
-import { socketOf } from './silence.js'
+import { socketOf } from './silent-connections.js'
 import { followStatus, hasUnknownStatus, isInTransaction } from './transaction-status.js'
 
 /** A pool that lacks these private fields still works, but its silent connections are not found. */
@@ -25,7 +25,7 @@ export const isPool = (candidate: unknown): candidate is Pool => 'totalCount' in
 const [BEGIN, COMMIT] = [raw('BEGIN'), raw('COMMIT')]
 const ignore = () => {}
 
-function hearErrors(emitter: EventEmitter): void {
+function ignoreErrors(emitter: EventEmitter): void {
   if (!emitter.listeners('error').includes(ignore)) emitter.on('error', ignore)
 }
 
@@ -34,8 +34,8 @@ function hearErrors(emitter: EventEmitter): void {
  * process. Its statements fail too, and the pool replaces it, so there is nothing more to do.
  */
 function surviveLostConnections(pool: Pool): void {
-  hearErrors(pool)
-  if (!pool.listeners('acquire').includes(hearErrors)) pool.on('acquire', hearErrors)
+  ignoreErrors(pool)
+  if (!pool.listeners('acquire').includes(ignoreErrors)) pool.on('acquire', ignoreErrors)
 }
 
 /** Readies a pool for the store, whichever library draws on it. */
@@ -45,7 +45,7 @@ export function connectionsOf(pool: Pool): Connections {
   const internals = pool as unknown as PoolInternals
   return Connections.of(pool, {
     size: pool.options?.max ?? Number.POSITIVE_INFINITY,
-    patienceMs: pool.options?.connectionTimeoutMillis || Number.POSITIVE_INFINITY,
+    acquireTimeoutMs: pool.options?.connectionTimeoutMillis || Number.POSITIVE_INFINITY,
     clients: () => internals._clients ?? [],
     dropIfFree(client) {
       if (!internals._remove || !internals._idle?.some((idle) => idle.client === client)) return
@@ -53,9 +53,9 @@ export function connectionsOf(pool: Pool): Connections {
       // The pool waits for the server's goodbye, which a silent connection never brings.
       socketOf(client)?.destroy?.()
     },
-    async connectBeside(timeoutMs) {
+    async connectOutsidePool(timeoutMs) {
       const client = new internals.Client(pool.options)
-      hearErrors(client)
+      ignoreErrors(client)
       setTimeout(() => socketOf(client)?.destroy?.(), timeoutMs).unref()
       await client.connect()
       return client
@@ -122,7 +122,7 @@ async function transact<Begun, Result>(
   end: (client: PoolClient, result: Result) => Promise<unknown>,
 ): Promise<Result> {
   const client = await pool.connect()
-  const guard = Guard.of(client)
+  const guard = TransactionGuard.of(client)
   let broken: Error | undefined
   const onError = (error: Error) => {
     broken ??= error

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { formatDuration } from '../../common/duration.js'
 import { LameduckError, messageOf } from '../../common/errors.js'
-import type { Contest, Database, Row, Steps } from '../database.js'
+import type { ContendedLock, Database, Row, Steps } from '../database.js'
 import { nestedTransaction, rowsOf, transactionEnded } from '../database.js'
 import { Sql } from '../sql.js'
 import { SQLITE } from './dialect.js'
@@ -61,7 +61,7 @@ export class SqliteDatabase<Handle extends SqliteHandle> implements Database<Han
   }
 
   /** A transaction here holds no connection while it waits. */
-  inTurn<Result>(_contest: Contest, run: () => Promise<Result>): Promise<Result> {
+  runExclusively<Result>(_contest: ContendedLock, run: () => Promise<Result>): Promise<Result> {
     return run()
   }
 

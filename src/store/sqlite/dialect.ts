@@ -1,7 +1,7 @@
-import type { Dialect } from '../database.js'
+import type { SqlDialect } from '../database.js'
 import { raw, sql } from '../sql.js'
 
-export const SQLITE: Dialect = {
+export const SQLITE: SqlDialect = {
   name: 'sqlite',
   now: raw("CAST(round((julianday('now') - 2440587.5) * 86400000) AS integer)"),
   random: raw('((random() & 1023) / 1024.0)'),

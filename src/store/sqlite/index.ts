@@ -5,7 +5,7 @@ import type { Store, StoreOptions } from '../types.js'
 import { SqliteDatabase, type SqliteHandle } from './database.js'
 import { SQLITE } from './dialect.js'
 
-export type * from '../public-types.js'
+export type * from '../types.js'
 export type { SqliteHandle }
 export type SqliteStore<Handle> = Store<Handle, 'sync'>
 

@@ -3,10 +3,10 @@ import type { Tables } from '../schema.js'
 import { readFigures } from './figures.js'
 import { type StoreStatus, storeStatusOf } from './status.js'
 
-/** Under this key a store keeps its `Source`, from which `lameduck store` reads its lists. It is not public. */
+/** Under this key a store keeps its `StoreSource`, from which `lameduck store` reads its lists. It is not public. */
 export const SOURCE = Symbol('lameduck.source')
 
-export interface Source {
+export interface StoreSource {
   readonly db: Pick<Database<unknown>, 'dialect' | 'query'>
   readonly tables: Tables
 }
@@ -18,7 +18,7 @@ export interface StatusCalls {
 
 export function statusCalls<Tx>(db: Database<Tx>, tables: Tables): StatusCalls {
   return {
-    ...{ [SOURCE]: { db, tables } satisfies Source },
+    ...{ [SOURCE]: { db, tables } satisfies StoreSource },
     status: async () => storeStatusOf(await readFigures(db, tables)),
   }
 }

@@ -1,9 +1,11 @@
 // The one statement behind `status()`. Every part of it reads an index and stops at a cap, so its cost does
 // not grow with the tables, and no writer has to keep a counter.
+
 import { type Database, type Row, rowsOf } from '../database.js'
+import { IS_DEAD } from '../jobs/version-2.js'
+import { HAS_FAILED } from '../outbox/outbox.js'
 import type { Tables } from '../schema.js'
 import { raw, type Sql, sql } from '../sql.js'
-import { IS_DEAD } from './version-2.js'
 
 /** The backlogs of due jobs and unsent messages are counted further than the rest, to show whether they shrink. */
 const MAX_BACKLOG_ROWS = 100_000
@@ -37,7 +39,6 @@ export interface Figure {
 
 const NO_TEXT = raw('CAST(NULL AS text)')
 const NOW = raw('(SELECT now FROM clock)')
-const HAS_FAILED = raw("state IN ('failing', 'parked')")
 const number = (value: number) => raw(String(value))
 
 interface Columns {

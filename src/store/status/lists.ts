@@ -1,9 +1,11 @@
 // The lists of `lameduck store`. Each page starts after a row and not at an offset, so rows that come or go between
 // two pages neither repeat nor hide another.
+
 import type { Row } from '../database.js'
+import { HAS_FAILED } from '../outbox/outbox.js'
 import { raw, type Sql, sql } from '../sql.js'
 import { decode } from '../values.js'
-import type { Source } from './calls.js'
+import type { StoreSource } from './calls.js'
 import { type CountedState, createdAtOf } from './status.js'
 
 export const MESSAGE_STATES = ['ready', 'held', 'failing', 'parked', 'discarded'] as const
@@ -60,7 +62,7 @@ export interface ListedMessage extends ListedWork {
   payload: unknown
 }
 
-export type Subject = 'jobs' | 'messages'
+export type ListSubject = 'jobs' | 'messages'
 
 const FAILED_STATES = ['failing', 'parked']
 const dateOf = (ms: unknown) => (ms === null ? undefined : new Date(Number(ms)))
@@ -89,8 +91,8 @@ const messageIsIn = (state: string) => (state === 'ready' ? raw("state IN ('read
 
 /** Selects `columns` of one page, and of one row more if there is one. Each row's `position` can be an `after`. */
 function pageOf(
-  { db, tables }: Source,
-  subject: Subject,
+  { db, tables }: StoreSource,
+  subject: ListSubject,
   columns: string,
   filter: Filter,
   { limit, after }: Page,
@@ -109,7 +111,7 @@ function pageOf(
     ),
     // SQLite uses a partial index only for a statement that repeats its condition.
     ...(areUnfinished ? [raw('due_at IS NOT NULL')] : []),
-    ...(areAll(FAILED_STATES) ? [raw("state IN ('failing', 'parked')")] : []),
+    ...(areAll(FAILED_STATES) ? [HAS_FAILED] : []),
     ...given(name, (text) => sql`name = ${text}`),
     ...given(topic, (text) => sql`topic = ${text}`),
     ...given(key, (text) => sql`key = ${text}`),
@@ -140,11 +142,16 @@ function workOf({ id, state, attempts, error, stack, failed_at }: Row): ListedWo
   }
 }
 
-export async function listIds(source: Source, subject: Subject, filter: Filter, page: Page): Promise<Listed<string>> {
+export async function listIds(
+  source: StoreSource,
+  subject: ListSubject,
+  filter: Filter,
+  page: Page,
+): Promise<Listed<string>> {
   return listed(await source.db.query(pageOf(source, subject, 'id', filter, page)), page, ({ id }) => id as string)
 }
 
-export async function listJobs(source: Source, filter: Filter, page: Page): Promise<Listed<ListedJob>> {
+export async function listJobs(source: StoreSource, filter: Filter, page: Page): Promise<Listed<ListedJob>> {
   const { db, tables } = source
   const columns = 'id, name, state, attempts, due_at, expires_at, input, cursor, result, error'
   const rows = await db.query(sql`SELECT j.*, stack, failed_at, ${db.dialect.now} AS now
@@ -165,7 +172,7 @@ export async function listJobs(source: Source, filter: Filter, page: Page): Prom
   })
 }
 
-export async function listMessages(source: Source, filter: Filter, page: Page): Promise<Listed<ListedMessage>> {
+export async function listMessages(source: StoreSource, filter: Filter, page: Page): Promise<Listed<ListedMessage>> {
   const columns = 'id, topic, key, payload, state, attempts, retry_at, error'
   const rows = await source.db.query(sql`SELECT m.*, stack, failed_at
     FROM (${pageOf(source, 'messages', columns, filter, page)}) AS m

@@ -1,7 +1,7 @@
 import { MAX_TIMER_MS } from '../../common/duration.js'
 
 /** Lets a limited number of callers run at once. The others wait in the order in which they came. */
-export class Turns {
+export class Semaphore {
   readonly #waiting = new Set<() => void>()
   readonly #limit: number
   #running = 0
@@ -14,10 +14,10 @@ export class Turns {
     return this.#running === 0
   }
 
-  /** Throws what `tooLate` gives if the turn has not come within `patienceMs`. */
-  async take<Result>(patienceMs: number, tooLate: () => Error, work: () => Promise<Result>): Promise<Result> {
+  /** Throws what `timeoutError` gives if the turn has not come within `timeoutMs`. */
+  async run<Result>(timeoutMs: number, timeoutError: () => Error, work: () => Promise<Result>): Promise<Result> {
     if (this.#running < this.#limit) this.#running++
-    else await this.#wait(patienceMs, tooLate)
+    else await this.#wait(timeoutMs, timeoutError)
     try {
       return await work()
     } finally {
@@ -28,13 +28,13 @@ export class Turns {
     }
   }
 
-  #wait(patienceMs: number, tooLate: () => Error): Promise<void> {
+  #wait(timeoutMs: number, timeoutError: () => Error): Promise<void> {
     return new Promise((resolve, reject) => {
       const giveUp = () => {
         this.#waiting.delete(begin)
-        reject(tooLate())
+        reject(timeoutError())
       }
-      const timer = patienceMs <= MAX_TIMER_MS ? setTimeout(giveUp, patienceMs) : undefined
+      const timer = timeoutMs <= MAX_TIMER_MS ? setTimeout(giveUp, timeoutMs) : undefined
       const begin = () => {
         this.#waiting.delete(begin)
         clearTimeout(timer)

@@ -5,51 +5,51 @@ import type { Database, Steps } from './database.js'
 const POLL_MS = 150
 
 /** Wakes this process's own pollers as soon as there is work for them. */
-export class Doorbell {
+export class WorkNotifier {
   readonly #listeners = new Map<string, Set<() => void>>()
 
-  ring(channel: string): void {
+  notify(channel: string): void {
     for (const wake of this.#listeners.get(channel) ?? []) wake()
   }
 
-  ringIf(changed: boolean, channel: string): boolean {
-    if (changed) this.ring(channel)
+  notifyIf(changed: boolean, channel: string): boolean {
+    if (changed) this.notify(channel)
     return changed
   }
 
   /** Runs `steps` in the caller's transaction, and rings the channels once that has committed. */
-  writeAndRing<Tx, Result>(db: Database<Tx>, tx: Tx, steps: Steps<Tx, Result>, channels: Iterable<string>) {
-    const ringAll = () => {
-      for (const channel of channels) this.ring(channel)
+  writeAndNotify<Tx, Result>(db: Database<Tx>, tx: Tx, steps: Steps<Tx, Result>, channels: Iterable<string>) {
+    const notifyAll = () => {
+      for (const channel of channels) this.notify(channel)
     }
     function* writing(): Steps<Tx, Result> {
       const result = yield* steps
-      db.afterCommit(tx, ringAll)
+      db.afterCommit(tx, notifyAll)
       return result
     }
     return db.write(tx, writing())
   }
 
   /** Runs `look`. If that finds nothing, waits for a ring since it began, the next poll, or `signal`. */
-  async lookThenWait<Found>(
+  async pollOrWait<Found>(
     channel: string,
     signal: AbortSignal,
-    look: () => Promise<Found | undefined>,
+    poll: () => Promise<Found | undefined>,
     pollMs = POLL_MS,
   ): Promise<Found | undefined> {
     const listeners = this.#listeners.get(channel) ?? new Set()
     this.#listeners.set(channel, listeners)
-    let rung = signal.aborted
+    let wasNotified = signal.aborted
     let waiting: AbortController | undefined
     const wake = () => {
-      rung = true
+      wasNotified = true
       waiting?.abort()
     }
     listeners.add(wake)
     signal.addEventListener('abort', wake)
     try {
-      const found = await look()
-      if (found !== undefined || rung) return found
+      const found = await poll()
+      if (found !== undefined || wasNotified) return found
       waiting = new AbortController()
       await pause(pollMs, waiting.signal)
       return undefined

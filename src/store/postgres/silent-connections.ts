@@ -10,19 +10,19 @@ import { isIdle } from './transaction-status.js'
 /** Begins each statement that the store sends outside a transaction. */
 export const OWN_STATEMENT = '/* lameduck */ '
 
-const LOOK_EVERY_MS = 1000
-const FIRST_QUESTION_MS = 4000
+const SCAN_INTERVAL_MS = 1000
+const FIRST_PROBE_MS = 4000
 /** An answer that was on its way at the first question has arrived by the second. */
-const SECOND_QUESTION_MS = 2000
-const LATER_QUESTIONS_MS = 10_000
-const QUESTION_TIMEOUT_MS = 5000
+const SECOND_PROBE_MS = 2000
+const LATER_PROBES_MS = 10_000
+const PROBE_TIMEOUT_MS = 5000
 /** The server counts as idle until it has read the whole text of a statement. */
-const SLOWEST_UPLOAD_CHARS_PER_MS = 10
+const MIN_UPLOAD_CHARS_PER_MS = 10
 
 /** A statement may be in a pooler's queue, where the server cannot see it. */
 const POOLER_QUEUE_MS = 10_000
-/** A pooler may hand a question a silent connection of its own, and drops that one when the asker leaves. */
-const ASKERS_AFTER_NO_ANSWER = 16
+/** A pooler may hand a question a silent connection of its own, and drops that one when the prober leaves. */
+const PROBES_AFTER_NO_ANSWER = 16
 
 /**
  * A state that is hidden from this role counts as work. `text` is the start of a statement that this login has been
@@ -42,10 +42,10 @@ interface Activity {
 interface ServerView {
   readonly isBehindPooler: boolean
   /** It gives undefined while it cannot tell. */
-  isWorkingFor(client: Client, wait: Wait): boolean | undefined
+  isWorkingFor(client: Client, wait: ClientWait): boolean | undefined
 }
 
-interface Internals {
+interface PgClientInternals {
   connection?: { stream?: Partial<Socket> }
   readyForQuery?: boolean
   processID?: number | null
@@ -54,15 +54,15 @@ interface Internals {
 }
 
 /** An unbroken wait of one client, in which no byte has arrived. */
-interface Wait {
+interface ClientWait {
   readonly bytesRead: number
   readonly since: number
-  askAt: number
+  probeAt: number
   /** Whether the server has said once that it is not working for this client. */
-  denied: boolean
+  wasReportedIdle: boolean
 }
 
-const internalsOf = (client: Client) => client as unknown as Internals
+const internalsOf = (client: Client) => client as unknown as PgClientInternals
 export const socketOf = (client: Client) => internalsOf(client).connection?.stream
 const ignore = () => {}
 
@@ -72,10 +72,10 @@ const ignore = () => {}
  */
 export class SilenceWatch {
   readonly #pool: PoolView
-  #waits = new Map<Client, Wait>()
+  #waits = new Map<Client, ClientWait>()
   #timer: NodeJS.Timeout | undefined
-  #asking = false
-  #askers = 1
+  #isProbing = false
+  #probeCount = 1
   /** When a connection was last known to be silent. A read that was already waiting then is not on a slow replica. */
   #provenAt = Number.NEGATIVE_INFINITY
 
@@ -85,10 +85,10 @@ export class SilenceWatch {
 
   /** It stops by itself once the pool is empty, so a pool that has ended is not kept in memory. */
   start(): void {
-    this.#timer ??= setInterval(() => this.#look(), LOOK_EVERY_MS).unref()
+    this.#timer ??= setInterval(() => this.#scan(), SCAN_INTERVAL_MS).unref()
   }
 
-  #look(): void {
+  #scan(): void {
     const clients = this.#pool.clients()
     if (clients.length === 0) {
       clearInterval(this.#timer)
@@ -102,26 +102,26 @@ export class SilenceWatch {
       if (bytesRead === undefined) continue
       const wait = earlier.get(client)
       const isSame = wait?.bytesRead === bytesRead
-      const askAt = now + FIRST_QUESTION_MS + statementOf(client).length / SLOWEST_UPLOAD_CHARS_PER_MS
-      this.#waits.set(client, isSame ? wait : { bytesRead, since: now, askAt, denied: false })
+      const probeAt = now + FIRST_PROBE_MS + statementOf(client).length / MIN_UPLOAD_CHARS_PER_MS
+      this.#waits.set(client, isSame ? wait : { bytesRead, since: now, probeAt, wasReportedIdle: false })
     }
-    const overdue = [...this.#waits].filter(([, { askAt }]) => askAt <= now)
-    if (overdue.length > 0 && !this.#asking) void this.#judge(overdue)
+    const overdue = [...this.#waits].filter(([, { probeAt }]) => probeAt <= now)
+    if (overdue.length > 0 && !this.#isProbing) void this.#closeIfSilent(overdue)
   }
 
-  async #judge(overdue: [Client, Wait][]): Promise<void> {
-    this.#asking = true
+  async #closeIfSilent(overdue: [Client, ClientWait][]): Promise<void> {
+    this.#isProbing = true
     // A server that cannot be reached proves nothing, and is asked again.
-    const server = await Promise.any(Array.from({ length: this.#askers }, () => this.#ask())).catch(ignore)
-    if (server) this.#askers = 1
-    this.#asking = false
-    const suspects: [Client, Wait][] = []
+    const server = await Promise.any(Array.from({ length: this.#probeCount }, () => this.#probe())).catch(ignore)
+    if (server) this.#probeCount = 1
+    this.#isProbing = false
+    const suspects: [Client, ClientWait][] = []
     for (const [client, wait] of overdue) {
       const working = server?.isWorkingFor(client, wait)
-      if (working === false && wait.denied && bytesReadIfWaiting(client) === wait.bytesRead)
+      if (working === false && wait.wasReportedIdle && bytesReadIfWaiting(client) === wait.bytesRead)
         suspects.push([client, wait])
-      wait.denied = working === false
-      wait.askAt = performance.now() + (working ? LATER_QUESTIONS_MS : SECOND_QUESTION_MS)
+      wait.wasReportedIdle = working === false
+      wait.probeAt = performance.now() + (working ? LATER_PROBES_MS : SECOND_PROBE_MS)
     }
     if (suspects.some(([client]) => !server?.isBehindPooler || !mayBeOnReplica(client)))
       this.#provenAt = performance.now()
@@ -136,20 +136,20 @@ export class SilenceWatch {
     }
   }
 
-  async #ask(): Promise<ServerView> {
-    const asker = await this.#pool.connectBeside(QUESTION_TIMEOUT_MS)
+  async #probe(): Promise<ServerView> {
+    const prober = await this.#pool.connectOutsidePool(PROBE_TIMEOUT_MS)
     try {
-      const answer = asker.query<Activity>(WORKING)
-      if (!(await within(QUESTION_TIMEOUT_MS, answer, { holdProcess: false }))) throw new Error('No answer came.')
+      const answer = prober.query<Activity>(WORKING)
+      if (!(await within(PROBE_TIMEOUT_MS, answer, { holdProcess: false }))) throw new Error('No answer came.')
       const { rows } = await answer
       // A pooler makes up its clients' process ids.
-      const isBehindPooler = Number(rows[0]?.own) !== internalsOf(asker).processID
+      const isBehindPooler = Number(rows[0]?.own) !== internalsOf(prober).processID
       return { isBehindPooler, isWorkingFor: isBehindPooler ? byText(rows) : byProcess(rows) }
     } catch (error) {
-      this.#askers = ASKERS_AFTER_NO_ANSWER
+      this.#probeCount = PROBES_AFTER_NO_ANSWER
       throw error
     } finally {
-      asker.end().catch(ignore)
+      prober.end().catch(ignore)
     }
   }
 }

@@ -1,3 +1,4 @@
+import type { CleanupSchedule } from '../cleanup-schedule.js'
 import type { Database, Row } from '../database.js'
 import { Pruner } from '../pruner.js'
 import { schemaOf, type Tables } from '../schema.js'
@@ -8,7 +9,7 @@ import { priorityOf } from './priority.js'
 import { Sweeper } from './sweeper.js'
 
 /** A worker's hold on a job. Every write names its token, which each claim raises, so a former owner changes nothing. */
-export interface Claim {
+export interface JobClaim {
   readonly id: string
   readonly token: number
   /** A checkpoint with a new cursor resets it, as does a new step. */
@@ -35,26 +36,26 @@ export interface Claim {
 }
 
 /** The workers' SQL. `due_at` is when a job can next be claimed: for one that is running, the end of its lease. */
-export class Jobs<Tx> {
+export class JobQueue<Tx> {
   readonly #db: Database<Tx>
   readonly #table: Sql
-  readonly #ttl: number
+  readonly #ttlMs: number
   readonly #errors: Sql
   readonly #pruner: Pruner<Tx>
   readonly #keySweeper: Sweeper<Tx>
   readonly #errorSweeper: Sweeper<Tx>
 
-  constructor(db: Database<Tx>, tables: Tables, ttl: number) {
+  constructor(db: Database<Tx>, tables: Tables, ttlMs: number, pruning?: CleanupSchedule) {
     this.#db = db
     this.#table = tables.jobs
     this.#errors = tables.job_errors
-    this.#ttl = ttl
-    this.#pruner = new Pruner(db, tables.jobs)
+    this.#ttlMs = ttlMs
+    this.#pruner = new Pruner(db, tables.jobs, pruning)
     this.#keySweeper = new Sweeper(db, tables.job_keys, tables.jobs)
     this.#errorSweeper = new Sweeper(db, tables.job_errors, tables.jobs)
   }
 
-  async claim(name: string, count: number, leaseMs: number): Promise<Claim[]> {
+  async claim(name: string, count: number, leaseMs: number): Promise<JobClaim[]> {
     const { dialect } = this.#db
     const statement =
       dialect.name === 'postgres'
@@ -66,13 +67,13 @@ export class Jobs<Tx> {
   }
 
   /** Resolves to the claims that are no longer ours. */
-  async renew(claims: Claim[], lease: number): Promise<Claim[]> {
+  async renew(claims: JobClaim[], leaseMs: number): Promise<JobClaim[]> {
     const { isInQuery, skipLocked } = this.#db.dialect
     const sentAt = performance.now()
     // One job's locked row must not hold up the renewal of the others.
     const missed = await this.#updateOwn(
       claims,
-      sql`due_at = ${leaseEnd(this.#db.dialect, lease, raw('(attempts - 1)'))}`,
+      sql`due_at = ${leaseEnd(this.#db.dialect, leaseMs, raw('(attempts - 1)'))}`,
       (listed) => isInQuery(raw('id'), sql`SELECT id FROM ${this.#table} WHERE ${listed} ${skipLocked}`),
     )
     const isMissed = new Set(missed)
@@ -87,7 +88,7 @@ export class Jobs<Tx> {
   }
 
   /** Resolves to the claims that are no longer ours, and marks those whose job was cancelled. */
-  async findLost(claims: Claim[]): Promise<Claim[]> {
+  async findLost(claims: JobClaim[]): Promise<JobClaim[]> {
     const ids = claims.map(({ id }) => id)
     const listed = this.#db.dialect.isIn(raw('id'), ids)
     const rows = await this.#db.query(sql`SELECT id, token, state FROM ${this.#table} WHERE ${listed}`)
@@ -100,16 +101,16 @@ export class Jobs<Tx> {
   }
 
   /** Resolves to the claims that are no longer ours. */
-  async complete(claims: Claim[]): Promise<Claim[]> {
+  async complete(claims: JobClaim[]): Promise<JobClaim[]> {
     const { now } = this.#db.dialect
     const textOfEach = (field: 'result' | 'resultError') =>
       this.#valueOfEach(claims, (claim) => claim[field]) ?? raw('NULL')
     const lost = await this.#updateOwn(
       claims,
       sql`state = 'done', due_at = NULL, error = ${textOfEach('resultError')}, result = ${textOfEach('result')},
-        expires_at = ${now} + ${this.#ttl}`,
+        expires_at = ${now} + ${this.#ttlMs}`,
     )
-    await (this.#ttl === 0 ? this.#pruner.prune() : this.#pruner.afterWriting(claims.length))
+    await this.#pruner.afterWriting(claims.length)
     await this.#keySweeper.afterWriting(claims.length)
     // The completions have committed. This query only tells a cancellation from a lost lease, so it must not fail them.
     if (lost.length > 0) await this.findLost(lost).catch(() => {})
@@ -117,15 +118,15 @@ export class Jobs<Tx> {
   }
 
   /** With the attempt given back. */
-  async release(claims: Claim[], delay = 0): Promise<void> {
+  async release(claims: JobClaim[], delayMs = 0): Promise<void> {
     await this.#updateOwn(
       claims,
-      sql`state = 'waiting', attempts = attempts - 1, due_at = ${this.#db.dialect.now} + ${delay}`,
+      sql`state = 'waiting', attempts = attempts - 1, due_at = ${this.#db.dialect.now} + ${delayMs}`,
     )
   }
 
   /** For a process that is failing. The attempt is spent, as if it had been killed, but no lease has to run out. */
-  async releaseCrashed(claims: Claim[]): Promise<void> {
+  async releaseCrashed(claims: JobClaim[]): Promise<void> {
     await this.#updateOwn(
       claims,
       sql`state = 'waiting', error = ${CRASHED}, due_at = ${leaseEnd(this.#db.dialect, 0, raw('attempts'))}`,
@@ -133,7 +134,7 @@ export class Jobs<Tx> {
   }
 
   /** With no `retryIn` the job is dead. Resolves to false if it is no longer ours. */
-  async fail(claim: Claim, error: unknown, retryIn: number | undefined): Promise<boolean> {
+  async fail(claim: JobClaim, error: unknown, retryIn: number | undefined): Promise<boolean> {
     const next =
       retryIn === undefined
         ? sql`state = 'dead', due_at = NULL`
@@ -151,7 +152,7 @@ export class Jobs<Tx> {
     return true
   }
 
-  async #updateOwn(claims: Claim[], changes: Sql, narrow = (listed: Sql) => listed): Promise<Claim[]> {
+  async #updateOwn(claims: JobClaim[], changes: Sql, narrow = (listed: Sql) => listed): Promise<JobClaim[]> {
     const tokens = new Map<string, number>()
     // A process can hold a stale claim on a job beside a fresh one. The fresh one alone can count.
     for (const { id, token } of claims) if (token > (tokens.get(id) ?? 0)) tokens.set(id, token)
@@ -170,7 +171,7 @@ export class Jobs<Tx> {
    * In SQL, the value that each row has in its newest claim. It is undefined if none has one, as for most batches, which
    * spares the database a map to plan and to search.
    */
-  #valueOfEach(claims: Claim[], valueIn: (claim: Claim) => string | null): Sql | undefined {
+  #valueOfEach(claims: JobClaim[], valueIn: (claim: JobClaim) => string | null): Sql | undefined {
     if (claims.every((claim) => valueIn(claim) === null)) return undefined
     const newest = new Map(claims.toSorted((a, b) => a.token - b.token).map((claim) => [claim.id, valueIn(claim)]))
     const values = [...newest].filter((entry): entry is [string, string] => entry[1] !== null)
@@ -178,7 +179,7 @@ export class Jobs<Tx> {
   }
 }
 
-function claimOf({ id, token, attempts, input, cursor, error }: Row, sentAt: number): Claim {
+function claimOf({ id, token, attempts, input, cursor, error }: Row, sentAt: number): JobClaim {
   return {
     id: id as string,
     token: Number(token),
@@ -196,6 +197,6 @@ function claimOf({ id, token, attempts, input, cursor, error }: Row, sentAt: num
   }
 }
 
-function byPriorityThenAge(a: Claim, b: Claim): number {
+function byPriorityThenAge(a: JobClaim, b: JobClaim): number {
   return priorityOf(b.id) - priorityOf(a.id) || (a.id < b.id ? -1 : 1)
 }
