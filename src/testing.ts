@@ -1,3 +1,6 @@
+// The entry `lameduck/testing`. testing/plan.ts chooses where each trial is interrupted, trial.ts runs one job to its
+// end, and replica.ts simulates the processes that crash or stop on the way.
+
 import { inspect } from 'node:util'
 import { type Duration, parseDuration } from './common/duration.js'
 import { invalidOption, LameduckError, refuseUnknownOptions, requireFunctions } from './common/errors.js'
@@ -11,11 +14,14 @@ import { runTrial, type Trial, type TrialSubject } from './testing/trial.js'
 export type { Trial }
 
 export interface ResumeOptions<Input, Result> {
-  /** Runs before each trial. It resets whatever the job changes, and returns the job's input. */
+  /** Runs before each trial. Reset whatever the job changes, and return the job's input. */
   setUp?(): Input | PromiseLike<Input>
-  /** Runs after each trial, once the job is done. It throws, or returns false, if an effect is missing or repeated. */
+  /** Runs after each trial, once the job is done. Throw, or return false, if an effect is missing or repeated. */
   check(trial: Trial<Input, Result>): unknown
-  /** Whether each trial must give the uninterrupted one's result. Give false if that holds ids or times. Default: true. */
+  /**
+   * Whether each trial must give the uninterrupted trial's result. Give false if the result holds ids or times.
+   * Default: true.
+   */
   sameResult?: boolean
   /** How long one run of the handler may take. Default: 3 s, so that a hang is named before a test runner gives up. */
   timeout?: Duration

@@ -1,4 +1,5 @@
-// Nothing of Drizzle's is loaded here: it ships as both CommonJS and ESM, and the service may use the other copy.
+// This adapter imports only types from Drizzle, which ships as both CommonJS and ESM, and the service may use the other
+// copy.
 import type { NodePgDatabase } from 'drizzle-orm/node-postgres'
 import type { PostgresJsDatabase } from 'drizzle-orm/postgres-js'
 import type { PoolClient } from 'pg'
@@ -19,7 +20,7 @@ export type DrizzlePostgresJsTransaction<Schema extends Record<string, unknown>>
   Parameters<PostgresJsDatabase<Schema>['transaction']>[0]
 >[0]
 
-/** What is used of Drizzle's private session. */
+/** The members of Drizzle's private session that the adapter uses. */
 interface DrizzleSession {
   client?: unknown
   logger?: unknown
@@ -31,7 +32,10 @@ const sessionOf = (db: unknown) => (db as { _?: { session?: DrizzleSession } } |
 const clientOf = (tx: unknown) => sessionOf(tx)?.client as PoolClient | undefined
 
 const watched = new WeakSet<DrizzleSession>()
-/** On a pool each transaction has a session of its own, which its nested transactions share. */
+/**
+ * The sessions whose transactions have ended. On a pool, each transaction has a session of its own, which its nested
+ * transactions share.
+ */
 const ended = new WeakSet<DrizzleSession>()
 
 /**
@@ -65,7 +69,8 @@ export function fromDrizzle(db: { transaction: unknown }): PostgresAdapter<unkno
     query: (statement, tx, bracket) => pg.query(statement, clientOf(tx), bracket),
     isTransaction: (candidate) =>
       !ended.has(sessionOf(candidate) as DrizzleSession) && pg.isTransaction(clientOf(candidate)),
-    // Not db.transaction: it never gives back a connection whose BEGIN fails, so restarts would use up the pool.
+    // `db.transaction` is not used, because it never gives back a connection whose BEGIN fails, so database restarts
+    // would use up the pool. See https://github.com/drizzle-team/drizzle-orm/issues/6341
     transaction: (setUp, work) => pg.transaction(setUp, async (client) => work(await transactionOn(client, session))),
     transactionWith: (first, work) =>
       pg.transactionWith(first, async (client, rows) => work(await transactionOn(client, session), rows)),
@@ -91,7 +96,10 @@ function onPostgresJs(session: DrizzleSession): PostgresAdapter<unknown> {
   }
 }
 
-/** Drizzle's transaction keeps its client after it has ended, when that client may be in another transaction. */
+/**
+ * Records the end of each transaction. Drizzle's transaction object keeps its client afterwards, when that client may
+ * be in another transaction.
+ */
 function trackEndings(session: DrizzleSession): void {
   if (watched.has(session)) return
   watched.add(session)

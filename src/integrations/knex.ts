@@ -17,7 +17,7 @@ import { TransactionGuard } from '../store/postgres/guard.js'
 import { socketOf } from '../store/postgres/silent-connections.js'
 import { Sql } from '../store/sql.js'
 
-/** These are protected fields of tarn, Knex's pool. Without them its silent connections are not found. */
+/** These are protected fields of tarn, Knex's pool. Without them, the pool's silent connections are not found. */
 interface TarnPool {
   max?: number
   acquireTimeoutMillis?: number
@@ -71,7 +71,8 @@ export function fromKnex(knex: Knex): PostgresAdapter<Knex.Transaction> {
         const client = await clientOf(tx)
         const guard = TransactionGuard.of(client)
         guard.turnOn()
-        // Knex gives the client back once this has settled. After tx.rollback(), the callback may still be running then.
+        // Knex gives the client back once `executionPromise` has settled. After tx.rollback(), the callback may still
+        // be running then.
         const turnOff = () => guard.turnOff()
         tx.executionPromise.then(turnOff, turnOff)
         await query(setUp, tx)

@@ -1,4 +1,5 @@
-// Nothing of Kysely's is loaded here: the service's copy may be ESM, which CommonJS cannot always load.
+// This adapter imports only types from Kysely, because the service's copy may be ESM, which CommonJS cannot always
+// load.
 import type { CompiledQuery, Kysely, QueryExecutor, Transaction } from 'kysely'
 import type { Pool, PoolClient } from 'pg'
 import { invalidOption } from '../common/errors.js'
@@ -11,7 +12,7 @@ import { TransactionGuard } from '../store/postgres/guard.js'
 import { connectionsOf, isPool } from '../store/postgres/pg.js'
 import type { Sql } from '../store/sql.js'
 
-/** Each of these makes another executor on the same connection. */
+/** Each of these methods makes another executor on the same connection. */
 const EXECUTOR_COPIERS = ['withPlugin', 'withPlugins', 'withPluginAtFront', 'withoutPlugins']
 
 type ConnectionUser = (connection: unknown) => Promise<unknown>
@@ -19,8 +20,8 @@ type ConnectionUser = (connection: unknown) => Promise<unknown>
 const unsupported = (problem: string) => unsupportedLibrary('fromKysely', 'kysely', '0.27 or later', problem)
 
 /**
- * Joins the store to Kysely on PostgreSQL. `tx` is a `Transaction<DB>`. `pool` is the one in its dialect: Kysely hides
- * it and does not listen for its errors, so a lost connection would crash the process.
+ * Joins the store to Kysely on PostgreSQL. `tx` is a `Transaction<DB>`. `pool` is the pool in Kysely's dialect. Kysely
+ * hides that pool and does not listen for its errors, so a lost connection would crash the process.
  *
  * @example
  * const store = await postgresStore(fromKysely(db, pool))
@@ -78,14 +79,17 @@ export function fromKysely<DB>(db: Kysely<DB>, pool: Pool): PostgresAdapter<Tran
   }
 }
 
-/** It is set only for the synchronous step in which Kysely hands one of the store's statements to pg. */
+/**
+ * Takes over the next statement that reaches a pg client. The variable is set only during the synchronous step in which
+ * Kysely hands one of the store's statements to pg.
+ */
 let diversion: ((client: PoolClient) => Promise<Row[]>) | undefined
 const divertible = new WeakSet<PoolClient>()
 
 function allowDiversion(client: PoolClient): void {
   if (divertible.has(client) || !speaksProtocol(client)) return
   divertible.add(client)
-  // The guard may delay a statement, so it has to lie under the diversion.
+  // The guard may delay a statement, so the guard must wrap `query` before the diversion does.
   TransactionGuard.of(client)
   wrapMethod(client, 'query', (query, args) => {
     const run = diversion
@@ -94,7 +98,10 @@ function allowDiversion(client: PoolClient): void {
   })
 }
 
-/** Kysely hides its pg client, so `run` takes the statement over as it arrives there. On another pool it runs as usual. */
+/**
+ * Kysely hides its pg client, so `run` takes the statement over as it arrives at the client. On another pool, the
+ * statement runs as usual.
+ */
 function onClient<DB>(tx: Transaction<DB>, statement: Sql, run: NonNullable<typeof diversion>): Promise<Row[]> {
   return tx.getExecutor().provideConnection(async (connection) => {
     diversion = run

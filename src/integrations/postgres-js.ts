@@ -8,7 +8,7 @@ import type { Sql } from '../store/sql.js'
 import { NESTING, settle, type TransactionCallback, TransactionGate } from './postgres-js/gate.js'
 import { originalNames, type PostgresJsHandle, type Rename, run } from './postgres-js/statements.js'
 
-/** What is used of the `sql` that `postgres()` gives. */
+/** The part of the `sql` from `postgres()` that the adapter needs. */
 export interface PostgresJs<Tx> {
   readonly options: object
   begin(mode: string, work: (tx: Tx) => unknown): Promise<unknown>
@@ -73,7 +73,10 @@ export function fromPostgresJs<Tx>(sql: PostgresJs<Tx>): PostgresAdapter<Tx> {
   }
 }
 
-/** A transaction's `sql` does not tell that it has ended, when its connection may be in another transaction. */
+/**
+ * Records the end of each transaction and savepoint. The `sql` of an ended transaction still works, though its
+ * connection may be in another transaction.
+ */
 function trackEndings(owner: PostgresJsHandle, method: string, isOwnerRunning: () => boolean): void {
   wrapMethod(owner, method, (begin, args) => {
     const work = args.at(-1)

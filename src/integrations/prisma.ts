@@ -1,4 +1,5 @@
-// Prisma hides its pool and its transactions' clients. Both are seen as its engine asks the pg adapter to begin.
+// Prisma hides its pool and its transactions' clients. This adapter captures both when Prisma's engine asks the pg
+// adapter to begin.
 import { AsyncLocalStorage } from 'node:async_hooks'
 import type { Pool, PoolClient } from 'pg'
 import { MAX_TIMER_MS } from '../common/duration.js'
@@ -11,7 +12,7 @@ import { queryAlone } from '../store/postgres/client.js'
 import { fromPgLibrary } from '../store/postgres/library.js'
 import { connectionsOf, isPool } from '../store/postgres/pg.js'
 
-/** What is used of a `PrismaClient`, with or without extensions. */
+/** The part of a `PrismaClient`, with or without extensions, that the adapter needs. */
 export interface PrismaClientLike<Tx> {
   $transaction(work: (tx: Tx) => Promise<unknown>, options?: { maxWait?: number; timeout?: number }): Promise<unknown>
 }
@@ -28,11 +29,11 @@ interface DriverAdapter {
 
 interface DriverTransaction {
   client: PoolClient
-  /** It sends nothing, and only gives the client back. */
+  /** This method sends nothing, and only gives the client back. */
   rollback(): Promise<void>
 }
 
-/** What has been seen of one Prisma engine, which a client shares with its extensions. */
+/** What the adapter has learned about one Prisma engine, which a client shares with its extensions. */
 interface EngineWatch {
   readonly ready: Promise<void>
   pool?: Pool
@@ -44,7 +45,7 @@ const NO_LIMITS = { maxWait: MAX_TIMER_MS, timeout: MAX_TIMER_MS }
 const watches = new WeakMap<object, EngineWatch>()
 const reporting = new WeakSet<object>()
 const starting = new AsyncLocalStorage<{ watch: EngineWatch; begun?: DriverTransaction }>()
-/** The key is Prisma's id of the transaction. */
+/** The open transactions, by Prisma's id for each. */
 const open = new Map<unknown, DriverTransaction>()
 
 const unsupported = (problem: string) =>
@@ -95,7 +96,10 @@ export function fromPrisma<Tx>(prisma: PrismaClientLike<Tx>): PostgresAdapter<Tx
   })
 }
 
-/** Prisma tells each of a client's lazy promises which transaction it belongs to, as soon as it is awaited. */
+/**
+ * Returns the id of a client's transaction. Prisma passes that id to each of the client's lazy promises, as soon as the
+ * promise is awaited.
+ */
 function idOf(client: unknown): unknown {
   let id: unknown
   const note = async (transaction?: { id: unknown }) => {
@@ -106,7 +110,8 @@ function idOf(client: unknown): unknown {
 }
 
 function startWatching(engine: object, factory: AdapterFactory): EngineWatch {
-  // An adapter that is never used opens no connection. This one only leads to the class of the one that Prisma holds.
+  // An adapter that is never used opens no connection. This spare adapter only gives access to the prototype of the
+  // adapter that Prisma holds.
   const watch: EngineWatch = { ready: factory.connect().then((spare) => reportStarts(Object.getPrototypeOf(spare))) }
   watches.set(engine, watch)
   wrapMethod(engine, 'transaction', async (transaction, args) => {
@@ -120,7 +125,10 @@ function startWatching(engine: object, factory: AdapterFactory): EngineWatch {
   return watch
 }
 
-/** The adapters of Prisma clients that no store uses work as before. */
+/**
+ * Captures the pool and the client of each transaction that a watched engine begins. The adapters of Prisma clients
+ * that no store uses work as before.
+ */
 function reportStarts(prototype: DriverAdapter): void {
   if (reporting.has(prototype)) return
   reporting.add(prototype)

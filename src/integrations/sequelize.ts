@@ -8,7 +8,7 @@ import { Connections } from '../store/postgres/connections.js'
 import { fromPgLibrary } from '../store/postgres/library.js'
 import { socketOf } from '../store/postgres/silent-connections.js'
 
-/** What is used of a `Sequelize` instance. */
+/** The part of a `Sequelize` instance that the adapter needs. */
 export interface SequelizeInstance<Transaction> {
   readonly connectionManager: object
   getDialect(): string

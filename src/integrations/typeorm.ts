@@ -8,7 +8,7 @@ import { queryAlone } from '../store/postgres/client.js'
 import { fromPgLibrary } from '../store/postgres/library.js'
 import { connectionsOf, isPool } from '../store/postgres/pg.js'
 
-/** What is used of a `DataSource`. */
+/** The part of a `DataSource` that the adapter needs. */
 export interface TypeOrmDataSource<Manager> {
   readonly manager: Manager
   readonly options: { readonly type: string }
@@ -28,7 +28,10 @@ interface QueryRunner {
 const unsupported = (problem: string) => unsupportedLibrary('fromTypeOrm', 'typeorm', '0.3 or later', problem)
 const runnerOf = (manager: unknown): QueryRunner | undefined => Object(manager).queryRunner
 
-/** The runner whose subscribers are hearing that its transaction has ended. They may still use its connection. */
+/**
+ * The runner whose subscribers are being told that its transaction has ended. The subscribers may still use its
+ * connection.
+ */
 const announcing = new AsyncLocalStorage<QueryRunner>()
 const ENDINGS: unknown[] = ['AfterTransactionCommit', 'AfterTransactionRollback']
 
@@ -46,7 +49,7 @@ export function fromTypeOrm<Manager>(dataSource: TypeOrmDataSource<Manager>): Po
   let lastPool: Pool = Object(dataSource.driver).master
   if (!dataSource.isInitialized || !isPool(lastPool)) throw unsupported('its driver does not show a pg Pool')
   function pool(): Pool {
-    // A data source that has been destroyed has no pool, and the one that has ended gives a clear error.
+    // A data source that has been destroyed has no pool, so the ended pool is kept, which gives a clear error.
     lastPool = Object(dataSource.driver).master ?? lastPool
     return lastPool
   }

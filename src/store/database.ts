@@ -3,10 +3,13 @@ import type { Sql } from './sql.js'
 
 export type Row = Record<string, unknown>
 
-/** `sync` for SQLite, whose callbacks and `tx` methods are synchronous. */
+/** The mode is `sync` for SQLite, whose callbacks and `tx` methods are synchronous, and `async` for PostgreSQL. */
 export type StoreMode = 'sync' | 'async'
 
-/** On SQLite an `await` would let other requests' writes join the transaction, so a promise is refused. */
+/**
+ * A callback that runs in a transaction. On SQLite an `await` would let other requests' writes join the transaction, so
+ * a promise is refused.
+ */
 export type InTransaction<Tx, Result, M extends StoreMode> = M extends 'sync'
   ? (tx: Tx) => Result & (Result extends PromiseLike<unknown> ? 'SQLite callbacks must be synchronous' : unknown)
   : (tx: Tx) => Result | PromiseLike<Result>
@@ -15,8 +18,8 @@ export type InTransaction<Tx, Result, M extends StoreMode> = M extends 'sync'
 export type WriteResult<M extends StoreMode, Ids = string> = M extends 'sync' ? Ids : Promise<Ids>
 
 /**
- * Database work, written once for synchronous and asynchronous drivers. It yields a statement to get its rows, or a
- * function of the user's to get its result.
+ * Database work that is written once for synchronous and asynchronous drivers. The generator yields a statement to get
+ * its rows, or a user's callback to get its result.
  */
 export type Steps<Tx, Result> = Generator<Sql | ((tx: Tx) => unknown), Result, unknown>
 
@@ -46,50 +49,55 @@ export function transactionEnded(): LameduckError {
   return new LameduckError('LAMEDUCK_NOT_A_TRANSACTION', message)
 }
 
-/** Names what a transaction will lock, so that this process's others can wait for it without a connection. */
+/**
+ * A lock that a transaction will take. Other transactions of this process wait for its name without holding a
+ * connection.
+ */
 export interface ContendedLock {
   readonly name: string
-  /** Gives the error for one that has waited for `lockTimeout`. */
+  /** Returns the error for a transaction that has waited for `lockTimeout`. */
   busy(): Error
 }
 
 /** The SQL that differs between databases. */
 export interface SqlDialect {
   readonly name: 'postgres' | 'sqlite'
-  /** Milliseconds since 1970 on the database's clock, which all replicas share. */
+  /** The time in milliseconds since 1970, on the database's clock, which all replicas share. */
   readonly now: Sql
-  /** From 0 up to 1, for each row. */
+  /** A random number from 0 up to 1, which is new for each row. */
   readonly random: Sql
-  /** Ends a SELECT: locks its rows, and passes over those that are locked. */
+  /** The clause that makes a SELECT lock its rows, and skip rows that are already locked. */
   readonly skipLocked: Sql
   /** A hidden column that names a row for the length of one statement. */
   readonly rowAddress: string
   readonly types: { readonly id: string; readonly sequence: string }
   /**
-   * Gives a row if the table is in `schema`, or without one, on the search path. Its `home` is the table's schema,
-   * ready to be written in SQL.
+   * Selects a row if the table is in `schema`, or is on the search path when no schema is given. The column `home` is
+   * the table's schema, quoted for use in SQL.
    */
   findTable(name: string, schema?: string): Sql
-  /** Makes this transaction look for tables in that schema, and create them there. */
+  /** Makes this transaction look for tables in the schema `home`, and create them there. */
   enterSchema(home: string): Sql | undefined
-  /** Like `enterSchema`, for a name as the user gave it. It creates the schema if that is missing. */
+  /** Like `enterSchema`, but takes an unquoted name, and creates the schema if it is missing. */
   createSchema(schema: string): Sql | undefined
   /** Makes other migrations of these tables wait for this transaction. */
   lockSchema(prefix: string, schema?: string): Sql | undefined
-  /** Makes this transaction give up on a lock after that time, where others would queue behind its wait. */
+  /**
+   * Makes this transaction give up on a lock after `timeoutMs`, because other transactions queue behind a waiting one.
+   */
   limitLockWait(timeoutMs: number): Sql | undefined
   /**
-   * Follows the creation of a table in an upgrade, and gives it the owner and grants of `model`. A table without
-   * `column` was there before, is not the store's, and fails the upgrade.
+   * Statements that give a table, just created in an upgrade, the owner and grants of the table `model`. If the table
+   * lacks `column`, it belongs to the user, and the statements fail the upgrade.
    */
   adoptTable(model: string, table: string, column: string): string[]
-  /** A condition that is true, once it has taken the lock of this name for the rest of the transaction. */
+  /** A condition that takes the named lock for the rest of the transaction, and is then true. */
   takeLock(name: string): Sql
   limit(count: number): Sql
   isIn(column: Sql, values: readonly string[] | readonly number[]): Sql
   /** A table named `list`, with a row for each value. Its column `value` is text, or can be cast from it. */
   listOf(values: readonly string[] | readonly number[]): Sql
-  /** In a row of `listOf` whose value is a JSON array, the item at this index. */
+  /** The item at `index` of a `listOf` row whose value is a JSON array. */
   itemOfValue(index: number): Sql
   /** Selects and locks the ids of `table`'s rows that meet `where`, for one row of `ranges` after another, in `order`. */
   lockInRanges(table: Sql, where: Sql, order: Sql, limit: Sql): Sql
@@ -98,17 +106,17 @@ export interface SqlDialect {
   lookUp(map: Record<string, string>, key: Sql): Sql
 }
 
-/** How the steps of a short transaction end. `last` gives no rows, and is sent with the COMMIT. */
+/** The end of a pipelined transaction's steps. The statement `last` returns no rows, and is sent with the COMMIT. */
 export interface PipelinedEnding<Result> {
   readonly result: Result
   readonly last?: Sql
-  /** Whether `last` takes the store's role by itself, and so needs no statements around it. */
+  /** Whether `last` switches to the store's role by itself, and so needs no statements around it. */
   readonly takesRole?: boolean
 }
 
-/** Transactions for a user's work whose first statement goes with BEGIN, and whose last goes with COMMIT. */
+/** Transactions that save two round trips: the first statement is sent with BEGIN, and the last with COMMIT. */
 export interface PipelinedTransactions<Tx> {
-  /** The first statement must set these as `lock_timeout` and `idle_in_transaction_session_timeout`. */
+  /** The first statement must set these two values as `lock_timeout` and `idle_in_transaction_session_timeout`. */
   readonly lockTimeoutMs: number
   readonly idleTimeoutMs: number
   /** The role under which the store's statements run. */
@@ -116,24 +124,42 @@ export interface PipelinedTransactions<Tx> {
   run<Result>(first: Sql, steps: (rows: Row[]) => Steps<Tx, PipelinedEnding<Result>>): Promise<Result>
 }
 
+/** The operations that the store needs from a database. PostgreSQL and SQLite each implement them. */
 export interface Database<Tx> {
   readonly dialect: SqlDialect
-  /** One short statement, in a transaction of its own. It never waits behind the transactions that run users' work. */
+  /**
+   * Runs one short statement in a transaction of its own. The statement never waits behind the transactions that run
+   * users' work.
+   */
   query(statement: Sql): Promise<Row[]>
-  /** For steps that run a user's work, at the user's isolation level. Resolves only once the commit has succeeded. */
+  /**
+   * Runs steps that include a user's callback, at the user's isolation level. Resolves only once the commit has
+   * succeeded.
+   */
   transaction<Result>(steps: (tx: Tx) => Steps<Tx, Result>): Promise<Result>
-  /** Only some drivers have these. */
+  /** This is undefined for a driver that cannot pipeline statements. */
   readonly pipelined?: PipelinedTransactions<Tx> | undefined
-  /** Calls `run` once this process's earlier calls for the same contest have settled. */
+  /** Calls `run` once this process's earlier calls for the same lock have settled. */
   runExclusively<Result>(lock: ContendedLock, run: () => Promise<Result>): Promise<Result>
-  /** For short steps that are all the store's own. Like `query`, it reads what is committed and never waits behind users' work. */
+  /**
+   * Runs short steps that include no user's callback. Like `query`, it runs at READ COMMITTED and never waits behind
+   * users' work.
+   */
   ownTransaction<Result>(steps: (tx: Tx) => Steps<Tx, Result>): Promise<Result>
-  /** Runs statements in the caller's transaction. Refuses anything that is not one. Synchronous if the driver is. */
+  /**
+   * Runs steps in the caller's open transaction, and throws if `tx` is not one. The call is synchronous if the driver
+   * is.
+   */
   write<Result>(tx: Tx, steps: Steps<Tx, Result>): Result | Promise<Result>
-  /** Calls `listener` once what `tx` has written can be seen, as far as that can be known. */
+  /**
+   * Calls `listener` once the writes of `tx` are visible to others. For a transaction that the user began, the time is
+   * a guess.
+   */
   afterCommit(tx: Tx, listener: () => void): void
   /** Whether an error says that another transaction holds, or has just changed, the row. */
   isContention(error: unknown): boolean
-  /** Whether it is only that the transaction's snapshot is too old, so that a new transaction can go on at once. */
+  /**
+   * Whether an error says only that the transaction's snapshot is too old, so that a new transaction can try at once.
+   */
   isStale(error: unknown): boolean
 }

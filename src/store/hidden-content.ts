@@ -7,17 +7,19 @@ const PRIVATE_NON_FIELD = /(?<=\bstatic\s*#)[\p{ID_Continue}$]+|(?<=(?<!\.)#)[\p
 /** For an older runtime, compilers keep each private field in a WeakMap, as people did by hand before. */
 const WEAK_MAP_FIELD = [
   /\.get\(this\)/,
-  // These are the helpers of esbuild, Babel and SWC, by their names.
+  // This pattern matches the helpers of esbuild, Babel and SWC by their names.
   /(?:__private[GS]et|_classPrivateField[GS]et|_class_private_field_[gs]et)\d*(?:\._)?\)?\((?:[\w$]+, ?)?this\b(?![^)]*["'][ma]["'])/,
   // TypeScript's helpers are told the kind of member, which no minifier renames.
   /\(this, ?[\w$]+,[^;{}]*?["']f["']\)/,
 ]
-/** A minified helper is called with the instance and the WeakMap. One whose result is called gives a method. */
+/** A minified helper is called with the instance and the WeakMap. A helper whose result is called gives a method. */
 const MINIFIED_HELPER = /(?<![\w$.])([\w$]{1,3})\(this,([\w$]{1,3})(?=[,)])(?!,[\w$]+\)\.(?:call|bind)\()/g
 
 const verdicts = new WeakMap<object, boolean>()
 
-/** Whether an object holds data that JSON.stringify would leave out. Nothing of the object's is called to find out. */
+/**
+ * Whether an object holds data that JSON.stringify would leave out. The check calls no getter or method of the object.
+ */
 export function hasHiddenContent(object: object): boolean {
   return (
     Reflect.ownKeys(object).some((key) => isHiddenData(object, key)) || hasPrivateFields(Object.getPrototypeOf(object))
@@ -54,7 +56,10 @@ function usesPrivateField(source: string): boolean {
   return [...source.matchAll(PRIVATE_USE)].some(([, name]) => !others.has(name))
 }
 
-/** One helper adds the field and another reads or writes it, with the same name, which is no argument of the constructor. */
+/**
+ * Looks for two helpers that get the same WeakMap: one adds the field, and the other reads or writes it. A parameter of
+ * the constructor is not such a map.
+ */
 function usesMinifiedWeakMap(source: string): boolean {
   const parameters: unknown[] = /\bconstructor\(([^)]*)/.exec(source)?.[1]?.split(/[^\w$]+/) ?? []
   const calls = [...source.matchAll(MINIFIED_HELPER)].filter(([, , map]) => !parameters.includes(map))

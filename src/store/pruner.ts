@@ -5,8 +5,8 @@ import { raw, type Sql, sql } from './sql.js'
 const MIN_PRUNE_ROWS = 500
 
 /**
- * Deletes expired rows as new ones are written, and faster than they are, so that no component has to be remembered
- * for it and no backlog builds up.
+ * Deletes expired rows as new rows are written, and at a faster rate. So no backlog builds up, and users need not add a
+ * component for pruning.
  */
 export class Pruner<Tx> {
   readonly #db: Database<Tx>
@@ -21,7 +21,10 @@ export class Pruner<Tx> {
     this.#address = raw(db.dialect.rowAddress)
   }
 
-  /** To be awaited after a commit, so that nothing runs on once the database has closed. Never rejects. */
+  /**
+   * Counts `count` new rows, and prunes if that is due. Await the call after a commit, so that no statement runs once
+   * the database has closed. It never rejects.
+   */
   async afterWriting(count: number): Promise<void> {
     const writes = this.#schedule.countWrites(count)
     if (writes === undefined) return

@@ -25,7 +25,7 @@ export type Tables = Record<(typeof TABLE_NAMES)[number], Sql>
 
 export interface SchemaSettings {
   readonly prefix: string
-  /** Without it, the tables are found on the search path. */
+  /** Without a schema, the tables are found on the search path. */
   readonly schema?: string | undefined
   readonly migrate: boolean
 }
@@ -109,19 +109,25 @@ export function requirePrefix(prefix: string): string {
   throw invalidOption(`prefix is ${JSON.stringify(prefix)}. Give up to 40 lower-case letters, digits and underscores.`)
 }
 
-/** With `home`, the names mean the same whatever `search_path` a user's transaction sets. */
+/**
+ * Returns the tables' names. With the schema `home`, the names mean the same whatever `search_path` a user's
+ * transaction sets.
+ */
 export function tablesOf(prefix: string, home?: string): Tables {
   const start = home === undefined ? prefix : `${home}.${prefix}`
   return Object.fromEntries(TABLE_NAMES.map((name) => [name, raw(start + name)])) as Tables
 }
 
-/** The schema in the name of one of `Tables` on PostgreSQL, ready to be written in SQL. A prefix holds no dot. */
+/**
+ * Returns the quoted schema from a PostgreSQL table's name in `Tables`. A prefix holds no dot, so the last dot ends the
+ * schema.
+ */
 export function schemaOf(table: Sql): string {
   const [name = ''] = table.texts
   return name.slice(0, name.lastIndexOf('.'))
 }
 
-/** Everything after version `from`, with the rows that record it. */
+/** Returns the statements of every migration after version `from`, with the rows that record the versions. */
 function migrationStatements(dialect: SqlDialect, prefix: string, from = 0): string[] {
   requirePrefix(prefix)
   return MIGRATIONS.flatMap(({ oldestCode, statements }, index) => {
@@ -134,7 +140,10 @@ export function migrationScript(dialect: SqlDialect, prefix: string): string {
   return `${migrationStatements(dialect, prefix).join(';\n\n')};\n`
 }
 
-/** All in one transaction, so a process that is killed halfway leaves nothing. A current schema needs no DDL rights. */
+/**
+ * Creates or upgrades the tables in one transaction, so a process that is killed halfway leaves nothing. Opening a
+ * current schema needs no DDL rights.
+ */
 export async function ensureSchema<Tx>(db: Database<Tx>, { prefix, schema, migrate }: SchemaSettings): Promise<Tables> {
   const { dialect } = db
   const findTable = dialect.findTable(`${prefix}schema`, schema)
@@ -143,7 +152,8 @@ export async function ensureSchema<Tx>(db: Database<Tx>, { prefix, schema, migra
   const readVersion = (place: Row) =>
     sql`SELECT version, oldest_code AS oldest FROM ${tablesAt(place).schema} ORDER BY version DESC LIMIT 1`
 
-  // This is read first, so that tables which another replica creates meanwhile are not taken for an older store.
+  // The search path is read first, so that tables which another replica creates meanwhile are not taken for an older
+  // store.
   const [onPath] = await db.query(dialect.findTable(`${prefix}schema`))
   const [place] = schema === undefined ? [onPath] : await db.query(findTable)
   if (onPath && !place) {

@@ -8,7 +8,7 @@ export class Sql {
     this.values = values
   }
 
-  /** `placeholder` gets each parameter's number, from 1. */
+  /** Returns the statement's text. `placeholder` gets each parameter's number, from 1. */
   text(placeholder: (position: number) => string): string {
     return this.texts.reduce((text, next, position) => text + placeholder(position) + next)
   }
@@ -28,5 +28,5 @@ export function sql(strings: TemplateStringsArray, ...parts: unknown[]): Sql {
   return new Sql(texts, values)
 }
 
-/** Only for text of our own. */
+/** Makes SQL from text, with no escaping. Never pass a user's value. */
 export const raw = (text: string) => new Sql([text])

@@ -40,7 +40,7 @@ export function wholeMilliseconds(value: number | string, name: string): number 
   return ms
 }
 
-/** The store's only start-up path. It keeps nothing in memory that a stop would have to save. */
+/** The store's only start-up path. The store keeps nothing in memory that a stop would have to save. */
 export async function openStore<Tx, M extends StoreMode>(
   db: Database<Tx>,
   settings: ReturnType<typeof settingsOf> & SchemaSettings,

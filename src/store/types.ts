@@ -20,25 +20,28 @@ export type { BlockedKey, JobCounts, OutboxStatus, StoreStatus } from './status/
 export type { Stored } from './values.js'
 
 export interface StoreOptions {
-  /** Of the tables' names. Default: `lameduck_`. */
+  /** The prefix of the tables' names. Default: `lameduck_`. */
   prefix?: string
-  /** False never changes the schema, and fails if it is out of date. Default: true. */
+  /** If false, opening the store never changes the schema, and fails if the schema is out of date. Default: true. */
   migrate?: boolean
   /** How long an idempotency key is kept. Default: 24 hours. */
   keyTtl?: Duration
   /** How long `once` remembers a message: at least 14 days, SQS's longest retention. Default: 15 days. */
   messageTtl?: Duration
-  /** How long a job's status is kept once it is done. Default: 7 days. */
+  /** How long a job's status is kept once the job is done or cancelled. Default: 7 days. */
   jobTtl?: Duration
   /** How long one of the store's transactions waits for a lock. Default: 5 s. */
   lockTimeout?: Duration
 }
 
+/**
+ * Idempotency keys, an outbox and jobs, which commit together with your own writes. `Tx` is your driver's transaction.
+ */
 export interface Store<Tx, M extends StoreMode>
   extends KeyCalls<Tx, M>,
     OutboxCalls<Tx, M>,
     JobCalls<Tx, M>,
     StatusCalls {
-  /** Resolves after the commit. A throw rolls back. */
+  /** Runs `work` in a transaction, and resolves to its result after the commit. A throw rolls back. */
   transaction<Result>(work: InTransaction<Tx, Result, M>): Promise<Result>
 }

@@ -7,14 +7,14 @@ const MAX_NAME_CHARS = 255
 /** PostgreSQL cannot store NUL, and half a surrogate pair would be stored as another character. */
 const UNSTORABLE = /\0|\p{Surrogate}/u
 
-/** What a value is after a trip through JSON: a `Date`, for one, is a string. */
+/** The type that a value has after a round trip through JSON. For example, a `Date` becomes a string. */
 export type Stored<Value> = Value extends { toJSON(): infer Json }
   ? Json
   : Value extends object
     ? { [Key in keyof Value]: Stored<Value[Key]> }
     : Value
 
-/** A scope, key, id, topic or name. */
+/** Checks that a scope, key, id, topic or name can be stored, and returns it. */
 export function requireName(what: string, value: unknown): string {
   if (typeof value === 'string' && value !== '' && value.length <= MAX_NAME_CHARS && !UNSTORABLE.test(value))
     return value
@@ -25,7 +25,10 @@ export function requireName(what: string, value: unknown): string {
   )
 }
 
-/** Null stands for `undefined`. */
+/**
+ * Returns the JSON to store for a value, or null for `undefined`. Throws if the value is too large, or if JSON would
+ * lose part of it.
+ */
 export function encode(what: string, value: unknown): string | null {
   const text = stringify(what, value, (member) => member)
   if (text === undefined || text.length * 3 <= MAX_PAYLOAD_BYTES || Buffer.byteLength(text) <= MAX_PAYLOAD_BYTES) {
@@ -41,7 +44,7 @@ export function decode<Value>(text: unknown): Value {
   return (text === null ? undefined : JSON.parse(text as string)) as Value
 }
 
-/** Equal for requests that differ only in the order of their properties. */
+/** Returns a hash that is equal for requests that differ only in the order of their properties. */
 export function fingerprintOf(request: unknown): string {
   const sorted = (member: unknown) => {
     if (typeof member !== 'object' || member === null || Array.isArray(member)) return member
@@ -64,12 +67,12 @@ export function newId(): string {
   return `${time.slice(0, 8)}-${time.slice(8)}-7${randomUUID().slice(15)}`
 }
 
-/** Error text as it can be stored. */
+/** Returns an error's message, cut to length and without the characters that cannot be stored. */
 export function storableMessage(error: unknown): string {
   return messageOf(error).slice(0, 2000).replace(new RegExp(UNSTORABLE, 'gu'), '\uFFFD')
 }
 
-/** JSON.stringify, but it refuses what that would silently drop or change. */
+/** Like JSON.stringify, but throws for a value that JSON.stringify would silently drop or change. */
 function stringify(
   what: string,
   value: unknown,
@@ -91,7 +94,10 @@ function stringify(
   }
 }
 
-/** `member` is `original` after its own toJSON. */
+/**
+ * Describes a value that JSON cannot hold, and returns undefined for any other. `member` is `original` after its own
+ * `toJSON`.
+ */
 function whyNotJson(original: unknown, member: unknown, inArray: boolean): string | undefined {
   switch (typeof member) {
     case 'number':

@@ -17,7 +17,7 @@ export class WorkNotifier {
     return changed
   }
 
-  /** Runs `steps` in the caller's transaction, and rings the channels once that has committed. */
+  /** Runs `steps` in the caller's transaction, and notifies the channels once that transaction has committed. */
   writeAndNotify<Tx, Result>(db: Database<Tx>, tx: Tx, steps: Steps<Tx, Result>, channels: Iterable<string>) {
     const notifyAll = () => {
       for (const channel of channels) this.notify(channel)
@@ -30,7 +30,10 @@ export class WorkNotifier {
     return db.write(tx, writing())
   }
 
-  /** Runs `look`. If that finds nothing, waits for a ring since it began, the next poll, or `signal`. */
+  /**
+   * Runs `poll`. If it finds nothing, waits for `pollMs`, for `signal`, or for a notification. A notification that
+   * arrives during `poll` counts too, so none is missed.
+   */
   async pollOrWait<Found>(
     channel: string,
     signal: AbortSignal,

@@ -1,9 +1,9 @@
 import { LameduckError } from '../common/errors.js'
 
-/** The trials could not be run as planned, which says nothing about resuming. */
+/** This code means that the trials could not run as planned, which says nothing about whether the job resumes. */
 export const NOT_PROVED = 'LAMEDUCK_NOT_PROVED'
 
-/** The first three happen at one point. */
+/** 'crash before', 'crash after' and 'stop after' each happen at one chosen point. */
 export type Interruption = 'crash before' | 'crash after' | 'stop after' | 'crash at end' | 'stop always' | 'none'
 
 const DESCRIPTIONS: Record<Interruption, (point: string) => string> = {
@@ -20,9 +20,9 @@ const DESCRIPTIONS: Record<Interruption, (point: string) => string> = {
  * name, because cursors and names may hold ids that differ from trial to trial.
  */
 export class TrialPlan {
-  /** The points that the trial has reached, over all its runs. */
+  /** The number of points that the trial has reached, over all its runs. */
   points = 0
-  /** How many the uninterrupted trial reached. */
+  /** The number of points that the uninterrupted trial reached. */
   readonly expectedPoints: number
   readonly #interruption: Interruption
   readonly #position: number | undefined
@@ -35,14 +35,14 @@ export class TrialPlan {
     this.#position = position
   }
 
-  /** Says what happens at the next point. */
+  /** Counts a point, and returns the interruption that happens there. */
   reach(label: string): Interruption {
     if (++this.points !== this.#position) return this.#interruption === 'stop always' ? 'stop always' : 'none'
     this.#label = label
     return this.#interruption
   }
 
-  /** Says whether the process crashes now that the handler has returned. */
+  /** Returns whether the process crashes now that the handler has returned. */
   reachEnd(): boolean {
     const isFirst = !this.#hasReturned
     this.#hasReturned = true
@@ -73,7 +73,7 @@ export class TrialPlan {
   }
 }
 
-/** The simplest come first, so that a failure names one point if one is enough to cause it. */
+/** The simplest plans come first, so that a failure names a single point if one point is enough to cause it. */
 export function* plansFor(points: number): Iterable<TrialPlan> {
   for (let position = 1; position <= points; position++) {
     for (const each of ['crash before', 'crash after', 'stop after'] as const)

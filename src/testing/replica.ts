@@ -13,8 +13,9 @@ const LIFECYCLE_OPTIONS = { signals: false, logger: false, gracePeriod: '1h', dr
 type CallWrapper = (call: () => Promise<unknown>) => Promise<unknown>
 
 /**
- * Stands for one process, which runs the job once on a real worker and lifecycle. From its crash on, it writes nothing,
- * and its handler's checkpoints and steps neither return nor throw. So no `catch` or `finally` runs, as after SIGKILL.
+ * Simulates one process, which runs the job once on a real worker and lifecycle. After its crash the replica writes
+ * nothing, and the handler's checkpoints and steps neither return nor throw. So no `catch` or `finally` runs, as after
+ * SIGKILL.
  */
 export class SimulatedReplica {
   /** What the run threw, if it failed. */
@@ -36,7 +37,7 @@ export class SimulatedReplica {
     this.#plan = plan
   }
 
-  /** Resolves once the worker has stopped, to whether the run ended in time. */
+  /** Runs the job once, stops the worker, and resolves to whether the run ended in time. */
   async run(name: string, handle: (job: JobRun<unknown>) => unknown, timeoutMs: number): Promise<boolean> {
     const handleUntilCrash = async (job: JobRun<unknown>) => {
       this.#run = job
@@ -58,7 +59,10 @@ export class SimulatedReplica {
     return isQuiet
   }
 
-  /** Lets a crashed handler throw, so that it gives back its connections and timers. Resolves once it has ended. */
+  /**
+   * Lets a crashed handler throw, so that it gives back its connections and timers. Resolves once the handler has
+   * ended.
+   */
   async unwind(): Promise<void> {
     if (!this.#hasCrashed) return
     this.#run?.interrupt(this.#crashError)
@@ -71,7 +75,10 @@ export class SimulatedReplica {
     this.#crashed.resolve()
   }
 
-  /** The worker gets one claim, and its verdict on that run reaches the database unless it has crashed. */
+  /**
+   * Returns a queue that gives the worker one claim. The outcome of that run reaches the database unless the replica
+   * has crashed.
+   */
   #jobs(): WorkerParts<unknown>['jobs'] {
     const { jobs } = this.#parts
     const endRun = async <Result>(write: () => Promise<Result>, unwritten: Result) => {
@@ -109,7 +116,9 @@ export class SimulatedReplica {
     }
   }
 
-  /** A crash rolls back every open checkpoint, even one whose work hangs. On SQLite, this has to be synchronous. */
+  /**
+   * A crash rolls back every open checkpoint, even one whose work hangs. On SQLite, this method has to be synchronous.
+   */
   #beforeCommit(interruption: Interruption, work?: unknown): unknown {
     if (typeof Object(work).then === 'function') {
       return Promise.race([work, this.#crashed.promise]).then(() => this.#beforeCommit(interruption))
@@ -119,7 +128,7 @@ export class SimulatedReplica {
     return undefined
   }
 
-  /** Stops that come only after progress cannot keep a sound handler from finishing. */
+  /** A repeated stop comes only after progress, so that it cannot keep a correct handler from finishing. */
   #afterCommit(interruption: Interruption, isProgress: boolean): boolean {
     if (interruption === 'crash after') this.#crash()
     if (interruption === 'stop after' || (interruption === 'stop always' && isProgress)) void this.#life.shutdown()

@@ -13,7 +13,7 @@ import { SimulatedReplica } from './replica.js'
 
 /** One job that was run until it was done. */
 export interface Trial<Input = unknown, Result = unknown> {
-  /** Such as `a crash just after step "charge" (point 1 of 2)`. */
+  /** The interruption in words, such as `a crash just after step "charge" (point 1 of 2)`. */
   readonly interruption: string
   /** The job's id. The job is deleted after `check`. */
   readonly id: string
@@ -35,7 +35,7 @@ export interface TrialSubject {
   readonly check: (trial: Trial) => unknown
 }
 
-/** A job needs one run for each point at most, and a few for errors that pass. */
+/** A job needs one run for each point at most, and a few for transient errors. */
 const RUNS_PER_POINT = 2
 const SPARE_RUNS = 20
 /** A handler that has hung may never end, and the failure must still be reported. */
@@ -44,7 +44,7 @@ const UNWIND_AFTER_FAILURE_MS = 250
 export async function runTrial(subject: TrialSubject, plan: TrialPlan): Promise<Trial> {
   const { store } = subject
   const input = await subject.setUp()
-  // No other job has this name, so no other worker takes this job, and ours takes no other.
+  // No other job has this name, so no other worker takes this job, and the trial's worker takes no other job.
   const name = `lameduck-testing:${newId()}`
   const id = await store.transaction((tx) => store.enqueue(tx, name, input))
   const replicas: SimulatedReplica[] = []
@@ -57,7 +57,7 @@ export async function runTrial(subject: TrialSubject, plan: TrialPlan): Promise<
     unwindMs = subject.timeoutMs
     return trial
   } finally {
-    // What a crashed handler does on its way out comes after this trial's check, and before the next one's set-up.
+    // A crashed handler's `catch` and `finally` run after this trial's check, and before the next trial's set-up.
     await within(unwindMs, Promise.all(replicas.map((replica) => replica.unwind())))
     await deleteJob(subject, id)
   }

@@ -7,12 +7,12 @@ import type { PostgresJsHandle, Query } from './statements.js'
 
 export type TransactionCallback = (handle: PostgresJsHandle) => unknown
 
-/** These take a callback, and run it in a savepoint. Version 3 has only the first. */
+/** These methods take a callback, and run it in a savepoint. Version 3 has only the first. */
 export const NESTING = ['savepoint', 'begin']
 const MAY_END_TRANSACTION = /^(COMMIT|ROLLBACK|PREPARE)/
 const NO_ACTIVE_TRANSACTION = '25P01'
 const ENDED = [NO_ACTIVE_TRANSACTION, '25P02', 'TRANSACTION_ROLLED_BACK']
-/** It fails in a transaction that has failed, and outside one. */
+/** This statement fails in a transaction that has failed, and outside a transaction. */
 const CHECK_STILL_OPEN = 'SAVEPOINT lameduck_check'
 
 /** postgres.js awaits each query of an array that a callback returns. */
@@ -22,7 +22,7 @@ const ignore = () => {}
 
 /** Lets the statements of one of the store's transactions through, one at a time, for as long as it is open. */
 export class TransactionGate {
-  /** By each stand-in, the gate that it goes through and the handle that it stands for. */
+  /** Maps each stand-in to its gate, and to the handle that it stands for. */
   static readonly byStandIn = new WeakMap<object, { gate: TransactionGate; handle: PostgresJsHandle }>()
   #last: Promise<unknown> = Promise.resolve()
   #refusal: (() => Error) | undefined
@@ -66,7 +66,10 @@ export class TransactionGate {
     this.#refusal = transactionEnded
   }
 
-  /** Version 3 does not notice a COMMIT that is answered with ROLLBACK, and version 4 resolves after `tx.rollback()`. */
+  /**
+   * Checks before the commit that the transaction is still open. Version 3 does not notice a COMMIT that is answered
+   * with ROLLBACK, and version 4 resolves after `tx.rollback()`.
+   */
   async #finish(handle: PostgresJsHandle): Promise<void> {
     this.#close()
     await handle.unsafe(CHECK_STILL_OPEN).catch((error) => {
@@ -76,7 +79,7 @@ export class TransactionGate {
 
   /**
    * When a callback settles, version 3 sends its COMMIT or ROLLBACK even to a connection that was lost or given back,
-   * which may by then serve someone else. So it never hears of such a callback again.
+   * which may by then serve someone else. So the promise of such a callback never settles.
    */
   async #unlessReleased(outcome: Promise<unknown>): Promise<unknown> {
     // The news of a lost connection comes just after the failure of its statement.
@@ -101,7 +104,10 @@ export class TransactionGate {
     return standIn
   }
 
-  /** A query that is only a fragment of another is never handed over, so it takes no turn. */
+  /**
+   * Makes a query wait at the gate. A query that is only a fragment of another is never handed over, so it takes no
+   * turn.
+   */
   #hold(handle: PostgresJsHandle, made: unknown): unknown {
     const query = made as Query
     const { handler } = query
@@ -121,7 +127,10 @@ export class TransactionGate {
     return query
   }
 
-  /** postgres.js does not show the transaction's status, and ROLLBACK TO is answered just as ROLLBACK is. */
+  /**
+   * Asks the server whether the transaction is still open. postgres.js does not show the transaction's status, and
+   * ROLLBACK TO is answered just as ROLLBACK is.
+   */
   async #checkStillOpen(handle: PostgresJsHandle): Promise<void> {
     await handle.unsafe(CHECK_STILL_OPEN).catch((error) => {
       if (codeOf(error) === NO_ACTIVE_TRANSACTION) this.#refusal ??= rolledBack

@@ -12,7 +12,7 @@ interface RawResult extends Array<(Buffer | null)[]> {
 
 export interface Query extends Promise<RawResult> {
   raw(): Query
-  /** Version 3 lacks it. */
+  /** Version 3 of postgres.js lacks this method. */
   transform?(isOn: false): Query
   /** This private field hands the query to its connection, a microtask after the query is first awaited. */
   handler(query: Query): void
@@ -26,10 +26,10 @@ export interface PostgresJsHandle {
 }
 
 export type Rename = (column: string) => string
-/** Gives the store's name for each column of a statement, by the name that the user's transform gives it. */
+/** Maps the name that the user's transform gives each column of a statement to the store's own name for that column. */
 type NamesIn = (statement: Sql) => Map<string, string>
 
-/** By the type's oid, these are the values that pg does not leave as text either. */
+/** The parsers, by type oid, for the values that pg also converts from text. */
 const PARSERS: Record<number, (text: string) => unknown> = {
   16: (text) => text === 't',
   21: Number,
@@ -40,7 +40,10 @@ const PARSERS: Record<number, (text: string) => unknown> = {
   3802: JSON.parse,
 }
 
-/** postgres.js keeps the order of statements that are made in one step, so none of the user's comes into the bracket. */
+/**
+ * postgres.js keeps the order of statements that are made in one synchronous step, so no statement of the user's comes
+ * into the bracket.
+ */
 export async function run(
   handle: PostgresJsHandle,
   statement: Sql,
@@ -62,14 +65,17 @@ export async function run(
   )
 }
 
-/** It is unnamed, so that it does not outlive its transaction behind PgBouncer. */
+/** The statement is unnamed, so that it does not outlive its transaction behind PgBouncer. */
 function rawQuery(handle: PostgresJsHandle, statement: Sql): Query {
   const values = statement.values.map((value) => value ?? null)
   const query = handle.unsafe(textOf(statement), values, { prepare: false }).raw()
   return query.transform?.(false) ?? query
 }
 
-/** Version 3 renames even a raw result's columns. Each that the store reads is a word of its statement or its schema. */
+/**
+ * Version 3 renames even a raw result's columns. Every column that the store reads is a word of the statement or of the
+ * schema, so renaming those words gives the mapping back.
+ */
 export function originalNames(rename: Rename): NamesIn {
   const pairsIn = (text: string) =>
     [...new Set(text.match(/\b[a-z_][a-z\d_]*\b/g))].map((word) => [rename(word), word] as const)

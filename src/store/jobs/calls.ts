@@ -1,3 +1,6 @@
+// The store's calls for jobs. enqueue.ts adds jobs, and records.ts reads and changes them for users. worker.ts claims
+// jobs through queue.ts, and gives each handler a `JobRun` (run.ts), which commits checkpoints and steps.
+
 import { TICK_JOBS } from '../../background/stored-ticks.js'
 import { requireCount } from '../../common/errors.js'
 import type { Component } from '../../lifecycle/component.js'
@@ -17,57 +20,76 @@ import { Ticks } from './ticks.js'
 import { JOB_ENDED_CHANNEL, Waiters, type WaitOptions } from './waiters.js'
 import { type WorkerOptions, type WorkerParts, worker } from './worker.js'
 
+/** One run of a job, as a worker's handler gets it. */
 export interface Job<Tx, M extends StoreMode, Input = unknown, Cursor = unknown> {
   readonly id: string
   readonly input: Input
   /** The cursor of the last checkpoint, or undefined if there has been none. */
   readonly cursor: Cursor | undefined
-  /** Counts from 1, and starts again at a new step, or a checkpoint with a new cursor. */
+  /** The number of this attempt, from 1. A new step, or a checkpoint with a new cursor, sets it back to 1. */
   readonly attempt: number
-  /** Rises with each new owner. An outside system can use it to refuse a former one. */
+  /**
+   * A fencing token, which rises with each worker that claims the job. An outside system can use it to refuse a former
+   * owner.
+   */
   readonly token: number
-  /** For outside calls. Aborts when the budget is nearly spent, or the job is cancelled, times out or loses its lease. */
+  /**
+   * Pass this signal to outside calls. It aborts when the stop's budget is nearly spent, or when the job is cancelled,
+   * times out or loses its lease.
+   */
   readonly signal: AbortSignal
   /**
-   * Commits `work` together with the cursor, if this worker still owns the job. During a stop it then throws, to end
-   * the run: let that error pass. A string names the work, which no later run repeats. Any other cursor is a position,
-   * and the handler must go on after `job.cursor`.
+   * Commits `work` together with the cursor, if this worker still owns the job. During a stop, the call then throws to
+   * end the run: do not catch that error. A cursor that is a string names the work, which no later run repeats. Any
+   * other cursor is a position, and the handler must go on after `job.cursor`.
    */
   checkpoint<Result>(cursor: Cursor | string, work?: InTransaction<Tx, Result, M>): Promise<void>
   /**
-   * Makes an outside call, and stores its result as JSON. A later run gets that result and skips the call. A crash during
-   * the call repeats it, with the same `key`. During a stop it throws once the result is stored: let that error pass.
+   * Makes an outside call, and stores its result as JSON. A later run gets that result and skips the call. A crash
+   * during the call repeats it, with the same `key`. During a stop `step` throws once the result is stored: do not
+   * catch that error.
    */
   step<Result>(name: string, call: (given: StepCall) => Result): Promise<Stored<Awaited<Result>>>
 }
 
 export interface JobCalls<Tx, M extends StoreMode> {
-  /** Adds a job, if `tx` commits. Gives its id. */
+  /** Adds a job, which exists only if `tx` commits. Returns the job's id. */
   enqueue(tx: Tx, name: string, input?: unknown, options?: EnqueueOptions): WriteResult<M>
-  /** Adds many jobs with few statements. Gives their ids in the same order. */
+  /** Adds many jobs with few statements. Returns their ids in the same order. */
   enqueueMany(tx: Tx, jobs: readonly NewJob[]): WriteResult<M, string[]>
-  /** Runs the jobs of this name. What `handle` returns is the job's result. */
+  /**
+   * Returns a component for `life.add` that runs the jobs of this name. The value that `handle` returns is the job's
+   * result.
+   */
   worker<Input = unknown, Cursor = number>(
     name: string,
     handle: (job: Job<Tx, M, Input, Cursor>) => unknown,
     options?: WorkerOptions,
   ): Component
+  /** Resolves to the job's status, or to undefined if there is no such job. */
   job(id: string): Promise<JobStatus | undefined>
   /** Resolves to the job's status once it is done, dead or cancelled. Check `state` before you use `result`. */
   waitForJob(id: string, options?: WaitOptions): Promise<JobStatus>
   /** Resolves to false if no such job is waiting or running. A running job commits nothing from then on. */
   cancelJob(id: string): Promise<boolean>
-  /** The oldest first. `limit` defaults to 100. */
+  /** Lists the dead jobs, the oldest first. `limit` defaults to 100. */
   deadJobs(limit?: number): Promise<JobStatus[]>
-  /** These resolve to false if no such job is dead. A retried job goes on from its checkpoint. */
+  /** Runs a dead job again, from its last checkpoint. Resolves to false if no such job is dead. */
   retryJob(id: string): Promise<boolean>
+  /** Deletes a dead job. Resolves to false if no such job is dead. */
   discardJob(id: string): Promise<boolean>
 
-  /** True for the one caller that claims this tick first. Unlike `cron`, it does not see that the tick is run. */
+  /**
+   * Resolves to true for the one caller that first claims the tick `due` of the schedule `name`. Unlike `cron`, this
+   * call does not make sure that the tick's work is done.
+   */
   claimTick(name: string, due: Date): Promise<boolean>
 }
 
-/** The store's member that `lameduck/testing` uses. It is a symbol because it is not for users. */
+/**
+ * The key under which `lameduck/testing` finds a store's internals. The key is a symbol to keep it out of the public
+ * API.
+ */
 export const JOB_INTERNALS = Symbol.for('lameduck.jobInternals')
 
 export function jobCalls<Tx, M extends StoreMode>(
@@ -88,7 +110,7 @@ export function jobCalls<Tx, M extends StoreMode>(
   const waiters = new Waiters(records, notifier)
   const ticks = new Ticks(db, tables.ticks)
   return {
-    // Nobody has a tick's id, so its job is not kept once it is done.
+    // No caller has a tick's id, so a tick's job expires when it is done, and is pruned at once.
     ...{
       [TICK_JOBS]: tickJobs(ticks, enqueuer, { ...parts, jobs: new JobQueue(db, tables, 0, new CleanupSchedule(1)) }),
     },

@@ -7,7 +7,7 @@ import { Sweeper } from './sweeper.js'
 
 /** What the runs of a job have done under one cursor. Runs are named by their tokens. */
 export interface SavedCursor {
-  /** Checkpoints that had a callback. */
+  /** The number of checkpoints under this cursor that had a callback. */
   readonly writes: number
   readonly writtenBy: number
   readonly skippedBy: number | undefined
@@ -21,7 +21,7 @@ export class Checkpoints<Tx> {
   readonly #table: Sql
   readonly #jobs: Sql
   readonly #sweeper: Sweeper<Tx>
-  /** Whether transactions run above READ COMMITTED. It is undefined until a checkpoint has asked. */
+  /** Whether transactions run above READ COMMITTED. The value is undefined until a checkpoint has asked. */
   #isStrict: boolean | undefined
 
   constructor(db: Database<Tx>, tables: Tables) {
@@ -31,7 +31,10 @@ export class Checkpoints<Tx> {
     this.#sweeper = new Sweeper(db, tables.checkpoints, tables.jobs)
   }
 
-  /** A claim shuts out the commits of earlier runs, so this needs no transaction. */
+  /**
+   * Finds what earlier runs saved under a cursor. Earlier runs cannot commit after a claim, so no transaction is
+   * needed.
+   */
   async find({ id }: JobClaim, cursor: string | null): Promise<SavedCursor | undefined> {
     const [row] = await this.#db.query(
       sql`SELECT writes, written_by, skipped_by FROM ${this.#table} WHERE job = ${id} AND digest = ${digestOf(cursor)}`,
@@ -56,8 +59,8 @@ export class Checkpoints<Tx> {
   }
 
   /**
-   * Commits `work` with the cursor, and resolves to whether that cursor is new. If the job has moved on, it rolls back
-   * and throws what `lost` gives.
+   * Commits `work` with the cursor, and resolves to whether the cursor is new. If this worker no longer owns the job,
+   * the transaction rolls back, and the error from `lost` is thrown.
    */
   async save(
     claim: JobClaim,
@@ -72,7 +75,8 @@ export class Checkpoints<Tx> {
     let renewedAt = claim.renewedAt
     function* steps(): Steps<Tx, boolean> {
       // At a strict isolation level, a renewal during `work` would fail the update below. The lock keeps renewals and
-      // claims off the row. Otherwise it stays unlocked, so that a worker which stalls in `work` loses the job.
+      // claims off the row. At READ COMMITTED the row stays unlocked, so that a worker which stalls in `work` loses the
+      // job.
       if (yield* self.#runsStrictly()) {
         if (!(yield* self.#updateOwn(claim, renewal))) throw lost()
         claim.isLocked = true
@@ -97,9 +101,10 @@ export class Checkpoints<Tx> {
         return isNew
       } catch (error) {
         if (!this.#db.isContention(error)) throw error
-        // The database's default may have changed.
+        // The database's default isolation level may have changed, so the next checkpoint asks again.
         this.#isStrict = undefined
-        // A renewal can still commit between the snapshot and the lock, and by then nothing of the user's has run.
+        // A renewal can commit between the snapshot and the lock. The user's callback has not run by then, so a retry
+        // is safe.
         if (hasBegun || tries === MAX_LOCK_TRIES) throw error
       } finally {
         claim.isLocked = false
@@ -117,7 +122,7 @@ export class Checkpoints<Tx> {
     return this.#isStrict
   }
 
-  /** Gives whether the cursor is new. */
+  /** Records the cursor, and returns whether it is new. */
   *#record({ id, token }: JobClaim, cursor: string | null, hasWork: boolean): Steps<Tx, boolean> {
     const insert = sql`INSERT INTO ${this.#table} AS saved (job, digest, writes, written_by)
       VALUES (${id}, ${digestOf(cursor)}, ${hasWork ? 1 : 0}, ${token}) ON CONFLICT (job, digest)`
@@ -127,8 +132,9 @@ export class Checkpoints<Tx> {
   }
 
   /**
-   * Gives whether the job is still ours, and the caller rolls back if not. Under SERIALIZABLE an UPDATE's search would
-   * make the checkpoints of different jobs fail each other, and an upsert makes no search.
+   * Updates the job's row, and returns whether this worker still owns the job. If not, the caller must roll back. The
+   * statement is an upsert because, under SERIALIZABLE, an UPDATE's index search would make the checkpoints of
+   * different jobs fail each other.
    */
   *#updateOwn({ id, token }: JobClaim, changes: Sql): Steps<Tx, boolean> {
     const [row] = yield* rowsOf(sql`INSERT INTO ${this.#jobs} AS job (id, name) VALUES (${id}, '')
@@ -137,7 +143,9 @@ export class Checkpoints<Tx> {
   }
 }
 
-/** A cursor may be a megabyte long, which no index takes. The order of an object's keys does not count. */
+/**
+ * Cursors are stored as hashes, since an index cannot hold a megabyte. The order of an object's keys does not count.
+ */
 function digestOf(cursor: string | null): string {
   return fingerprintOf(decode(cursor))
 }

@@ -9,7 +9,7 @@ const MAX_CRASH_BACKOFF_MS = 300_000
 const KEY = raw(SORT_KEY)
 const SPAN = raw(String(PRIORITY_SPAN))
 
-/** Each is a value, or the name of the function's parameter. */
+/** Each field is a value, or the name of a parameter of the PostgreSQL function. */
 interface ClaimParameters {
   name: string | Sql
   count: number | Sql
@@ -27,15 +27,18 @@ export function claimStatement(dialect: SqlDialect, table: Sql, parameters: Clai
 }
 
 /**
- * A crash shows only as a lease that runs out, so its backoff is part of the lease. It is random, so that jobs that
- * died beside one that kills its process do not come back beside it.
+ * The SQL for the end of a lease. A crash shows only as a lease that runs out, so the backoff after a crash is part of
+ * the lease. The backoff is random, so that jobs which died together with a crashing job do not run beside it again.
  */
 export function leaseEnd({ now, random }: SqlDialect, leaseMs: number | Sql, earlierTries: Sql): Sql {
   const longest = sql`CASE WHEN ${earlierTries} > 8 THEN ${raw(String(MAX_CRASH_BACKOFF_MS))} ELSE 1000 * ((1 << ${earlierTries}) - 1) END`
   return sql`${now} + ${leaseMs} + CAST(${random} * ${longest} AS bigint)`
 }
 
-/** Hops through the index from one priority to the next, so that it reads no job that is not yet due. */
+/**
+ * Selects the due jobs. The query hops through the index from one priority to the next, and so reads no job that is not
+ * yet due.
+ */
 function due({ now, lockInRanges }: SqlDialect, table: Sql, { name, count }: ClaimParameters): Sql {
   const unfinished = sql`name = ${name} AND due_at IS NOT NULL`
   const firstRange = (where: Sql) => sql`(SELECT ${KEY} - due_at FROM ${table} WHERE ${where} ORDER BY ${KEY} LIMIT 1)`

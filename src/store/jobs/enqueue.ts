@@ -11,11 +11,14 @@ import { IS_UNFINISHED } from './records.js'
 export interface EnqueueOptions {
   /** The job starts no sooner than this long from now, on the database's clock. */
   delay?: Duration | undefined
-  /** The job starts no sooner than this. Give either this or `delay`. */
+  /** The job starts no sooner than this time. Give either `runAt` or `delay`. */
   runAt?: Date | undefined
   /** Among due jobs of one name, a higher priority runs first. A whole number within ±32,767. Default: 0. */
   priority?: number | undefined
-  /** While a job with this name and key is waiting or running, no other is added, and its id is given. */
+  /**
+   * A key that prevents duplicates. While a job with the same name and key is waiting or running, `enqueue` adds
+   * nothing, and returns that job's id.
+   */
   unique?: string | undefined
 }
 
@@ -35,7 +38,7 @@ export interface CheckedJob {
 }
 
 const OPTIONS = ['delay', 'runAt', 'priority', 'unique']
-/** This is a thousand years, which keeps a due time inside its priority's range of sort keys. */
+/** A limit of a thousand years keeps a due time inside its priority's range of sort keys. */
 const MAX_DELAY_MS = 1000 * 365 * 86_400_000
 const MAX_STATEMENT_JOBS = 5000
 const MAX_STATEMENT_CHARS = 4_000_000
@@ -93,7 +96,7 @@ export class Enqueuer<Tx> {
     return id as string
   }
 
-  /** Gives the ids in the order of the jobs. A duplicate gets the id of the job that holds its unique key. */
+  /** Returns the ids in the order of the jobs. A duplicate gets the id of the job that holds its unique key. */
   *add(jobs: readonly CheckedJob[]): Steps<Tx, string[]> {
     const holders = new Map<string, string>()
     for (const job of jobs) if (job.unique !== undefined && !holders.has(keyOf(job))) holders.set(keyOf(job), job.id)
@@ -131,8 +134,9 @@ export class Enqueuer<Tx> {
   }
 
   /**
-   * Locks every key, and gives the jobs that got theirs. This statement may wait for another transaction's key, and then cannot see that one's job.
-   * So a key is taken over only if its row is visible, and its job is not unfinished.
+   * Locks every unique key, and returns the jobs that got their keys. The statement may wait for another transaction's
+   * key, and then cannot see that transaction's job. So a key is taken over only if the key's row is visible, and its
+   * job has ended or is gone.
    */
   #takeKeys(jobs: readonly CheckedJob[]): Sql {
     const { listOf, itemOfValue: item } = this.#dialect
@@ -154,7 +158,7 @@ export class Enqueuer<Tx> {
   }
 }
 
-/** Neither part can hold a NUL. */
+/** Joins a name and a unique key with a NUL, which neither can contain. */
 function keyOf({ name, unique }: { name: unknown; unique: unknown }): string {
   return `${name}\0${unique}`
 }

@@ -12,11 +12,17 @@ export const PRIORITY_SPAN = 2 ** 47
 
 const DIGITS = `substr(id, ${DIGITS_INDEX + 1})`
 
-/** In SQL, the priority of a row of the jobs table. It must not fail on an id that a user's own SQL has written. */
+/**
+ * The SQL for the priority of a row in the jobs table. The expression must not fail on an id that a user's own SQL has
+ * written.
+ */
 const PRIORITY = `(CASE WHEN substr(id, ${VERSION_INDEX + 1}, 1) <> '8' THEN 0
   WHEN length(id) = 36 AND ltrim(${DIGITS}, '0123456789') = '' THEN CAST(${DIGITS} AS integer) - ${OFFSET} ELSE 0 END)`
 
-/** In SQL, a number that orders jobs by falling priority and then by due time. An index holds it, so it never changes. */
+/**
+ * The SQL for a number that orders jobs by falling priority, and then by due time. An index holds this expression, so
+ * it must never change.
+ */
 export const SORT_KEY = `(due_at - ${PRIORITY} * ${PRIORITY_SPAN})`
 
 export function newJobId(priority: number): string {

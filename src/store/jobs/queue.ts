@@ -8,34 +8,45 @@ import { CRASHED, claimStatement, leaseEnd } from './claim-statement.js'
 import { priorityOf } from './priority.js'
 import { Sweeper } from './sweeper.js'
 
-/** A worker's hold on a job. Every write names its token, which each claim raises, so a former owner changes nothing. */
+/**
+ * A worker's hold on a job. Each claim raises the job's token, and every write checks the token, so a former owner
+ * changes nothing.
+ */
 export interface JobClaim {
   readonly id: string
   readonly token: number
-  /** A checkpoint with a new cursor resets it, as does a new step. */
+  /**
+   * The attempts since the job's last progress. A checkpoint with a new cursor, or a new step, resets the count to 1.
+   */
   attempts: number
   readonly input: unknown
-  /** As JSON, when the job was claimed. */
+  /** The job's cursor at the time of the claim, as JSON. */
   readonly cursor: string | null
-  /** Whether its last try ended with its process. */
+  /** Whether the job's previous attempt ended in a crash. */
   readonly crashed: boolean
-  /** True from the start of its handler, unless that went on to stop at a new checkpoint. */
+  /**
+   * Whether a stop for a failure may be this job's fault. This is true from the start of the handler, unless the
+   * handler goes on to stop at a new checkpoint.
+   */
   mayHaveCausedStop: boolean
-  /** When the last statement that set its lease was sent, by `performance.now()`. The lease began no sooner. */
+  /** When the last statement that set the lease was sent, by `performance.now()`. The lease began no sooner. */
   renewedAt: number
-  /** Whether a checkpoint has locked its row, which keeps other workers off it as a lease does. */
+  /** Whether a checkpoint has locked the job's row, which keeps other workers off it as a lease does. */
   isLocked: boolean
-  /** Whether its run's signal has aborted. A checkpoint that is still open then rolls back. */
+  /** Whether the run's signal has aborted. A checkpoint that is still open then rolls back. */
   isAborted: boolean
   /** Whether the job is known to have been cancelled. */
   isCancelled: boolean
-  /** As JSON, once the handler has returned. */
+  /** The job's result as JSON, once the handler has returned. */
   result: string | null
-  /** Why what the handler returned cannot be stored. */
+  /** The reason why the handler's result cannot be stored, if it cannot. */
   resultError: string | null
 }
 
-/** The workers' SQL. `due_at` is when a job can next be claimed: for one that is running, the end of its lease. */
+/**
+ * The SQL that workers run. `due_at` is the time at which a job can next be claimed, which for a running job is the end
+ * of its lease.
+ */
 export class JobQueue<Tx> {
   readonly #db: Database<Tx>
   readonly #table: Sql
@@ -66,7 +77,7 @@ export class JobQueue<Tx> {
     return rows.map((row) => claimOf(row, sentAt)).sort(byPriorityThenAge)
   }
 
-  /** Resolves to the claims that are no longer ours. */
+  /** Extends the leases, and resolves to the claims that this worker has lost. */
   async renew(claims: JobClaim[], leaseMs: number): Promise<JobClaim[]> {
     const { isInQuery, skipLocked } = this.#db.dialect
     const sentAt = performance.now()
@@ -87,7 +98,7 @@ export class JobQueue<Tx> {
     return lost
   }
 
-  /** Resolves to the claims that are no longer ours, and marks those whose job was cancelled. */
+  /** Resolves to the claims that this worker has lost, and marks each claim whose job was cancelled. */
   async findLost(claims: JobClaim[]): Promise<JobClaim[]> {
     const ids = claims.map(({ id }) => id)
     const listed = this.#db.dialect.isIn(raw('id'), ids)
@@ -100,7 +111,7 @@ export class JobQueue<Tx> {
     })
   }
 
-  /** Resolves to the claims that are no longer ours. */
+  /** Marks the jobs as done, and resolves to the claims that this worker had lost. */
   async complete(claims: JobClaim[]): Promise<JobClaim[]> {
     const { now } = this.#db.dialect
     const textOfEach = (field: 'result' | 'resultError') =>
@@ -117,7 +128,7 @@ export class JobQueue<Tx> {
     return lost
   }
 
-  /** With the attempt given back. */
+  /** Hands the jobs back to the queue, without spending their attempts. */
   async release(claims: JobClaim[], delayMs = 0): Promise<void> {
     await this.#updateOwn(
       claims,
@@ -125,7 +136,10 @@ export class JobQueue<Tx> {
     )
   }
 
-  /** For a process that is failing. The attempt is spent, as if it had been killed, but no lease has to run out. */
+  /**
+   * Hands back the jobs of a process that is failing. The attempt is spent, as after a kill, but no lease has to run
+   * out.
+   */
   async releaseCrashed(claims: JobClaim[]): Promise<void> {
     await this.#updateOwn(
       claims,
@@ -133,7 +147,9 @@ export class JobQueue<Tx> {
     )
   }
 
-  /** With no `retryIn` the job is dead. Resolves to false if it is no longer ours. */
+  /**
+   * Records a failed attempt. Without `retryIn`, the job is dead. Resolves to false if this worker had lost the job.
+   */
   async fail(claim: JobClaim, error: unknown, retryIn: number | undefined): Promise<boolean> {
     const next =
       retryIn === undefined
@@ -154,7 +170,7 @@ export class JobQueue<Tx> {
 
   async #updateOwn(claims: JobClaim[], changes: Sql, narrow = (listed: Sql) => listed): Promise<JobClaim[]> {
     const tokens = new Map<string, number>()
-    // A process can hold a stale claim on a job beside a fresh one. The fresh one alone can count.
+    // A process can hold a stale claim on a job beside a fresh one. Only the fresh claim can match the row.
     for (const { id, token } of claims) if (token > (tokens.get(id) ?? 0)) tokens.set(id, token)
     const later = this.#valueOfEach(claims, ({ token }) => (token === 1 ? null : String(token)))
     const token = later ? sql`COALESCE(CAST(${later} AS integer), 1)` : raw('1')
@@ -168,8 +184,8 @@ export class JobQueue<Tx> {
   }
 
   /**
-   * In SQL, the value that each row has in its newest claim. It is undefined if none has one, as for most batches, which
-   * spares the database a map to plan and to search.
+   * Returns SQL for the value that each row has in its newest claim. If no claim has a value, as in most batches, the
+   * result is undefined, which spares the database a map to plan and to search.
    */
   #valueOfEach(claims: JobClaim[], valueIn: (claim: JobClaim) => string | null): Sql | undefined {
     if (claims.every((claim) => valueIn(claim) === null)) return undefined

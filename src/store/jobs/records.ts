@@ -15,16 +15,18 @@ export interface JobStatus {
   name: string
   state: 'waiting' | 'running' | 'done' | 'dead' | 'cancelled'
   input: unknown
-  /** The cursor of its last checkpoint. */
+  /** The cursor of the job's last checkpoint. */
   progress: unknown
   result: unknown
-  /** Tries since its last progress, a running one included. */
+  /** The number of attempts since the job's last progress, including one that is running. */
   attempts: number
-  /** Why the last try failed, or why a job that is done has no result. It is for operators, not for clients. */
+  /**
+   * Why the last attempt failed, or why a job that is done has no result. Show this text to operators, not to clients.
+   */
   error: string | undefined
 }
 
-/** The SQL for what users do to jobs that exist. The workers' is in `JobQueue`. */
+/** The SQL with which users read, retry, discard and cancel jobs. The workers' SQL is in `JobQueue`. */
 export class JobRecords<Tx> {
   readonly #db: Database<Tx>
   readonly #table: Sql
@@ -42,7 +44,7 @@ export class JobRecords<Tx> {
     return row && statusOf(row)
   }
 
-  /** Those of these jobs that are waiting or running. */
+  /** Resolves to the ids, among `ids`, of the jobs that are waiting or running. */
   async unfinished(ids: string[]): Promise<Set<string>> {
     const listed = this.#db.dialect.isIn(raw('id'), ids)
     const rows = await this.#db.query(sql`SELECT id FROM ${this.#table} WHERE ${listed} AND ${IS_UNFINISHED}`)
@@ -54,7 +56,7 @@ export class JobRecords<Tx> {
     return (await this.#db.query(oldest)).map(statusOf)
   }
 
-  /** Resolves to its name, if it was dead. */
+  /** Makes a dead job due again, and resolves to its name. Resolves to undefined if no such job is dead. */
   async retry(id: string): Promise<string | undefined> {
     const [row] = await this.#db.query(sql`
       UPDATE ${this.#table} SET state = 'waiting', attempts = 0, due_at = ${this.#db.dialect.now}
@@ -69,7 +71,10 @@ export class JobRecords<Tx> {
     return rows.length > 0
   }
 
-  /** Every write of a worker needs the state `running`, so none succeeds after this, in version 1's code either. */
+  /**
+   * Every write of a worker needs the state `running`, so no write succeeds after a cancellation, even in version 1's
+   * code.
+   */
   async cancel(id: string): Promise<boolean> {
     if (!isJobId(id)) return false
     const cancelling = sql`UPDATE ${this.#table}
@@ -86,7 +91,7 @@ export class JobRecords<Tx> {
   }
 }
 
-/** An id may come straight from a URL. */
+/** An id may come straight from a URL, so a malformed id means that there is no such job, and is not an error. */
 function isJobId(id: unknown): boolean {
   return typeof id === 'string' && /^[0-9a-f-]{36}$/.test(id)
 }

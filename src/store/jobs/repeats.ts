@@ -11,20 +11,23 @@ export interface GivenCursor {
 }
 
 /**
- * Tells, for one run, the checkpoints that repeat an earlier run's from those that are new work. A cursor that is a
- * string names its work. Any other marks a position, which may stand for other work once a list has changed.
+ * Decides, for one run, whether each checkpoint repeats an earlier run's or is new work. A cursor that is a string
+ * names its work. Any other cursor marks a position, which may stand for different work once a list has changed.
  */
 export class RepeatDetector<Tx> {
   readonly #claim: JobClaim
   readonly #checkpoints: Checkpoints<Tx>
   /** A handler that has not read its cursor by its first checkpoint is taken to start from the beginning. */
   readonly #startsOver: boolean
-  /** Version 1's code keeps only the last cursor. Until the run has reached it, any other may have been saved too. */
+  /**
+   * Version 1's code keeps only the last cursor. Until the run has reached that cursor, any other cursor may have been
+   * saved too.
+   */
   #isBehindVersion1: boolean | undefined
   /** The names under which a handler that starts over has given a callback. */
   readonly #names = new Set<string | null>()
   #checkpointCount = 0
-  /** Whether another run that starts over would meet a checkpoint of this one that it cannot judge. */
+  /** Whether this run has made a checkpoint that a later run, starting over, could not tell from new work. */
   #isUnrepeatable = false
 
   constructor(claim: JobClaim, checkpoints: Checkpoints<Tx>, startsOver: boolean) {
@@ -39,7 +42,10 @@ export class RepeatDetector<Tx> {
     return !this.#isUnrepeatable && !(this.#checkpointCount === 1 && this.#names.size === 1)
   }
 
-  /** Throws if the checkpoint has writes that might be either. */
+  /**
+   * Resolves to whether an earlier run committed this checkpoint. Throws if the checkpoint has writes that may be
+   * either a repeat or new work.
+   */
   async isRepeat({ json: cursor, isName }: GivenCursor, hasWork: boolean): Promise<boolean> {
     const claim = this.#claim
     this.#checkpointCount++
@@ -49,7 +55,8 @@ export class RepeatDetector<Tx> {
     }
     if (claim.token === 1) return false
     await this.#catchUpWithVersion1(cursor)
-    // A position that is new says nothing either, since it may hold the time or an id that differs from run to run.
+    // A position that is new does not prove that the work is new, since it may hold the time or an id that differs from
+    // run to run.
     if (this.#startsOver && hasWork && !isName && (await this.#checkpoints.hasEarlierWrites(claim))) {
       throw this.#ambiguous(
         cursor,

@@ -8,21 +8,27 @@ import type { JobClaim, JobQueue } from './queue.js'
 import { AMBIGUOUS_CHECKPOINT, type GivenCursor, RepeatDetector } from './repeats.js'
 import { type StepResults, stepKey } from './step-results.js'
 
-/** The rest of the lease is for a timer that fires late, and for the handler to hear of the abort. */
+/**
+ * A run trusts this share of its lease. The rest allows for a timer that fires late, and for the handler to react to
+ * the abort.
+ */
 const TRUSTED_SHARE_OF_LEASE = 0.9
 const MAX_WATCH_MS = 60_000
 
 const INVALID_STEP = 'LAMEDUCK_INVALID_STEP'
-/** Only a change to the handler mends these, so the job is dead at once. */
+/** Only a change to the handler mends an error with one of these codes, so the job is dead at once. */
 export const HANDLER_FAULTS = [AMBIGUOUS_CHECKPOINT, INVALID_STEP]
-/** A checkpoint throws this to roll back, before the reason for the loss is looked up. */
+/** A checkpoint throws this error to roll back, before the reason for the loss is looked up. */
 const NOT_OURS = new Error('The job is no longer ours.')
 
-/** What a step's function gets. */
+/** The argument of the function that is given to `job.step`. */
 export interface StepCall {
-  /** The same in every run of this step of this job, and in no other. Give it to the provider as the idempotency key. */
+  /**
+   * A UUID that is the same in every run of this step of this job, and differs for any other step. Give it to the
+   * provider as the idempotency key.
+   */
   readonly key: string
-  /** The job's signal. */
+  /** The same signal as `job.signal`. */
   readonly signal: AbortSignal
 }
 
@@ -40,9 +46,12 @@ export class JobRun<Tx> {
   readonly id: string
   readonly token: number
   readonly input: unknown
-  /** Set once the run must not go on. It outlives a handler that catches the error, so that the job is not marked done. */
+  /**
+   * The reason why the run must not go on. The reason is kept even if the handler catches the error, so that the job is
+   * not marked done.
+   */
   interruption: { error: unknown } | undefined
-  /** When the run began or last got further, by `performance.now()`. */
+  /** When the run began or last made progress, by `performance.now()`. */
   progressedAt = performance.now()
   readonly #claim: JobClaim
   readonly #settings: RunSettings<Tx>
@@ -51,7 +60,7 @@ export class JobRun<Tx> {
   #hasSkipped = false
   #hasHandlerEnded = false
   #hasEnded = false
-  /** The steps that this run has begun, but for those whose function threw. */
+  /** The names of the steps that this run has begun, except steps whose function threw. */
   #stepNames: Set<string> | undefined
   #openSteps: Set<Promise<unknown>> | undefined
   #repeats: RepeatDetector<Tx> | undefined
@@ -77,7 +86,7 @@ export class JobRun<Tx> {
     },
   }
 
-  /** A handler that only logs its job has not read the cursor. */
+  /** Serialising the job, as a logger does, must not count as reading the cursor. */
   toJSON(): object {
     return { id: this.id, input: this.input, cursor: this.#cursor, attempt: this.attempt, token: this.token }
   }
@@ -86,14 +95,14 @@ export class JobRun<Tx> {
     return this.#claim.attempts
   }
 
-  /** Made on first use, with its timer, since most short jobs never look at it. */
+  /** The signal and its lease timer are made on first use, since most short jobs never read the signal. */
   get signal(): AbortSignal {
     if (!this.#controller) {
       this.#controller = new AbortController()
       attachTimeLeft(this.#controller.signal, () => timeLeftOn(this.#settings.context.aborting))
       if (this.interruption) this.#controller.abort(this.interruption.error)
     }
-    // After a blocked event loop, the handler may look before the timer has fired.
+    // After a blocked event loop, the handler may read the signal before the timer has fired.
     this.#watchLease()
     return this.#controller.signal
   }
@@ -122,19 +131,22 @@ export class JobRun<Tx> {
     this.#openSteps.add(running)
     const outcome = await running.finally(() => this.#openSteps?.delete(running))
     this.progressedAt = performance.now()
-    // A replay is no place to stop, or a stop could undo each of a resumed job's runs before it got any further.
+    // A run does not stop at a replayed step. Otherwise repeated stops could end each run before it made any progress.
     if (outcome.isNew) await this.#stopIfAsked(true)
-    // It is decoded on the first run too, so that a replay cannot differ from it.
+    // The result is decoded on the first run too, so that a replay cannot differ from the first run.
     return decode(outcome.result)
   }
 
-  /** Steps that outlive the handler, as beside one that threw, get to store their results before the job moves on. */
+  /**
+   * Refuses new steps, and waits for the steps that outlive the handler, as when a parallel step threw. Those steps
+   * store their results before the job is completed or retried.
+   */
   afterHandler(): Promise<unknown> | undefined {
     this.#hasHandlerEnded = true
     return this.#openSteps && Promise.allSettled(this.#openSteps)
   }
 
-  /** Gives the reason of the first interruption, which is the one that counts. */
+  /** Aborts the run. Returns the reason of the first interruption, which is the reason that counts. */
   interrupt(error: unknown): unknown {
     this.interruption ??= { error }
     this.#claim.isAborted = true
@@ -168,13 +180,13 @@ export class JobRun<Tx> {
     if (isProgress) this.#claim.mayHaveCausedStop = false
     if (this.#repeats && !this.#repeats.canResume) return
     if (!this.#openSteps?.size) throw this.interrupt(stopping.reason)
-    // Nothing new begins, but the calls that are under way are not aborted.
+    // No new step or checkpoint begins, but the calls that are under way are not aborted.
     this.interruption ??= { error: stopping.reason }
     throw this.interruption.error
   }
 
   async #explainLoss(): Promise<unknown> {
-    // The job is lost whatever the answer, which only tells a cancellation from a new owner.
+    // The job is lost even if this query fails. The answer only tells a cancellation from a new owner.
     await this.#settings.jobs.findLost([this.#claim]).catch(() => {})
     return this.lose()
   }
@@ -192,7 +204,7 @@ export class JobRun<Tx> {
     }
   }
 
-  /** The handler may catch what its function throws. Any failure of the store's ends the run. */
+  /** An error of the step's function goes to the handler, which may catch it. An error of the store ends the run. */
   async #runOrReplay(name: string, call: (given: StepCall) => unknown) {
     const { steps } = this.#settings
     const endRun = (error: unknown) => Promise.reject(this.interrupt(error))
@@ -246,7 +258,10 @@ export class JobRun<Tx> {
     return isNew
   }
 
-  /** A worker that is cut off from the database hears nothing from it, so only its own clock can end the run. */
+  /**
+   * A worker that is cut off from the database hears nothing from it, so the worker's own clock must end the run before
+   * the lease does.
+   */
   readonly #watchLease = (): void => {
     clearTimeout(this.#leaseTimer)
     if (this.#hasEnded || this.#claim.isAborted) return

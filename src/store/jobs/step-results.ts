@@ -19,7 +19,10 @@ export class StepResults<Tx> {
     this.#sweeper = new Sweeper(db, tables.job_steps, tables.jobs)
   }
 
-  /** It also checks that the job is still ours, so that no call begins for one that was cancelled or has moved. */
+  /**
+   * Finds a step's stored result. The query also checks that this worker still owns the job, so that no call begins for
+   * a job that was cancelled or has moved.
+   */
   async find(claim: JobClaim, name: string): Promise<'lost' | 'new' | { result: string | null }> {
     const [row] = await this.#db.query(sql`SELECT step.step_name, step.result FROM ${this.#jobs}
       LEFT JOIN ${this.#table} AS step ON step.job = id AND step.step_name = ${name} WHERE ${isOurs(claim)}`)
@@ -27,7 +30,10 @@ export class StepResults<Tx> {
     return row.step_name === null ? 'new' : { result: row.result as string | null }
   }
 
-  /** A step is progress, so it resets the attempts. Resolves to false, and stores nothing, if the job is no longer ours. */
+  /**
+   * Stores a step's result, which counts as progress and resets the attempts. Resolves to false, and stores nothing, if
+   * this worker has lost the job.
+   */
   async save(claim: JobClaim, name: string, result: string | null): Promise<boolean> {
     const progress = sql`UPDATE ${this.#jobs} SET attempts = 1 WHERE ${isOurs(claim)} RETURNING id`
     const insert = sql`INSERT INTO ${this.#table} (job, step_name, result) VALUES (${claim.id}, ${name}, ${result})`
@@ -42,7 +48,10 @@ export class StepResults<Tx> {
   }
 }
 
-/** It has the form of a UUID, which providers that limit their keys' length or characters accept. It must never change. */
+/**
+ * The key has the form of a UUID, which suits providers that limit a key's length or characters. The formula must never
+ * change, or a step that resumes after a deploy would get a new key.
+ */
 export function stepKey(jobId: string, name: string): string {
   const hex = createHash('sha256').update(`${jobId}\0${name}`).digest('hex')
   return `${hex.slice(0, 8)}-${hex.slice(8, 12)}-4${hex.slice(12, 15)}-8${hex.slice(15, 18)}-${hex.slice(18, 30)}`

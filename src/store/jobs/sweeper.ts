@@ -6,9 +6,9 @@ const MIN_SWEEP_ROWS = 1000
 const PAUSE_WHILE_EMPTY_MS = 5000
 
 /**
- * Deletes, from a table that has a column `job`, the rows of jobs that have ended or are gone. It walks the table, so
- * that completing a job costs nothing more, and so that it finds the jobs that version 1's code finished. A dead job's
- * rows are kept for its retry.
+ * Deletes, from a table that has a column `job`, the rows of jobs that have ended or are gone. The sweeper walks the
+ * table, so that completing a job costs no extra statement, and so that it finds the jobs that version 1's code
+ * finished. A dead job's rows are kept for its retry.
  */
 export class Sweeper<Tx> {
   readonly #db: Database<Tx>
@@ -24,7 +24,10 @@ export class Sweeper<Tx> {
     this.#jobs = jobs
   }
 
-  /** It deletes rows faster than `count` says that they are added, and never rejects. */
+  /**
+   * Counts `count` new rows, and sweeps if that is due. A sweep deletes rows faster than they are added. This never
+   * rejects.
+   */
   async afterWriting(count: number): Promise<void> {
     const writes = this.#schedule.countWrites(count, this.#wasEmpty ? PAUSE_WHILE_EMPTY_MS : 0)
     if (writes === undefined) return

@@ -22,7 +22,7 @@ export function tickJobs<Tx>(ticks: Ticks<Tx>, enqueuer: Enqueuer<Tx>, parts: Wo
         jobNameOf(name),
         ({ input, token, signal }) =>
           handle({ scheduledAt: new Date(input as string), isFirstRun: token === 1, signal }),
-        // A tick's run has no checkpoints with which to show progress.
+        // A tick's run has no checkpoints with which to show progress, so it has no timeout.
         { concurrency: 1, timeout: Number.POSITIVE_INFINITY },
       ),
   }

@@ -20,7 +20,10 @@ export class Ticks<Tx> {
       ON CONFLICT DO NOTHING`)
   }
 
-  /** Resolves to whether this caller came first. Only then does `alongside` run, in the same transaction. */
+  /**
+   * Resolves to whether this caller is the first to claim the tick. Only then do the steps `alongside` run, in the same
+   * transaction.
+   */
   claim(name: string, scheduledAt: number, alongside?: Steps<Tx, unknown>): Promise<boolean> {
     const { now } = this.#db.dialect
     // A tick that a wrong clock claimed far ahead must not block every replica until that time comes.

@@ -1,11 +1,14 @@
 import { MAX_TIMER_MS } from '../../common/duration.js'
 
 interface TimedRun {
-  /** When it last made progress, by `performance.now()`. */
+  /** When the run last made progress, by `performance.now()`. */
   readonly progressedAt: number
 }
 
-/** Finds the runs of one worker that have made no progress for too long. One timer serves them all, since most are short. */
+/**
+ * Finds the runs of one worker that have made no progress for too long. One timer serves all runs, since most runs are
+ * short.
+ */
 export class Timeouts<Watched extends TimedRun> {
   readonly #timeoutMs: number
   readonly #expiries = new Map<Watched, () => void>()

@@ -11,8 +11,9 @@ export const JOB_TABLES = ['checkpoints', 'job_steps', 'job_keys', 'job_errors']
 export const IS_DEAD = "NULLIF(state, 'dead') IS NULL"
 
 /**
- * These only add, because version 1's code runs on the result. Each is safe to run twice, as a printed script is.
- * SQLite cannot add a column in such a script, so what is new about a job is kept in tables beside it.
+ * The statements that upgrade the job tables to version 2. They only add, because version 1's code runs on the result.
+ * Each is safe to run twice, since users may apply the printed script again. SQLite cannot add a column in such a
+ * script, so a job's new data is kept in side tables.
  */
 export function jobsVersion2(p: string, dialect: SqlDialect): string[] {
   const { adoptTable } = dialect
@@ -36,7 +37,7 @@ export function jobsVersion2(p: string, dialect: SqlDialect): string[] {
 )`,
     ...adoptTable(`${p}jobs`, `${p}job_steps`, 'step_name'),
 
-    // The latest job that was enqueued with each unique key.
+    // This table holds the latest job that was enqueued with each unique key.
     `CREATE TABLE IF NOT EXISTS ${p}job_keys (
   name ${id} NOT NULL,
   unique_key ${id} NOT NULL,
@@ -46,7 +47,8 @@ export function jobsVersion2(p: string, dialect: SqlDialect): string[] {
     ...adoptTable(`${p}jobs`, `${p}job_keys`, 'unique_key'),
     `CREATE INDEX IF NOT EXISTS ${p}job_keys_job ON ${p}job_keys (job)`,
 
-    // The rest of a job's last thrown error. It holds only while `message` equals the job's `error`.
+    // This table holds the stack and time of a job's last thrown error. A row is valid only while `message` equals the
+    // job's `error`.
     `CREATE TABLE IF NOT EXISTS ${p}job_errors (
   job ${id} PRIMARY KEY,
   message text NOT NULL,

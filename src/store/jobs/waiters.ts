@@ -5,13 +5,15 @@ import type { WorkNotifier } from '../work-notifier.js'
 import { hasEnded, type JobRecords, type JobStatus } from './records.js'
 
 export interface WaitOptions {
-  /** Ends the wait, and not the job, with the signal's reason. */
+  /** If this signal aborts, the wait rejects with the signal's reason. The job goes on. */
   signal?: AbortSignal | undefined
-  /** Ends the wait, and not the job, with `LAMEDUCK_WAIT_TIMED_OUT`. Default: no limit. */
+  /** After this long, the wait rejects with `LAMEDUCK_WAIT_TIMED_OUT`. The job goes on. Default: no limit. */
   timeout?: Duration | undefined
 }
 
-/** It is rung when this process has ended a job. No job's name can hold a NUL. */
+/**
+ * This channel is notified when this process has ended a job. Other channels are job names, which cannot contain a NUL.
+ */
 export const JOB_ENDED_CHANNEL = '\0ended'
 
 interface Waiter {
@@ -20,7 +22,7 @@ interface Waiter {
   reject(error: unknown): void
 }
 
-/** The callers of `waitForJob`. However many wait, the database gets one poll at a time. */
+/** Serves the callers of `waitForJob`. However many callers wait, the database gets one poll at a time. */
 export class Waiters<Tx> {
   readonly #records: JobRecords<Tx>
   readonly #notifier: WorkNotifier
@@ -49,7 +51,8 @@ export class Waiters<Tx> {
     }
     const timer = timeoutMs <= MAX_TIMER_MS ? setTimeout(timeOut, timeoutMs) : undefined
     signal?.addEventListener('abort', abort)
-    // The first look is the caller's own, so that a call inside a transaction's callback fails alone.
+    // Each caller makes the first query itself, so that a forbidden call inside a transaction's callback fails no other
+    // waiter.
     const first = this.#status(id)
     let hasLeft = false
     first.then((status) => (hasEnded(status) ? waiter.resolve(status) : hasLeft || this.#add(waiter)), waiter.reject)
@@ -75,7 +78,10 @@ export class Waiters<Tx> {
     this.#isPolling = false
   }
 
-  /** Resolves to true once nobody waits, so that no timer outlives the last caller. */
+  /**
+   * Answers the waiters whose jobs have ended. Resolves to true once nobody waits, so that no timer outlives the last
+   * caller.
+   */
   async #answerEnded(): Promise<true | undefined> {
     const asked = [...this.#waiting]
     try {

@@ -23,17 +23,29 @@ import { Timeouts } from './timeouts.js'
 import { JOB_ENDED_CHANNEL } from './waiters.js'
 
 export interface WorkerOptions {
-  /** Jobs that run at once in this process. Default: 10. */
+  /** How many jobs run at once in this process. Default: 10. */
   concurrency?: number
-  /** Failures and crashes in a row, with no progress between, after which a job is dead. Default: 20. */
+  /** How many failures or crashes in a row, with no progress between them, make a job dead. Default: 20. */
   attempts?: number
-  /** A killed worker's job waits this long. Keep it above your longest blocked event loop. Default: 10 s. */
+  /**
+   * How long a killed worker's job waits before another worker takes it. Keep the lease above the longest time for
+   * which your event loop is blocked. Default: 10 s.
+   */
   lease?: Duration
-  /** The longest pause after the first failure, which then doubles up to an hour. Default: 1 s. */
+  /**
+   * The longest pause after the first failure. The pause doubles with each further failure, up to an hour. Default: 1
+   * s.
+   */
   retryDelay?: Duration
-  /** A run fails once it has gone this long without a new checkpoint or step. It may be `Infinity`. Default: 1 hour. */
+  /**
+   * A run fails once it has gone this long without a new checkpoint or step. `Infinity` turns the limit off. Default: 1
+   * hour.
+   */
   timeout?: Duration
-  /** True if another attempt would fail the same way. The job is then dead at once. Default: every error is retried. */
+  /**
+   * Return true if another attempt would fail the same way. The job is then dead at once. Default: every error is
+   * retried.
+   */
   isPermanent?(error: unknown): boolean
 }
 
@@ -52,7 +64,7 @@ const HOUR_MS = 3_600_000
 /** A worker with more free slots claims in several statements, so that some jobs run while the database finds the rest. */
 const MAX_CLAIM_JOBS = 1000
 const MIN_LEASE_MS = 500
-/** How long a suspect waits while another one runs. */
+/** How long a job is put off when it may not run beside another crash suspect. */
 const SUSPECT_DELAY_MS = 500
 
 function settingsOf(options: WorkerOptions) {
@@ -72,6 +84,7 @@ function settingsOf(options: WorkerOptions) {
   }
 }
 
+/** Builds a worker on the polling consumer: claims are its messages, and completing a job acknowledges one. */
 export function worker<Tx>(
   { jobs, checkpoints, steps, notifier, runs, pollMs }: WorkerParts<Tx>,
   name: string,
@@ -89,7 +102,8 @@ export function worker<Tx>(
   async function claim(max: number): Promise<JobClaim[] | undefined> {
     const claims = await withFreshLeases(await jobs.claim(name, max, lease))
     if (claims.length === 0) return undefined
-    // Every try that ends in an error is judged at once, so these have crashed.
+    // A job whose last attempt throws is marked dead at once. So a job that is claimed beyond its attempts must have
+    // crashed.
     const spent = claims.filter((each) => each.attempts > attempts)
     const deferred = claims.filter(
       (each) => each.attempts <= attempts && !suspects.admit(each, each.attempts === attempts),
@@ -98,7 +112,8 @@ export function worker<Tx>(
       if (deferred.length > 0) await jobs.release(deferred, SUSPECT_DELAY_MS)
       for (const each of spent) await markDead({ ...each, attempts: each.attempts - 1 }, CRASHED)
     } catch (err) {
-      // Those come back when their leases end. The others must still run, since their attempts are counted.
+      // The crashed jobs come back when their leases end. The other jobs must still run, since their attempts are
+      // already counted.
       context.log.warn(`${name} cannot set crashed jobs aside: ${messageOf(err)}`, { component: name, err })
     }
     return claims.filter((each) => each.attempts <= attempts && !deferred.includes(each))
@@ -107,13 +122,15 @@ export function worker<Tx>(
   /** A claim that was slow to answer may have used up its lease, as far as this process can tell. */
   async function withFreshLeases(claims: JobClaim[]): Promise<JobClaim[]> {
     if (!claims[0] || performance.now() - claims[0].renewedAt < lease / 3) return claims
-    // If this fails they still run, since their attempts are counted, and their signals abort by the clock.
+    // If the renewal fails, the jobs still run, since their attempts are already counted. Their signals abort when the
+    // lease runs out.
     const lost = await jobs.renew(claims, lease).catch((): JobClaim[] => [])
     return claims.filter((each) => !lost.includes(each))
   }
 
   async function release(claims: JobClaim[]): Promise<void> {
-    // A row that a cut checkpoint has locked would hold up the others. It comes back when its lease ends.
+    // A row that an unfinished checkpoint has locked would hold up the release of the others. That job comes back when
+    // its lease ends.
     const unlocked = claims.filter(({ isLocked }) => !isLocked)
     const spent = isStoppingForFailure(context) ? unlocked.filter((each) => each.mayHaveCausedStop) : []
     const free = unlocked.filter((each) => !spent.includes(each))
@@ -148,7 +165,10 @@ export function worker<Tx>(
     }
   }
 
-  /** A handler that has timed out may run on, but it has lost its slot, and its checkpoints and steps are refused. */
+  /**
+   * Runs the handler under the timeout. A handler that has timed out may run on, but it loses its slot, and its
+   * checkpoints and steps are refused.
+   */
   function handleInTime(current: JobRun<Tx>): Promise<unknown> {
     return new Promise((resolve, reject) => {
       timeouts.watch(current, () => {
@@ -179,7 +199,10 @@ export function worker<Tx>(
     }
   }
 
-  /** The work is done, so a result that cannot be stored must not make it run again. Its readers get the reason. */
+  /**
+   * The work is done, so a result that cannot be stored must not make the job run again. The job's status gives the
+   * reason instead.
+   */
   function keepResult(job: JobClaim, result: unknown): void {
     try {
       job.result = encode('result', result)

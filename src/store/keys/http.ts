@@ -10,9 +10,9 @@ export interface Problem {
 }
 
 const MAX_KEY_CHARS = 255
-/** A structured-field string, as the IETF draft has it. */
+/** The IETF draft defines the header's value as a structured-field string, which is quoted. */
 const QUOTED = /^"((?:[\x20\x21\x23-\x5b\x5d-\x7e]|\\["\\])*)"$/
-/** No comma, since that is how a repeated header arrives. */
+/** An unquoted key may hold no comma, because a repeated header arrives joined by commas. */
 const BARE = /^[\x21\x23-\x2b\x2d-\x7e]+$/
 
 const PROBLEMS: Record<string, [Problem['status'], string]> = {
@@ -23,7 +23,7 @@ const PROBLEMS: Record<string, [Problem['status'], string]> = {
 
 /**
  * Reads the `Idempotency-Key` header, quoted or bare, from Node's `request.headers`, a fetch `Headers`, or the header's
- * own value. Throws an error that `problemOf` maps to 400 if it is missing or malformed.
+ * own value. Throws an error that `problemOf` maps to 400 if the header is missing or malformed.
  */
 export function idempotencyKey(headers: HeaderValue | Pick<Headers, 'get'> | Record<string, HeaderValue>): string {
   const text = String(headerValue(headers) ?? '').trim()
@@ -41,7 +41,10 @@ function headerValue(headers: unknown): unknown {
   return typeof get === 'function' ? get.call(headers, 'idempotency-key') : value
 }
 
-/** The response for an error of `idempotencyKey` or `store.idempotent` that is the client's to mend. Else undefined. */
+/**
+ * Returns the HTTP response for an error of `idempotencyKey` or `store.idempotent` that the client caused. Returns
+ * undefined for any other error.
+ */
 export function problemOf(error: unknown): Problem | undefined {
   const problem = error instanceof LameduckError ? PROBLEMS[error.code] : undefined
   if (!problem) return undefined

@@ -13,15 +13,15 @@ import { decode, encode, fingerprintOf, requireName } from '../values.js'
 import { type KeyClaim, KeyStatements } from './statements.js'
 
 export interface IdempotencyKey {
-  /** Whose key it is, such as an account's id, so that one caller cannot replay another's result. */
+  /** The owner of the key, such as an account's id, so that one caller cannot replay another's result. */
   scope: string
   key: string
-  /** What is asked for: JSON data, or the raw body. The same key with another request is an error. */
+  /** The content of the request, as JSON data or the raw body. Using the same key with another request is an error. */
   request?: unknown
 }
 
 export interface MessageId {
-  /** Each consumer handles a message once. */
+  /** The name of the consumer. Each consumer handles a message once. */
   consumer: string
   id: string
 }
@@ -37,7 +37,9 @@ interface KeyAttempt {
   stage: 'claiming' | 'claimed' | 'working unclaimed' | 'claiming late'
 }
 
-/** A duplicate needs two tries. More can only be due to the user's other transactions. */
+/**
+ * A duplicate needs two tries to claim a key. Only conflicts with the user's other transactions can make it need more.
+ */
 const MAX_CLAIM_TRIES = 3
 
 function keyInUse({ kind }: KeyClaim, cause?: unknown): LameduckError {
@@ -82,7 +84,7 @@ export class Keys<Tx> {
     const names = { scope: requireName('scope', scope), key: requireName('key', key) }
     const claim = { kind: 'request', ...names, fingerprint: fingerprintOf(request), ttl: this.#ttl.request } as const
     const { text, replayed } = await this.#runOrReplay(claim, work)
-    // Decoded on the first call too, so that a replay cannot differ from it.
+    // The result is decoded on the first call too, so that a replay cannot differ from the first call.
     return { result: decode<Result>(text), replayed }
   }
 
@@ -111,12 +113,14 @@ export class Keys<Tx> {
         if (attempt.stage === 'claimed') throw error
         if (attempt.stage === 'working unclaimed') return this.#replayOrThrow(claim, error)
         if (attempt.stage === 'claiming late') {
-          // Another writer has the row. The next transaction waits for it while holding none of the user's rows.
+          // Another writer has the row. The next transaction waits for that writer while holding none of the user's
+          // rows.
           if (db.isContention(error)) continue
           throw error
         }
         if (!db.isContention(error)) throw error
-        // Under strict isolation, a duplicate that has waited can see the first one's result only in a new transaction.
+        // Under strict isolation, a duplicate that has waited can see the first call's result only in a new
+        // transaction.
         if (!db.isStale(error) || tries === MAX_CLAIM_TRIES) throw keyInUse(claim, error)
       }
     }
@@ -161,11 +165,14 @@ export class Keys<Tx> {
     const text = storedForm(claim, yield work)
     attempt.stage = 'claiming late'
     const last = this.#statements.claimLate(claim, text, this.#db.pipelined?.role() ?? 'none')
-    // The callback may have set a role that cannot reach the function in a schema that is not public.
+    // The callback may have set a role that cannot call the function, unless the store's schema is open to every role.
     return { result: { text, replayed: false }, last, takesRole: this.#isSchemaPublic === true }
   }
 
-  /** The callback may have failed only because it met the writes of a duplicate that took no lock. */
+  /**
+   * Replays a stored result if there is one, since the callback may have failed only because it met the writes of a
+   * duplicate that took no lock.
+   */
   async #replayOrThrow(claim: KeyClaim, error: unknown): Promise<KeyOutcome> {
     const [stored] = await this.#db.query(this.#statements.find(claim)).catch(() => [])
     if (!stored || stored.fingerprint === null) throw error

@@ -23,18 +23,21 @@ export class KeyStatements {
     this.#schema = schemaOf(table)
   }
 
-  /** It holds the table's schema and name, so that stores in one database do not share a lock. */
+  /** A lock's name includes the table's schema and name, so that stores in one database do not share a lock. */
   lockName({ kind, scope, key }: KeyClaim): string {
     return JSON.stringify([this.#table.texts[0], kind, scope, key])
   }
 
-  /** The row's `fingerprint` is null if the key has expired. */
+  /** Selects a key's row, whose `fingerprint` is null if the key has expired. */
   find({ kind, scope, key }: KeyClaim): Sql {
     return sql`SELECT CASE WHEN expires_at >= ${this.#dialect.now} THEN fingerprint END AS fingerprint, result
       FROM ${this.#table} WHERE kind = ${kind} AND scope = ${scope} AND key = ${key}`
   }
 
-  /** Gives a row if the key is new or has expired. A duplicate waits here for the first to commit or roll back. */
+  /**
+   * Claims a key, and returns a row if the key is new or has expired. A duplicate waits here until the first call
+   * commits or rolls back.
+   */
   claim(claim: KeyClaim): Sql {
     const { kind, scope, key, fingerprint, ttl } = claim
     const { now, takeLock } = this.#dialect
@@ -46,12 +49,18 @@ export class KeyStatements {
       RETURNING 1 AS claimed`
   }
 
-  /** Follows a failed `claim`, which has locked the row, so that it is there even if it has expired since. */
+  /**
+   * Reads a key after a failed `claim`. That statement has locked the row, so the row is there even if it has expired
+   * since.
+   */
   read({ kind, scope, key }: KeyClaim): Sql {
     return sql`SELECT fingerprint, result FROM ${this.#table} WHERE kind = ${kind} AND scope = ${scope} AND key = ${key}`
   }
 
-  /** An UPDATE would search the index, and under SERIALIZABLE that read conflicts with the claims of other keys. */
+  /**
+   * Stores the result with an upsert. An UPDATE would search the index, and under SERIALIZABLE that read conflicts with
+   * the claims of other keys.
+   */
   save({ kind, scope, key, fingerprint, ttl }: KeyClaim, result: string): Sql {
     return sql`INSERT INTO ${this.#table} (kind, scope, key, fingerprint, result, expires_at)
       VALUES (${kind}, ${scope}, ${key}, ${fingerprint}, ${result}, ${this.#dialect.now} + ${ttl})
@@ -67,7 +76,10 @@ export class KeyStatements {
       FROM pg_class WHERE oid = to_regclass(${this.#table.texts[0]})`
   }
 
-  /** Takes the key's lock. `found` is null for a new key, and else JSON: its fingerprint and result, or `[]` to claim it. */
+  /**
+   * Takes the key's lock, and selects `found`. That column is null for a new key. Otherwise it is a JSON array of the
+   * fingerprint and the result, or `[]` if the key must be claimed before the callback.
+   */
   lockAndFind(
     claim: KeyClaim,
     pipelined: Pick<PipelinedTransactions<unknown>, 'lockTimeoutMs' | 'idleTimeoutMs'>,
@@ -76,7 +88,7 @@ export class KeyStatements {
     return sql`${raw(OWN_STATEMENT)}SELECT ${this.#table}_find(${this.#schema}, ${this.lockName(claim)}, ${claim.kind}, ${claim.scope}, ${claim.key}, ${timeouts}) AS found`
   }
 
-  /** Writes the key with its result. If the key is there, it fails as a conflict does. */
+  /** Writes the key with its result. If the key exists by then, the statement fails with a serialization failure. */
   claimLate(claim: KeyClaim, result: string | null, role: string): Sql {
     const { kind, scope, key, fingerprint, ttl } = claim
     return sql`SELECT WHERE ${this.#table}_save(${this.#schema}, ${role}, ${kind}, ${scope}, ${key}, ${fingerprint}, ${result}, ${String(ttl)})`

@@ -2,8 +2,9 @@ import type { SqlDialect } from '../database.js'
 import { functionLike } from '../postgres/ownership.js'
 
 /**
- * A holder of the key's row may be waiting for the rows of the late claim's callback. Giving up well within
- * PostgreSQL's `deadlock_timeout` of 1 s makes the late claim the one that rolls back.
+ * A late claim writes the key after the callback. Another transaction that holds the key's row may be waiting for the
+ * callback's rows. Giving up well within PostgreSQL's `deadlock_timeout` of 1 s makes the late claim the side that
+ * rolls back.
  */
 const LATE_CLAIM_WAIT_MS = 100
 
@@ -15,7 +16,8 @@ export function keysVersion2(p: string, { name, now }: SqlDialect): string[] {
   if (name !== 'postgres') return []
   const nowMs = now.texts[0]
   return [
-    // It gives null for a new key, and otherwise whether the key has to be claimed in the usual way, or its row.
+    // This function returns null for a new key, `[]` for a key that must be claimed before the callback, and otherwise
+    // the key's row.
     `CREATE OR REPLACE FUNCTION ${p}keys_find(
   home text, lock_name text, key_kind text, key_scope text, key_text text, lock_ms text, idle_ms text
 ) RETURNS text LANGUAGE plpgsql SET search_path = pg_catalog AS $$

@@ -5,19 +5,20 @@ import { storableMessage } from '../values.js'
 import { messageIn, type OutboxMessage } from './outbox.js'
 
 /**
- * A row is `ready` until it is sent and deleted. When a key cannot keep up, its rows step out of the others' way, into
- * a line. The first of a line is `next`, `failing`, `parked` or, at the user's word, `discarded`, and the rest are
- * `held`. A key's line always precedes its ready rows. Version 1 reads all of this correctly: it sends any row whose
- * `retry_at` has come, and then makes the rest of that line ready.
+ * An outbox row, as the relay has read it. A row is `ready` until it is sent and deleted. When a key cannot keep up,
+ * its rows move into a queue of their own, called a line, so that polls for ready rows skip them. The first row of a
+ * line is `next`, `failing`, `parked` or, if the user says so, `discarded`. The other rows are `held`. A key's line
+ * always precedes its ready rows. Version 1's code reads these states correctly: it sends any row whose `retry_at` has
+ * come, and then makes the rest of that line ready.
  */
 export interface BacklogEntry {
   readonly seq: number
   readonly id: string
   readonly topic: string
   readonly key: string | undefined
-  /** It changes if the row joins a line while it is being sent. */
+  /** The state changes if the row joins a line while it is being sent. */
   state: 'ready' | 'next' | 'held' | 'failing' | 'parked' | 'discarded'
-  /** It is ready, but its key has a line. */
+  /** Whether the row is ready, but must wait because its key has a line. */
   readonly blocked: boolean
   readonly attempts: number
   readonly bytes: number
@@ -27,33 +28,33 @@ export interface BacklogEntry {
 export interface FailedSend {
   entry: BacklogEntry
   cause: unknown
-  /** Undefined parks it. */
+  /** The pause before the next try, in milliseconds. If it is undefined, the message is parked. */
   retryIn: number | undefined
 }
 
-/** An entry that is in no list stays as it was. */
+/** What became of the entries since the last record. An entry that is in no list stays as it was. */
 export interface SendOutcomes {
   done: BacklogEntry[]
   failed: FailedSend[]
-  /** These join their keys' lines. */
+  /** These entries join their keys' lines. */
   held: BacklogEntry[]
 }
 
 export interface BacklogQuery {
-  /** The most ready rows, and the most rows from lines. */
+  /** The limit on ready rows, and also the limit on rows from lines. */
   readonly count: number
-  /** The most failing rows of one topic. */
+  /** The limit on failing rows for each topic. */
   readonly retries: number
-  /** Rows that the relay has already. */
+  /** The `seq` of each row that the relay already has. */
   readonly taken: readonly number[]
-  /** Topics whose lines are left alone, and topics whose failing rows are. */
+  /** The read skips the lines of `clogged` topics, and the failing rows of `resting` topics. */
   readonly clogged: readonly string[]
   readonly resting: readonly string[]
   readonly onlyReady: boolean
 }
 
 const COLUMNS = raw('m.seq, m.id, m.topic, m.key, m.payload, m.state, m.attempts')
-/** Each is an index's condition, to the letter. Only that index fits it, whatever the statistics say. */
+/** These two repeat an index's expression exactly, so that only that index fits, whatever the statistics say. */
 const IN_LINE = raw("NULLIF(state, 'ready') IS NOT NULL")
 const DUE_AT = raw('retry_at + 0')
 const MAX_SWEEP_KEYS = 500
@@ -61,7 +62,7 @@ const MAX_SWEEP_ERRORS = 500
 
 /**
  * The relay's SQL. One relay at a time leads, which keeps each key in order with no lock on any row. Rows are found by
- * state, never by a cursor, so one that commits late is not missed. No statement reads or writes a whole line.
+ * state, never by a cursor, so a row that commits late is not missed. No statement reads or writes a whole line.
  */
 export class OutboxBacklog<Tx> {
   readonly #db: Database<Tx>
@@ -89,7 +90,7 @@ export class OutboxBacklog<Tx> {
     await this.#db.query(sql`UPDATE ${this.#relay} SET until = 0 WHERE owner = ${term}`)
   }
 
-  /** The oldest ready rows, and each topic's rows that are due. Each key's rows are in order. */
+  /** Reads the oldest ready rows, and each topic's rows that are due. Each key's rows are in order. */
   async next({ count, retries, taken, clogged, resting, onlyReady }: BacklogQuery): Promise<BacklogEntry[]> {
     const { limit, listOf } = this.#db.dialect
     const isNew = sql`seq NOT IN (SELECT CAST(value AS bigint) FROM ${listOf(taken)})`
@@ -98,7 +99,8 @@ export class OutboxBacklog<Tx> {
       UNION ALL ${this.#due('next', isNew, clogged, count, count)}
       UNION ALL ${this.#due('failing', isNew, [...clogged, ...resting], retries, count)}
       UNION ALL ${this.#due('discarded', isNew, [], count, count)}`
-    // A plain LIMIT around each hidden one keeps the estimate low. PostgreSQL would compile a costly plan at every poll.
+    // A plain LIMIT around each `limit()`, which the planner cannot see, keeps the estimate low. Otherwise PostgreSQL
+    // would compile a costly plan at every poll.
     const rows = await this.#db.query(sql`
       SELECT * FROM (
         SELECT ${COLUMNS}, CASE WHEN ${anyLine} THEN ${this.#startOfLine(raw('m.key'), 1)} END AS behind
@@ -111,7 +113,10 @@ export class OutboxBacklog<Tx> {
     return firsts.length > 0 && depth > 1 ? [...entries, ...(await this.#heldBehind(firsts, depth))] : entries
   }
 
-  /** Records outcomes, unless their term is over, in which case the next leader repeats them. Resolves to whether it did. */
+  /**
+   * Records the outcomes, and resolves to true. If `term` is over, it records nothing and resolves to false, and the
+   * next leader repeats the sends.
+   */
   record(term: string, { done, failed, held }: SendOutcomes): Promise<boolean> {
     const { now } = this.#db.dialect
     const [outbox, errors, among] = [this.#outbox, this.#errors, this.#among.bind(this)]
@@ -126,7 +131,8 @@ export class OutboxBacklog<Tx> {
       if (hadFailed.length > 0) yield sql`DELETE FROM ${errors} WHERE ${among(hadFailed)}`
       yield* failures
       if (held.length > 0) {
-        // A row with no key is a line of its own. The test of the state is one that no index fits.
+        // A row with no key is a line of its own. The test of the state is written so that no index fits it, and the
+        // primary key is used.
         yield sql`UPDATE ${outbox} SET state = CASE WHEN key IS NULL THEN 'next' ELSE 'held' END,
           retry_at = CASE WHEN key IS NULL THEN ${now} END WHERE ${among(held)} AND NULLIF(state, 'ready') IS NULL`
       }
@@ -135,7 +141,10 @@ export class OutboxBacklog<Tx> {
     })
   }
 
-  /** Restarts lines whose first row was deleted by hand, among some keys past `after`. Resolves to where to go on. */
+  /**
+   * Restarts lines whose first row was deleted by hand, in one batch of keys past `after`. Resolves to the `after` of
+   * the next sweep.
+   */
   async sweepLines(term: string, after: string): Promise<string> {
     const outbox = this.#outbox
     const keyPast = (key: Sql) =>
@@ -158,8 +167,8 @@ export class OutboxBacklog<Tx> {
   }
 
   /**
-   * Deletes the errors of messages that version 1 sent or a user deleted, among some past `after`. It needs no lead,
-   * since a `seq` is never used again. Resolves to where to go on.
+   * Deletes the errors of messages that version 1's code sent or a user deleted, in one batch past `after`. The relay
+   * need not lead, since a `seq` is never used again. Resolves to the `after` of the next sweep.
    */
   async sweepErrors(after: number): Promise<number> {
     const { isIn, limit } = this.#db.dialect
@@ -195,7 +204,10 @@ export class OutboxBacklog<Tx> {
     return this.#db.dialect.isIn(raw('seq'), seqs)
   }
 
-  /** Steps from topic to topic in the index, so that one topic's crowd hides no other's rows. */
+  /**
+   * Selects the due rows in a state. The query steps from topic to topic in the index, so that a topic with many rows
+   * hides no other topic's.
+   */
   #due(state: BacklogEntry['state'], isNew: Sql, skipped: readonly string[], each: number, count: number): Sql {
     const { now, limit, listOf } = this.#db.dialect
     const outbox = this.#outbox
@@ -223,13 +235,13 @@ export class OutboxBacklog<Tx> {
       .map(entryOf)
       .sort(bySeq)
       .filter(({ key, seq, state }) => {
-        // Version 1 may have left a failing row in the middle of a line, and nothing may pass it.
+        // Version 1 may have left a failing row in the middle of a line, and no later row may overtake it.
         if (state !== 'held' && seq !== open.get(key)) open.delete(key)
         return state === 'held' && open.has(key)
       })
   }
 
-  /** True of the rows whose `seq` the subquery `each` gives for some row of `source`. */
+  /** A condition that is true for the rows whose `seq` the subquery `each` gives for some row of `source`. */
   #rowsForEach(source: Sql, each: Sql, count: number): Sql {
     const { name, isInQuery } = this.#db.dialect
     const joined =
@@ -239,13 +251,16 @@ export class OutboxBacklog<Tx> {
     return isInQuery(raw('seq'), sql`SELECT picked.seq FROM ${joined} LIMIT ${count}`)
   }
 
-  /** With a range in place of `=`, only the index on lines has the order. A key that fills the table invites a scan. */
+  /**
+   * Selects the first rows of a key's line. With a range in place of `=`, only the index on lines gives the order.
+   * Otherwise the planner would scan the table for a key that fills most of it.
+   */
   #startOfLine(key: Sql, count: number, column: 'seq' | 'state' = 'seq'): Sql {
     return sql`(SELECT ${raw(column)} FROM ${this.#outbox} WHERE ${IN_LINE} AND key >= ${key} AND key <= ${key}
       ORDER BY key, seq ${count === 1 ? raw('LIMIT 1') : this.#db.dialect.limit(count)})`
   }
 
-  /** Makes the first of each key's line due, if it is only held. */
+  /** Makes the first row of each key's line due, if that row is `held`. */
   #moveUp(keys: string[]): Sql {
     const { now, isInQuery, listOf } = this.#db.dialect
     const firsts = sql`SELECT ${this.#startOfLine(raw('list.value'), 1)} FROM ${listOf(keys)}`
@@ -253,7 +268,7 @@ export class OutboxBacklog<Tx> {
       WHERE ${isInQuery(raw('seq'), firsts)} AND NULLIF(state, 'held') IS NULL`
   }
 
-  /** Gives a row if `term` still leads, and then locks the lead until the commit. */
+  /** Returns a row if `term` still leads, and then locks the relay's row until the commit. */
   #lockLead(term: string): Sql {
     return sql`UPDATE ${this.#relay} SET until = until WHERE owner = ${term} RETURNING id`
   }

@@ -1,18 +1,27 @@
 import type { SendOutcomes } from './backlog.js'
 
-/** A topic whose retries all failed gets no more for this long. */
+/** A topic whose retries all failed gets no more retries for this long. */
 const REST_MS = 500
 /** A relay that has only failed for this long may be the one replica that cannot reach the broker. */
 const CUT_OFF_MS = 1000
-/** In a backlog it waits longer, since good messages may lie behind a dead topic's, and a pause delays them. */
+/**
+ * With a backlog, the relay waits longer before it steps down, since good messages may lie behind a dead topic's, and a
+ * pause delays them.
+ */
 const CUT_OFF_IN_BACKLOG_MS = 5000
-/** This many messages that fail their first try, or topics with one, are not a few bad messages. */
+/**
+ * If this many messages of a topic fail their first try, or this many topics have such a message, the cause is an
+ * outage and not a few bad messages.
+ */
 const MIN_OUTAGE_FAILURES = 5
 
-/** What a relay's outcomes say about the broker and its topics. It only ever paces retries, never a first try. */
+/**
+ * Infers the health of the broker and its topics from a relay's outcomes. The verdicts slow down retries, and never a
+ * first try.
+ */
 export class BrokerHealth {
   readonly #restsUntil = new Map<string, number>()
-  /** For each topic, the first tries that have failed since the last success on any. */
+  /** For each topic, the number of first tries that have failed since the last success on any topic. */
   readonly #failures = new Map<string, number>()
   #failingSince: number | undefined
   #lastFailure = 0

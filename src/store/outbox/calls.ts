@@ -1,3 +1,6 @@
+// The store's calls for the outbox. outbox.ts adds and lists messages. relay.ts runs the loop that reads rows through
+// backlog.ts and sends them through sender.ts, while relay-lead.ts makes sure that only one relay sends.
+
 import { requireCount } from '../../common/errors.js'
 import type { Component } from '../../lifecycle/component.js'
 import type { Database, StoreMode, WriteResult } from '../database.js'
@@ -9,16 +12,24 @@ import { OUTBOX_CHANNEL, type RelayOptions, relay } from './relay.js'
 import type { SendMessage } from './sender.js'
 
 export interface OutboxCalls<Tx, M extends StoreMode> {
-  /** Adds a message to the outbox, if `tx` commits. Gives its id. */
+  /** Adds a message to the outbox. The message is sent only if `tx` commits. Returns the message's id. */
   publish(tx: Tx, message: NewMessage): WriteResult<M>
-  /** Sends the outbox's messages: at least once, and in order for each key. `send` resolves once the broker has one. */
+  /**
+   * Returns a component for `life.add` that sends the outbox's messages, at least once and in order for each key.
+   * `send` must resolve only once the broker has the message.
+   */
   relay<Payload = unknown>(send: SendMessage<Payload>, options?: RelayOptions): Component
-  /** The oldest first. `limit` defaults to 100. */
+  /**
+   * Lists the messages that failed permanently and wait for your decision, the oldest first. `limit` defaults to 100.
+   */
   parkedMessages(limit?: number): Promise<ParkedMessage[]>
-  /** Those whose last send failed, and that will be tried again. The oldest first. `limit` defaults to 100. */
+  /**
+   * Lists the messages whose last send failed and that will be tried again, the oldest first. `limit` defaults to 100.
+   */
   failingMessages(limit?: number): Promise<FailingMessage[]>
-  /** These resolve to false if no such message is parked or failing. */
+  /** Makes a parked or failing message due at once. Resolves to false if there is no such message. */
   retryMessage(id: string): Promise<boolean>
+  /** Drops a parked or failing message, which unblocks its key. Resolves to false if there is no such message. */
   discardMessage(id: string): Promise<boolean>
 }
 

@@ -12,7 +12,7 @@ export interface NewMessage {
 }
 
 export interface OutboxMessage<Payload = unknown> {
-  /** The same at every delivery. Give it to `once` on the other side. */
+  /** The id is the same at every delivery. Give it to `once` in the consumer, so that a repeat has no effect. */
   id: string
   topic: string
   key: string | undefined
@@ -25,7 +25,7 @@ export interface ParkedMessage extends OutboxMessage {
 
 export interface FailingMessage extends ParkedMessage {
   attempts: number
-  /** Of the last error. Both are undefined if an earlier release met it. */
+  /** The time of the last error. This field and `stack` are undefined if an earlier release recorded that error. */
   failedAt: Date | undefined
   stack: string | undefined
 }
@@ -33,7 +33,7 @@ export interface FailingMessage extends ParkedMessage {
 /** SQLite uses a partial index only for a statement that repeats its condition. */
 export const HAS_FAILED = raw("state IN ('failing', 'parked')")
 
-/** The SQL for what users do to the outbox. The relay's is in `OutboxBacklog`. */
+/** The SQL with which users publish, list, retry and discard messages. The relay's SQL is in `OutboxBacklog`. */
 export class Outbox<Tx> {
   readonly #db: Database<Tx>
   readonly #outbox: Sql
@@ -68,7 +68,10 @@ export class Outbox<Tx> {
     }))
   }
 
-  /** Only marks it. The relay then unblocks its key, since no one else can do that without a race. */
+  /**
+   * Marks a message to be retried or discarded. The relay then unblocks the message's key, which no one else can do
+   * without a race.
+   */
   async decide(id: string, state: 'failing' | 'discarded'): Promise<boolean> {
     const rows = await this.#db.query(sql`UPDATE ${this.#outbox} SET state = ${state}, attempts = 0, retry_at = 0
       WHERE ${HAS_FAILED} AND id = ${requireName('id', id)} RETURNING seq`)

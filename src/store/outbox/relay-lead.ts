@@ -2,25 +2,28 @@ import { randomUUID } from 'node:crypto'
 import { callBroker } from '../../background/broker-call.js'
 import type { OutboxBacklog } from './backlog.js'
 
-/** A killed relay's messages wait this long. */
+/** After the leader is killed, messages wait this long for another relay. */
 const LEASE_MS = 10_000
 const RENEW_AFTER_MS = 2000
 /** A standby asks less often than a leader polls. */
 const STANDBY_POLL_MS = 500
 
-/** An answer that takes longer than a lease is of no use. */
+/** Bounds a call to the database, since an answer that takes longer than a lease is of no use. */
 export const withinLease = <Result>(call: () => Promise<Result>) => callBroker(LEASE_MS, call)
 
 /**
- * One relay's claim to be the one that sends. Each unbroken spell in the lead is a term with a name of its own, so a
- * batch that was read before another relay led is never recorded, even if this one has won the lead back.
+ * One relay's claim to be the leader, which alone sends. Each unbroken period in the lead is a term with a name of its
+ * own. So a batch that was read before another relay led is never recorded, even if this relay has won the lead back.
  */
 export class RelayLead<Tx> {
   readonly #id = randomUUID()
   readonly #backlog: OutboxBacklog<Tx>
   #term: string | undefined
   #terms = 0
-  /** Counted from before the request, so it runs out here no later than in the database. */
+  /**
+   * The end of the lease. It is counted from before the request, so the lease runs out here no later than in the
+   * database.
+   */
   #heldUntil = 0
   #askAt = 0
   #asking: Promise<void> | undefined
@@ -29,7 +32,7 @@ export class RelayLead<Tx> {
     this.#backlog = backlog
   }
 
-  /** Undefined unless this relay leads now. */
+  /** The name of the current term, or undefined if this relay does not lead now. */
   get term(): string | undefined {
     return performance.now() < this.#heldUntil ? this.#term : undefined
   }
@@ -43,7 +46,7 @@ export class RelayLead<Tx> {
     await this.#asking
   }
 
-  /** The next refresh begins a new term, if it can. */
+  /** Drops the current term. The next `refresh` begins a new term, if the lead is free. */
   endTerm(): void {
     this.#term = undefined
     this.#askAt = 0

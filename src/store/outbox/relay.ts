@@ -13,28 +13,31 @@ import { RelayLead, withinLease } from './relay-lead.js'
 import { OutboxSender, type SenderOptions, type SendMessage } from './sender.js'
 
 export interface RelayOptions {
-  /** Its name in logs and in the report. Default: `relay`. */
+  /** The relay's name in logs and in the report. Default: `relay`. */
   name?: string
-  /** Keys that are sent at once. Default: 50, not counting up to 500 hung sends on each topic. */
+  /** How many keys are sent at once. Default: 50, not counting up to 500 hung sends on each topic. */
   concurrency?: number
-  /** For one send, which then counts as failed. Default: 10 s. */
+  /** How long one send may take before it counts as failed. Default: 10 s. */
   timeout?: Duration
-  /** True if the broker will never take this message. It is then parked. Default: every error is retried. */
+  /**
+   * Return true if the broker will never take this message. The message is then parked until you retry or discard it.
+   * Default: every error is retried.
+   */
   isPermanent?(error: unknown): boolean
 }
 
 export const OUTBOX_CHANNEL = ''
 const MAX_HUNG_SENDS = 500
 const BATCH = { first: 50, max: 1000, bytes: 16 * 1024 * 1024 }
-/** While it drains a backlog with nothing else due, the relay looks for retries and lines only this often. */
+/** While the relay drains a backlog with nothing else due, it looks for retries and lines only this often. */
 const ONLY_READY_MS = 100
 const SWEEP_EVERY_MS = 1000
-/** Beyond these, one pass's failures are only counted. */
+/** A warning names this many of a pass's failed messages, and only counts the rest. */
 const MAX_IDS_PER_WARNING = 5
-/** Long enough for every standby to ask for the lead once. */
+/** A relay that steps down stands by this long, so that every other relay can ask for the lead once. */
 const STANDBY_CHANCE_MS = 700
 const MAX_DATABASE_PAUSE_MS = 2000
-/** The last pass is a courtesy, and must not keep the process for long. */
+/** The last pass is optional, since the next relay sends what is left, so it must not keep the process for long. */
 const MAX_LAST_PASS_MS = 2000
 
 export function relay<Tx>(
@@ -55,7 +58,10 @@ export function relay<Tx>(
 
 type SendSettings = Omit<SenderOptions, 'mayContinue' | 'onRoom'>
 
-/** Each pass records what has been answered, then reads more. Sends stay open across passes, so none waits for one. */
+/**
+ * The relay runs in passes. Each pass records the sends that have been answered, and then reads more rows. Sends stay
+ * open across passes, so no pass waits for a slow send.
+ */
 class Relay<Tx> implements Component {
   readonly name: string
   readonly #backlog: OutboxBacklog<Tx>
@@ -63,7 +69,7 @@ class Relay<Tx> implements Component {
   readonly #sender: OutboxSender
   readonly #lead: RelayLead<Tx>
   readonly #health = new BrokerHealth()
-  /** A topic's retries take under twice this many slots, which leaves some to first tries. */
+  /** A topic's retries take under twice this many slots, which leaves some slots to first tries. */
   readonly #maxRetriesPerTopic: number
   readonly #counts = { sent: 0, failed: 0, parked: 0 }
   readonly #flushing = new AbortController()
@@ -103,14 +109,17 @@ class Relay<Tx> implements Component {
       )
   }
 
-  /** Never fails the stop: what is left stays in the outbox for the next relay. */
+  /**
+   * Runs the last passes. The flush never fails the stop, because unsent messages stay in the outbox for the next
+   * relay.
+   */
   async flush({ timeLeft }: ComponentContext): Promise<void> {
     const share = () => Math.min(timeLeft() / 2, MAX_LAST_PASS_MS)
     this.#sendUntil = performance.now() + share()
     this.#flushing.abort()
     this.#notifier.notify(OUTBOX_CHANNEL)
     await within(share(), this.#running)
-    // A send that is cut may be repeated, so the open ones get time to end.
+    // A send that is cut may be repeated, so the open sends get time to end.
     await within(share(), this.#running)
     this.#cut = true
     this.#sender.abandon()
@@ -125,7 +134,8 @@ class Relay<Tx> implements Component {
   async #relayUntilFlushed(log: Log): Promise<void> {
     const outage = new Outage(this.name, log, MAX_DATABASE_PAUSE_MS)
     const { signal } = this.#flushing
-    // A stop rings the bell instead, since the last passes must still wait for their open sends.
+    // A stop notifies the channel and does not abort this wait, since the last passes must still wait for their open
+    // sends.
     const never = new AbortController().signal
     for (let over = false; !over; ) {
       // Only a pass that begins in the flush phase is sure to see what the last request published.
@@ -150,7 +160,7 @@ class Relay<Tx> implements Component {
     }
   }
 
-  /** Resolves to whether it found anything to do. */
+  /** Resolves to whether the pass found anything to do. */
   async #runPass(log: Log, last: boolean): Promise<boolean> {
     const [lead, sender, health] = [this.#lead, this.#sender, this.#health]
     if (!last && (await this.#standsBy())) return false
@@ -164,7 +174,7 @@ class Relay<Tx> implements Component {
     if (!term) return false
 
     const outcomes = sender.collect()
-    // What is answered from here on is not in the record, so the read must pass over it.
+    // A send that is answered from here on is not in the record below, so the next read must skip its row.
     const unsent = sender.unsent()
     if (!(await this.#record(term, outcomes, log))) return true
     if (this.#cut || performance.now() >= this.#sendUntil) return false
@@ -222,7 +232,7 @@ class Relay<Tx> implements Component {
     return true
   }
 
-  /** It may be only this replica that cannot reach the broker, so the others get a chance to lead. */
+  /** Gives up the lead for a moment, since this replica may be the only one that cannot reach the broker. */
   async #stepDown(term: string, log: Log): Promise<void> {
     this.#sender.abandon()
     await this.#record(term, this.#sender.collect(), log)
@@ -231,7 +241,10 @@ class Relay<Tx> implements Component {
     this.#standByUntil = performance.now() + STANDBY_CHANCE_MS
   }
 
-  /** One bad message looks like an outage while there is no other, so a new message that may get through ends this. */
+  /**
+   * Resolves to whether the relay still stands by after stepping down. A lone bad message looks like an outage, so a
+   * new message that may get through ends the standby.
+   */
   async #standsBy(): Promise<boolean> {
     if (performance.now() >= this.#standByUntil) return false
     const entries = await this.#read(BATCH.first, [])
@@ -262,7 +275,7 @@ class Relay<Tx> implements Component {
 
 const named = ({ id, topic }: BacklogEntry) => `${id} (${topic})`
 
-/** Grows gently, since the next rows may be much larger than the last. */
+/** The batch size grows gradually, since the next rows may be much larger than the last. */
 function nextBatchSize(entries: BacklogEntry[], last: number): number {
   const meanBytes = entries.reduce((sum, { bytes }) => sum + bytes, 1) / entries.length
   const wanted = entries.length >= last ? last * 2 : last

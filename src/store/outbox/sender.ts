@@ -6,7 +6,7 @@ import type { BacklogEntry, FailedSend, SendOutcomes } from './backlog.js'
 import type { OutboxMessage } from './outbox.js'
 import { type Pace, SLOW_SEND_MS, type TimedSend, TopicSlots } from './topic-slots.js'
 
-/** `signal` aborts if the relay stops waiting for the answer. */
+/** Sends one message to the broker. `signal` aborts if the relay stops waiting for the answer. */
 export type SendMessage<Payload = unknown> = (
   message: OutboxMessage<Payload>,
   options: { signal: AbortSignal },
@@ -20,19 +20,19 @@ export interface SenderOptions {
   readonly timeout: number
   isPermanent(error: unknown): boolean
   mayContinue(): boolean
-  /** A key has ended its turn, and the sender has room for more. */
+  /** The sender calls this when a key's sends have ended, and there is room for more. */
   onRoom(): void
 }
 
 const RETRY_PAUSE_MS = { first: 500, max: 10_000 }
-/** A key that is slower than the database keeps no more than this in memory. */
+/** A key that is slower than the database keeps no more than this many entries in memory. */
 const MAX_SLOW_LANE_ENTRIES = 100
 
 /** One key's entries, which are sent one after another, up to the first failure. */
 interface Lane {
   readonly name: string | number
   readonly entries: BacklogEntry[]
-  /** The entry that is open, or is the next to be sent. */
+  /** The index of the entry that is being sent, or is the next to be sent. */
   place: number
 }
 
@@ -55,16 +55,21 @@ class OpenSend implements TimedSend {
   }
 }
 
-/** Sends keys side by side. None waits for another, and topics take turns for the free slots. */
+/** Sends the messages of many keys concurrently. No key waits for another, and topics take turns for the free slots. */
 export class OutboxSender {
   readonly #options: SenderOptions
-  /** A key is busy until its last outcome is collected, so that nothing passes a failure that is not yet recorded. */
+  /**
+   * A key is busy until its last outcome is collected, so that no message overtakes a failure that is not yet recorded.
+   */
   readonly #lanes = new Map<string | number, Lane>()
   readonly #topics = new Map<string, Topic>()
   readonly #open = new Set<OpenSend>()
   /** The lanes of ready rows that the last `take` began, and that have not ended. */
   #batch = { lanes: new Set<Lane>(), ended: deferred<void>() }
-  /** A signal costs more to make than a quick send takes. Each pass drops these, and any listeners left on them. */
+  /**
+   * Controllers are reused, since a signal costs more to make than a quick send takes. Each pass drops the spares, with
+   * any listeners left on them.
+   */
   #spareControllers: AbortController[] = []
   #quickSends = 0
   #waiting = 0
@@ -86,7 +91,7 @@ export class OutboxSender {
     return waiting < concurrency
   }
 
-  /** Topics whose every slot is taken by a slow send. */
+  /** Returns the topics whose every slot is taken by a slow send. */
   clogged(): string[] {
     return [...this.#topics].flatMap(([name, { slots }]) => (slots.taken >= this.#options.concurrency ? [name] : []))
   }
@@ -103,9 +108,9 @@ export class OutboxSender {
   }
 
   /**
-   * Starts on what was read since the last `collect`. A row of a busy key is left for a later read. If `crowded`,
-   * other rows may lie behind it, so it joins a line, and so do the earlier rows of its key. Gives whether any row
-   * was of use.
+   * Starts to send the entries that were read since the last `collect`, and returns whether any entry was of use. A row
+   * of a busy key is left for a later read. If the read was `crowded`, other rows may lie behind that row, so it joins
+   * a line, together with the earlier rows of its key.
    */
   take(entries: BacklogEntry[], crowded: boolean): boolean {
     const { done, held } = this.#outcomes
@@ -118,7 +123,8 @@ export class OutboxSender {
       if (entry.state === 'discarded') done.push(entry)
       else if (busy) {
         if (entry.state !== 'ready' || !(crowded || entry.blocked)) continue
-        // All of them: after a failure during the read, the rest of the lane is still ready in the database.
+        // Every earlier row joins the line: after a failure during the read, the rest of the lane is still ready in the
+        // database.
         for (const earlier of lined.has(name) ? [] : busy.entries.filter(({ state }) => state === 'ready')) {
           earlier.state = 'held'
           held.push(earlier)
@@ -132,7 +138,7 @@ export class OutboxSender {
         held.push(entry)
       } else added.set(name, { name, entries: [entry], place: 0 })
     }
-    // Retries go last, and are few, so that neither they nor first tries can starve the other.
+    // Retries go last, and are few, so that neither retries nor first tries can starve the other.
     const isRetry = ({ entries }: Lane) => entries[0]?.state === 'failing'
     const lanes = [...added.values()]
     this.#batch = { lanes: new Set(), ended: deferred() }
@@ -145,12 +151,12 @@ export class OutboxSender {
     return added.size + held.length + done.length > 0
   }
 
-  /** Gives the last batch a moment to end. To read on at once would put keys in lines that are quick without one. */
+  /** Gives the last batch a moment to end. Reading on at once would put quick keys into lines for no gain. */
   async awaitBatch(): Promise<void> {
     if (this.#batch.lanes.size > 0) await within(SLOW_SEND_MS, this.#batch.ended.promise)
   }
 
-  /** Hands over the outcomes so far. They must be recorded before the next read. */
+  /** Hands over the outcomes so far. The caller must record them before the next read. */
   collect(): SendOutcomes {
     this.#checkOpenSends()
     this.#spareControllers = []
@@ -171,7 +177,7 @@ export class OutboxSender {
     return outcomes
   }
 
-  /** Drops all that is unsent. Open sends count as neither sent nor failed. */
+  /** Drops every unsent entry. Open sends count as neither sent nor failed. */
   abandon(): void {
     const open = [...this.#open]
     this.#open.clear()
@@ -214,7 +220,7 @@ export class OutboxSender {
 
   #fillSlots(): void {
     const { concurrency, mayContinue } = this.#options
-    // A topic that is served moves to the end of the map, where this loop meets it again.
+    // A topic that is served moves to the end of the map, where this loop meets the topic again.
     for (const [name, topic] of this.#topics) {
       while (topic.waiting.length > 0 && this.#quickSends + topic.slots.taken < concurrency && mayContinue()) {
         this.#waiting--
@@ -268,7 +274,7 @@ function newController(): AbortController {
 
 function classifyFailure(entry: BacklogEntry, cause: unknown, isPermanent: SenderOptions['isPermanent']): FailedSend {
   try {
-    // Only true parks: the promise of an async function would otherwise park every message in an outage.
+    // Only `true` parks the message: the promise of an async function would otherwise park every message in an outage.
     return isPermanent(cause) === true ? { entry, cause, retryIn: undefined } : toRetry(entry, cause)
   } catch (error) {
     return toRetry(entry, new AggregateError([cause, error], `isPermanent threw ${error}`))

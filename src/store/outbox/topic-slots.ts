@@ -4,7 +4,7 @@ import type { BacklogEntry } from './backlog.js'
 export const SLOW_SEND_MS = 250
 /** A send has hung once it has been open this many times as long as its topic's last success took. */
 const HUNG_FACTOR = 4
-/** A topic's hung sends hold no more payload than this. Any others keep their slots. */
+/** A topic's hung sends hold no more payload than this. Further hung sends keep their slots. */
 const MAX_HUNG_BYTES = 32 * 1024 * 1024
 
 /** A quick send takes a slot from every topic, a slow one from its own topic, and a hung one from none. */
@@ -40,7 +40,7 @@ export class TopicSlots {
     return this.#slowSends + this.#hungSends === 0
   }
 
-  /** Brings the pace of a send up to date, once it has been open for `SLOW_SEND_MS`. */
+  /** Brings the pace of a send up to date, once the send has been open for `SLOW_SEND_MS`. */
   age(send: TimedSend, now: number): void {
     if (send.pace === 'quick') {
       send.pace = 'slow'
@@ -66,7 +66,8 @@ export class TopicSlots {
   }
 
   #hasHung({ began, entry }: TimedSend, now: number): boolean {
-    // Without a success since it began, the broker may be down, and more retries would only pile up in its client.
+    // If no send has succeeded since this retry began, the broker may be down, and more retries would only pile up in
+    // its client.
     if (entry.state === 'failing' && this.#lastSuccessAt < began) return false
     return now - began >= HUNG_FACTOR * this.#lastSuccessMs
   }

@@ -4,13 +4,18 @@ import { functionLike } from '../postgres/ownership.js'
 /** The tables that version 2 adds for the outbox, without their prefix. Each becomes a member of `Tables`. */
 export const OUTBOX_TABLES = ['outbox_errors'] as const
 
-/** These only add, because version 1's code runs on the result. Each is safe to run twice, as a printed script is. */
+/**
+ * The statements that upgrade the outbox to version 2. They only add, because version 1's code runs on the result. Each
+ * is safe to run twice, since users may apply the printed script again.
+ */
 export function outboxVersion2(p: string, { name, adoptTable }: SqlDialect): string[] {
   const index = `CREATE INDEX IF NOT EXISTS ${p}outbox`
   return [
-    // The rest of a message's last error. Its time of publication is in its id.
+    // This table holds the time and stack of a message's last error. The time of publication is part of the message's
+    // id.
     `CREATE TABLE IF NOT EXISTS ${p}outbox_errors (seq bigint PRIMARY KEY, failed_at bigint NOT NULL, stack text)`,
-    // No planner can tell that these two overlap with version 1's indexes, so none prefers those, which read far more.
+    // A planner cannot tell that the first two indexes overlap with version 1's, so it never prefers the older indexes,
+    // which read far more rows.
     `${index}_lines ON ${p}outbox (key, seq) WHERE NULLIF(state, 'ready') IS NOT NULL`,
     `${index}_due ON ${p}outbox (state, topic, (retry_at + 0)) WHERE retry_at + 0 IS NOT NULL`,
     `${index}_failed ON ${p}outbox (state, seq) WHERE state IN ('failing', 'parked')`,
@@ -45,8 +50,9 @@ BEGIN
   RETURN NEW;
 END $$`,
 
-    // It runs as its owner, because the role that commits may have no right to the table. It waits only for other
-    // commits, and a large one must not fail the rest. Naming the table through the path lets the plan be kept.
+    // This function runs as its owner, because the role that commits may have no right to the table. It has no lock
+    // timeout, since it waits only for other commits, and one large commit must not fail the rest. Naming the table
+    // through the search path lets the plan be cached.
     `CREATE OR REPLACE FUNCTION ${p}outbox_order() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET lock_timeout = 0 AS $$
 DECLARE

@@ -1,4 +1,4 @@
-// What every adapter does with the pg client under its library's transaction.
+// These helpers work on the pg client under a library's transaction, and serve every adapter.
 import type { Client, Connection, Pool, PoolClient, Query, QueryResult } from 'pg'
 import { within } from '../../common/wait.js'
 import type { Row } from '../database.js'
@@ -9,16 +9,17 @@ import { hasUnknownStatus, isIdle } from './transaction-status.js'
 
 export const textOf = (statement: Sql) => statement.text((position) => `$${position}`)
 
-/** pg's native client has no `connection` to write to. */
+/** Whether the client is pg's JavaScript client. The native client has no `connection` to write to. */
 export const speaksProtocol = (client: unknown) => typeof Object(client).connection?.parse === 'function'
 
 /**
  * Sends the statement and its bracket as one message, so they cost one round trip and no statement of the user's can
- * come between them. Nothing is sent if the transaction has ended when their turn comes, as it would commit alone.
+ * come between them. Nothing is sent if the transaction has ended when their turn comes, as the statement would commit
+ * alone.
  */
 export function queryInTransaction(client: PoolClient, statement: Sql, bracket?: Bracket): Promise<Row[]> {
   const ClientQuery = (client.constructor as unknown as { Query: typeof Query }).Query
-  // Only the status at the end of this answer matters, and an error has one too.
+  // This query is sent only for the transaction status that ends its answer. An error carries that status too.
   if (hasUnknownStatus(client)) client.query('SELECT 1').catch(() => {})
   return new Promise((resolve, reject) => {
     const config = { text: textOf(statement), values: [...statement.values] }
@@ -76,8 +77,8 @@ export async function queryAlone(source: Pool | PoolClient, statement: Sql): Pro
 const patchedDrivers = new WeakSet<object>()
 
 /**
- * Gives a stand-in for the pg module, whose clients hear their errors from the start. Knex 2 and Sequelize listen only
- * once they have connected, so a server that stops just then would crash the process.
+ * Gives a stand-in for the pg module, whose clients have an error listener from the start. Knex 2 and Sequelize listen
+ * only once they have connected, so a server that stops just then would crash the process.
  */
 export function catchingEarlyErrors<Driver extends { Client?: typeof Client }>(driver: Driver): Driver {
   const Original = driver?.Client
@@ -88,7 +89,7 @@ export function catchingEarlyErrors<Driver extends { Client?: typeof Client }>(d
   return standIn
 }
 
-/** A client that connects too late is closed. */
+/** Resolves to the client if it connects within `timeoutMs`. A client that connects too late is closed. */
 export async function connectedWithin(timeoutMs: number, connecting: Promise<Client>): Promise<Client> {
   if (await within(timeoutMs, connecting, { holdProcess: false })) return connecting
   connecting.then((late) => late.end()).catch(() => {})

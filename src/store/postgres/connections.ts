@@ -6,11 +6,11 @@ import { SilenceWatch } from './silent-connections.js'
 
 export interface PoolLimits {
   readonly size: number
-  /** How long the pool lets a caller wait for a connection. It may be infinite. */
+  /** How long the pool lets a caller wait for a connection. The value may be `Infinity`. */
   readonly acquireTimeoutMs: number
 }
 
-/** What the store needs to know of a pool of pg clients to find the silent ones. */
+/** What the store needs to know of a pool of pg clients to find its silent connections. */
 export interface PoolView extends PoolLimits {
   clients(): Client[]
   /** Closes the client, unless someone has borrowed it. */
@@ -21,7 +21,10 @@ export interface PoolView extends PoolLimits {
 
 const shared = new WeakMap<object, Connections>()
 
-/** Keeps a pool usable. Stores that share a pool share this, since together they could fill it. */
+/**
+ * Keeps a pool usable: leaves one connection free for short statements, and closes silent connections. Stores on one
+ * pool share an instance, since together they could fill the pool.
+ */
 export class Connections {
   readonly #view: PoolLimits
   readonly #semaphore: Semaphore
@@ -43,7 +46,10 @@ export class Connections {
     this.#silence?.start()
   }
 
-  /** Users' work may be slow, so it leaves one connection for the short statements that keep leases alive. */
+  /**
+   * Runs users' work, which may be slow, on all connections but one. The last is left for the short statements that
+   * keep leases alive.
+   */
   withSpareConnection<Result>(work: () => Promise<Result>): Promise<Result> {
     const { acquireTimeoutMs } = this.#view
     const timeoutError = () =>

@@ -18,17 +18,20 @@ import { OWN_STATEMENT } from './silent-connections.js'
 
 const SERIALIZATION_FAILURE = '40001'
 const LOCK_NOT_AVAILABLE = '55P03'
-/** in_failed_sql_transaction and no_active_sql_transaction. */
+/** These codes are in_failed_sql_transaction and no_active_sql_transaction. */
 const ENDED = ['25P02', '25P01']
-/** Fails in a transaction that has failed, and outside one. */
+/** This statement fails in a transaction that has failed, and outside a transaction. */
 const CHECK_STILL_OPEN = raw('SAVEPOINT lameduck_check')
-/** The commit of a transaction that is not ours cannot be seen, but usually follows within this time. */
+/**
+ * The store cannot see the commit of a transaction that the user began, but that commit usually follows within this
+ * time.
+ */
 const FOREIGN_COMMIT_MS = 5
 
 const READ_SESSION = raw(`SELECT current_setting('role') AS role, CAST(session_user AS text) AS login,
   current_setting('default_transaction_isolation') AS isolation`)
 
-/** The user's callback that the running code descends from. `pool` is cleared when it ends. */
+/** The user's callback that the running code descends from. `pool` is cleared when the callback ends. */
 const callbacks = new AsyncLocalStorage<{ pool: object | undefined }>()
 
 export function rolledBack(cause?: unknown): LameduckError {
@@ -60,7 +63,8 @@ export class PostgresDatabase<Tx> implements Database<Tx> {
   constructor(adapter: PostgresAdapter<Tx>, lockTimeout: number, idleTimeout: number) {
     this.#adapter = adapter
     this.#lockTimeoutMs = lockTimeout
-    // Local to the transaction, as a transaction pooler needs. The second frees the locks of a node that has vanished.
+    // Both settings are local to the transaction, as a transaction pooler needs. The idle timeout frees the locks of a
+    // node that has vanished.
     this.#setUp = raw(
       `SET LOCAL lock_timeout = ${lockTimeout}; SET LOCAL idle_in_transaction_session_timeout = ${idleTimeout}`,
     )
@@ -74,7 +78,10 @@ export class PostgresDatabase<Tx> implements Database<Tx> {
     }
   }
 
-  /** An adapter learns only inside a transaction whether its library will do, and start-up is the time to say so. */
+  /**
+   * Reads the session's role and isolation level. It uses a transaction because only there can an adapter find out that
+   * its library is unsupported, which should fail at start-up.
+   */
   async readSession(): Promise<void> {
     const [{ role, login, isolation }] = (await this.ownTransaction(() => rowsOf(READ_SESSION))) as [Row]
     this.#strictByDefault = isolation !== 'read committed'
@@ -137,12 +144,18 @@ export class PostgresDatabase<Tx> implements Database<Tx> {
     return codeOf(error) === SERIALIZATION_FAILURE
   }
 
-  /** It is the same for stores that share a pool. Prisma shows its pool only once it has begun a transaction. */
+  /**
+   * Identifies the pool. The value is the same for stores that share a pool. Prisma shows its pool only once it has
+   * begun a transaction.
+   */
   get #pool(): object {
     return this.#adapter.connections ?? this.#adapter
   }
 
-  /** A callback that waited for a second connection could wait for ever, once such callbacks held all the others. */
+  /**
+   * Refuses a call from inside a callback on the same pool. Such a call could wait for ever for a second connection,
+   * once callbacks held all the others.
+   */
   #enter(): void {
     if (callbacks.getStore()?.pool === this.#pool) throw nestedTransaction()
     this.#adapter.connections?.watch()
@@ -210,7 +223,10 @@ export class PostgresDatabase<Tx> implements Database<Tx> {
     return step.value
   }
 
-  /** COMMIT resolves even if the callback caught a failed statement, or rolled back. */
+  /**
+   * Runs a user's callback, and checks that the transaction is still open. COMMIT alone would resolve even if the
+   * callback had caught a failed statement, or had rolled back.
+   */
   async #call(work: (tx: Tx) => unknown, tx: Tx): Promise<unknown> {
     const callback: { pool: object | undefined } = { pool: this.#pool }
     let result: unknown

@@ -5,12 +5,13 @@ import { tableLike } from './ownership.js'
 
 export const POSTGRES: SqlDialect = {
   name: 'postgres',
-  // Unlike clock_timestamp(), this can bound an index scan.
+  // Unlike clock_timestamp(), statement_timestamp() can bound an index scan.
   now: raw("CAST(date_part('epoch', statement_timestamp()) * 1000 AS bigint)"),
   random: raw('random()'),
   skipLocked: raw('FOR UPDATE SKIP LOCKED'),
-  // A store on the search path may be in any schema, so it excludes all of its prefix. Stores in named schemas exclude
-  // only those in the same one, whatever their prefix, because each might create it.
+  // A store on the search path may be in any schema, so its lock excludes every store with the same prefix. A store in
+  // a named schema also excludes the other stores in that schema, whatever their prefix, because each might create the
+  // schema.
   lockSchema: (prefix, schema) =>
     schema === undefined
       ? sql`SELECT CAST(pg_advisory_xact_lock(hashtext(${`${prefix}schema`})) AS text)`
@@ -31,7 +32,7 @@ export const POSTGRES: SqlDialect = {
   // A queue's statistics are always stale. With the count hidden, the planner reads the index in order instead of
   // sorting a backlog that it believes to be small.
   limit: (count) => sql`LIMIT (SELECT CAST(${count} AS bigint))`,
-  // As a JSON string, because adapters disagree on how to pass an array.
+  // The values go as one JSON string, because adapters disagree on how to pass an array.
   isIn: (column, values) => {
     const type = raw(typeof values[0] === 'number' ? 'bigint' : 'text')
     return sql`${column} = ANY (ARRAY(SELECT CAST(json_array_elements_text(CAST(CAST(${JSON.stringify(values)} AS text) AS json)) AS ${type})))`

@@ -1,5 +1,5 @@
-// Keeps a callback's statements from committing alone after a COMMIT or ROLLBACK of its own. It sits on the pg client,
-// so it serves every library that draws on pg.
+// Keeps a callback's statements from committing alone after a COMMIT or ROLLBACK of its own. The guard sits on the pg
+// client, so it serves every library that is built on pg.
 import { AsyncResource } from 'node:async_hooks'
 import type { PoolClient } from 'pg'
 import { wrapMethod } from '../../common/wrap-method.js'
@@ -9,8 +9,8 @@ import { isIdle } from './transaction-status.js'
 type PgQueryMethod = (...args: unknown[]) => unknown
 
 /**
- * Any statement may end the transaction, so the next one waits here for that answer. In pg's own queue, or in its
- * pipeline, it would be sent unchecked.
+ * Any statement may end the transaction, so the guard holds the next statement until that answer has come. In pg's own
+ * queue, or in its pipeline, the next statement would be sent unchecked.
  */
 export class TransactionGuard {
   static readonly #all = new WeakMap<PoolClient, TransactionGuard>()
@@ -42,7 +42,10 @@ export class TransactionGuard {
     this.#isOn = true
   }
 
-  /** It must be called before the client goes back to its pool. Statements that are waiting are still checked. */
+  /**
+   * The guard must be turned off before the client goes back to its pool. Statements that are waiting are still
+   * checked.
+   */
   turnOff(): void {
     this.#isOn = false
   }

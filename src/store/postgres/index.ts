@@ -1,3 +1,6 @@
+// The entry `lameduck/postgres`. database.ts runs the store's steps through a `PostgresAdapter`. pg.ts is the adapter
+// for a pg pool, and library.ts is the base for libraries that run their own transactions.
+
 import type { Pool, PoolClient } from 'pg'
 import { type Duration, MAX_TIMER_MS } from '../../common/duration.js'
 import { invalidOption } from '../../common/errors.js'
@@ -20,7 +23,10 @@ export type PostgresStore<Tx = PoolClient> = Store<Tx, 'async'>
 export interface PostgresOptions extends StoreOptions {
   /** The schema of the store's tables, which is created if it is missing. Default: they are on the search path. */
   schema?: string
-  /** One of the store's transactions that is silent for this long is ended, which frees its keys. Default: 10 s. */
+  /**
+   * PostgreSQL ends a transaction of the store's that sends no statement for this long, which frees the locks of a lost
+   * node. Default: 10 s.
+   */
   idleTimeout?: Duration
 }
 

@@ -10,15 +10,15 @@ import { rolledBack } from './database.js'
 import { refuse, TransactionGuard } from './guard.js'
 
 export interface PgLibrary<Tx> {
-  /** The library's own call, which commits when `work` resolves and rolls back when it rejects. */
+  /** Calls the library's own transaction method, which commits when `work` resolves and rolls back when it rejects. */
   transaction(work: (tx: Tx) => Promise<void>): Promise<unknown>
-  /** The client under a transaction that is still open. For anything else it is undefined. */
+  /** Returns the pg client under an open transaction, and undefined for any other value. */
   clientOf(candidate: unknown): PoolClient | undefined
   /** Makes the library send this transaction's statements, its COMMIT included, to `standIn`. */
   divert(tx: Tx, standIn: PoolClient): void
   /** Runs a statement outside any transaction. */
   query(statement: Sql): Promise<Row[]>
-  /** It is asked each time, because a library replaces its pool when it reconnects. */
+  /** The adapter asks for the pool's state each time, because a library replaces its pool when it reconnects. */
   connections(): Connections | undefined
   unsupported(problem: string): Error
 }
@@ -58,7 +58,7 @@ export function fromPgLibrary<Tx>(library: PgLibrary<Tx>): PostgresAdapter<Tx> {
 
 /**
  * Gives a stand-in for a client in a transaction, which refuses statements once the server has ended that transaction.
- * A library's own check comes before its hooks, so a statement that has passed it can still arrive too late.
+ * A library's own check comes before its hooks, so a statement that has passed that check can still arrive too late.
  */
 function untilTransactionEnds(client: PoolClient) {
   const { connection } = client

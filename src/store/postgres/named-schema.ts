@@ -1,4 +1,5 @@
-// The `schema` option. Migrations name their tables without a schema, and find the right one through the search path.
+// This file implements the `schema` option. Migrations name their tables without a schema, and find the right one
+// through the search path.
 import { invalidOption } from '../../common/errors.js'
 import { requireName } from '../values.js'
 
@@ -33,8 +34,9 @@ PERFORM set_config('search_path', quote_ident(${literal(schema)}), true);`
 export const enterNamedSchema = (schema: string) => `DO $$ BEGIN ${createIfMissing(schema)} END $$`
 
 /**
- * Makes a script run in `schema`. It is one statement, so the search path is as before whether it succeeds or fails,
- * inside a migration tool's transaction or outside one. Like opening, it refuses to leave an older store behind.
+ * Makes a script run in `schema`. The result is one statement, so the search path is as before whether it succeeds or
+ * fails, inside a migration tool's transaction or outside one. Like `postgresStore`, the statement refuses to leave an
+ * older store behind.
  */
 export function scriptInSchema(schema: string, versionTable: string, script: string): string {
   return `DO $lameduck$

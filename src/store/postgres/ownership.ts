@@ -1,5 +1,5 @@
-// Whoever migrates owns what a migration creates. That may be a login which is retired later, and which has made no
-// grants to the roles that use the store. These statements give new objects the standing of an older table.
+// Whoever migrates owns what a migration creates. The owner may be a login which is retired later, and which has made
+// no grants to the roles that use the store. These statements give new objects the owner and grants of an older table.
 
 /**
  * Gives `table` the owner and the grants of `model`. A table without `column` was there before, is not the store's,

@@ -30,15 +30,16 @@ function ignoreErrors(emitter: EventEmitter): void {
 }
 
 /**
- * A lost connection emits an error, on the pool if it is idle and on itself if not. Unheard, either would crash the
- * process. Its statements fail too, and the pool replaces it, so there is nothing more to do.
+ * A lost connection emits an error: on the pool if the client is idle, and on the client if not. Without a listener,
+ * either error would crash the process. The client's statements fail too, and the pool replaces the client, so the
+ * listener does nothing.
  */
 function surviveLostConnections(pool: Pool): void {
   ignoreErrors(pool)
   if (!pool.listeners('acquire').includes(ignoreErrors)) pool.on('acquire', ignoreErrors)
 }
 
-/** Readies a pool for the store, whichever library draws on it. */
+/** Readies a pool for the store, whichever library uses the pool. */
 export function connectionsOf(pool: Pool): Connections {
   surviveLostConnections(pool)
   if (!pool.listeners('acquire').includes(followStatus)) pool.on('acquire', followStatus)
@@ -50,7 +51,7 @@ export function connectionsOf(pool: Pool): Connections {
     dropIfFree(client) {
       if (!internals._remove || !internals._idle?.some((idle) => idle.client === client)) return
       internals._remove(client)
-      // The pool waits for the server's goodbye, which a silent connection never brings.
+      // The pool waits for the server to close its side, which never happens on a silent connection.
       socketOf(client)?.destroy?.()
     },
     async connectOutsidePool(timeoutMs) {
@@ -80,7 +81,10 @@ async function lend<Result>(client: PoolClient, work: (tx: PoolClient) => Promis
   }
 }
 
-/** Statements are unnamed, so that none outlives its transaction behind PgBouncer. */
+/**
+ * Returns the adapter for a plain pg pool. Statements are unnamed, so that none outlives its transaction behind
+ * PgBouncer.
+ */
 export function fromPool(
   pool: Pool,
 ): PostgresAdapter<PoolClient> & Required<Pick<PostgresAdapter<PoolClient>, 'transactionWith'>> {

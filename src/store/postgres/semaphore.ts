@@ -14,14 +14,14 @@ export class Semaphore {
     return this.#running === 0
   }
 
-  /** Throws what `timeoutError` gives if the turn has not come within `timeoutMs`. */
+  /** Runs `work` once a place is free. Throws the error from `timeoutError` if no place is free within `timeoutMs`. */
   async run<Result>(timeoutMs: number, timeoutError: () => Error, work: () => Promise<Result>): Promise<Result> {
     if (this.#running < this.#limit) this.#running++
     else await this.#wait(timeoutMs, timeoutError)
     try {
       return await work()
     } finally {
-      // The turn passes on directly, so that a newcomer cannot overtake.
+      // The place passes straight to the next waiter, so that a newcomer cannot overtake.
       const [next] = this.#waiting
       if (next) next()
       else this.#running--

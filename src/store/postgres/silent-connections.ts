@@ -1,5 +1,5 @@
-// pg's private `connection`, `readyForQuery`, `processID` and active query are read here. A client that lacks them is
-// left alone.
+// This file finds and closes silent connections, which wait for an answer that will never come. It reads pg's private
+// `connection`, `readyForQuery`, `processID` and active query. A client that lacks those fields is left alone.
 import type { Socket } from 'node:net'
 import type { Client, PoolClient } from 'pg'
 import { LameduckError } from '../../common/errors.js'
@@ -7,26 +7,32 @@ import { within } from '../../common/wait.js'
 import type { PoolView } from './connections.js'
 import { isIdle } from './transaction-status.js'
 
-/** Begins each statement that the store sends outside a transaction. */
+/** This marker begins each statement that the store sends outside a transaction. */
 export const OWN_STATEMENT = '/* lameduck */ '
 
 const SCAN_INTERVAL_MS = 1000
 const FIRST_PROBE_MS = 4000
-/** An answer that was on its way at the first question has arrived by the second. */
+/** An answer that was on its way at the first probe has arrived by the second probe. */
 const SECOND_PROBE_MS = 2000
 const LATER_PROBES_MS = 10_000
 const PROBE_TIMEOUT_MS = 5000
-/** The server counts as idle until it has read the whole text of a statement. */
+/**
+ * The server reports a session as idle until it has read a statement's whole text, so a long text gets time to arrive.
+ */
 const MIN_UPLOAD_CHARS_PER_MS = 10
 
 /** A statement may be in a pooler's queue, where the server cannot see it. */
 const POOLER_QUEUE_MS = 10_000
-/** A pooler may hand a question a silent connection of its own, and drops that one when the prober leaves. */
+/**
+ * A pooler may serve a probe over a silent server connection, which it drops when the probe leaves. So after a probe
+ * gets no answer, this many are sent at once.
+ */
 const PROBES_AFTER_NO_ANSWER = 16
 
 /**
- * A state that is hidden from this role counts as work. `text` is the start of a statement that this login has been
- * running for over a second, as any has that was running at the previous question. It is empty if it is hidden.
+ * The probe's query, which lists the sessions that are working. A session whose state is hidden from this role counts
+ * as working. `text` is the start of a statement that this login has been running for over a second, which includes any
+ * that was running at the previous probe. `text` is empty if the statement is hidden.
  */
 const WORKING = `SELECT pg_backend_pid() AS own, pid,
   CASE WHEN usename = session_user AND datname = current_database() AND pid <> pg_backend_pid() THEN
@@ -41,7 +47,7 @@ interface Activity {
 
 interface ServerView {
   readonly isBehindPooler: boolean
-  /** It gives undefined while it cannot tell. */
+  /** Returns undefined while the answer is not known. */
   isWorkingFor(client: Client, wait: ClientWait): boolean | undefined
 }
 
@@ -67,8 +73,8 @@ export const socketOf = (client: Client) => internalsOf(client).connection?.stre
 const ignore = () => {}
 
 /**
- * Closes connections that wait for an answer which will never come, as after a failover. Time alone cannot tell those
- * from a slow statement, so the server is asked, over a new connection, whether it is working on them.
+ * Closes connections that wait for an answer which will never come, as after a failover. Time alone cannot tell such a
+ * wait from a slow statement, so the server is asked, over a new connection, whether it is working on the statement.
  */
 export class SilenceWatch {
   readonly #pool: PoolView
@@ -83,7 +89,7 @@ export class SilenceWatch {
     this.#pool = pool
   }
 
-  /** It stops by itself once the pool is empty, so a pool that has ended is not kept in memory. */
+  /** The watch stops by itself once the pool is empty, so a pool that has ended is not kept in memory. */
   start(): void {
     this.#timer ??= setInterval(() => this.#scan(), SCAN_INTERVAL_MS).unref()
   }
@@ -111,7 +117,7 @@ export class SilenceWatch {
 
   async #closeIfSilent(overdue: [Client, ClientWait][]): Promise<void> {
     this.#isProbing = true
-    // A server that cannot be reached proves nothing, and is asked again.
+    // A server that cannot be reached proves nothing, and is probed again.
     const server = await Promise.any(Array.from({ length: this.#probeCount }, () => this.#probe())).catch(ignore)
     if (server) this.#probeCount = 1
     this.#isProbing = false
@@ -159,7 +165,7 @@ function byProcess(rows: Activity[]): ServerView['isWorkingFor'] {
   return (client) => working.has(internalsOf(client).processID)
 }
 
-/** A pooler serves its queue in order, so a statement that was sent before the question has reached the server. */
+/** A pooler serves its queue in order, so a statement that was sent before the probe has reached the server. */
 function byText(rows: Activity[]): ServerView['isWorkingFor'] {
   return (client, { since }) => {
     const statement = statementOf(client)
@@ -181,7 +187,10 @@ function bytesReadIfWaiting(client: Client): number | undefined {
   return internalsOf(client).readyForQuery || socket?.readableLength !== 0 ? undefined : socket.bytesRead
 }
 
-/** It is empty if the text is not known. Newer versions of pg warn when the older name is read. */
+/**
+ * Returns the text of the client's active statement, or an empty string if it is not known. Newer versions of pg warn
+ * when the older field name is read.
+ */
 function statementOf(client: Client): string {
   const internals = internalsOf(client)
   return ('_activeQuery' in internals ? internals._activeQuery : internals.activeQuery)?.text ?? ''

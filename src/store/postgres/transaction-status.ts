@@ -1,19 +1,22 @@
 // PostgreSQL ends every answer by saying whether a transaction is open. Recent versions of pg keep that status. For
-// older ones it is read here from the client's private `connection`.
+// older versions, this file reads the status from the client's private `connection`.
 import type { EventEmitter } from 'node:events'
 import type { PoolClient } from 'pg'
 
 interface AnyClient {
   getTransactionStatus?(): string | null
   connection?: Partial<EventEmitter>
-  /** It is undefined until the client has connected. */
+  /** This field is undefined until the client has connected. */
   readyForQuery?: boolean
 }
 
 const IDLE = 'I'
-/** A transaction is open, or has failed and awaits its rollback. */
+/** These statuses mean that a transaction is open, or has failed and awaits its rollback. */
 const OPEN: unknown[] = ['T', 'E']
-/** The client came from elsewhere than the store's pool, and has had no answer since it was first seen. */
+/**
+ * This status means that the client came from elsewhere than the store's pool, and has had no answer since it was first
+ * seen.
+ */
 const UNKNOWN = 'unknown'
 
 /** The key is the connection, because a client may be behind a proxy. */

@@ -7,7 +7,7 @@ import { Sql } from '../sql.js'
 import { SQLITE } from './dialect.js'
 import { lend } from './lend.js'
 
-/** What node:sqlite, better-sqlite3 and libsql have in common. */
+/** The methods that node:sqlite, better-sqlite3 and libsql have in common. */
 export interface SqliteHandle {
   exec(sql: string): unknown
   prepare(sql: string): object
@@ -27,7 +27,10 @@ const GIVES_ROWS = /^\s*(SELECT|PRAGMA)\b|\bRETURNING\b/
 export class SqliteDatabase<Handle extends SqliteHandle> implements Database<Handle> {
   readonly dialect = SQLITE
   readonly #handle: Handle
-  /** It works only while a callback runs. Callbacks are synchronous, so what one leaves for later never finds it working. */
+  /**
+   * The `tx` that callbacks get: a stand-in for the handle that works only while a callback runs. Callbacks are
+   * synchronous, so work that a callback leaves for later is always refused.
+   */
   readonly #lent: Handle
   readonly #lockTimeout: number
   readonly #statements = new Map<string, Statement>()
@@ -60,7 +63,7 @@ export class SqliteDatabase<Handle extends SqliteHandle> implements Database<Han
     return this.transaction(steps)
   }
 
-  /** A transaction here holds no connection while it waits. */
+  /** A SQLite transaction holds no connection while it waits, so no queue is needed. */
   runExclusively<Result>(_contest: ContendedLock, run: () => Promise<Result>): Promise<Result> {
     return run()
   }
@@ -77,7 +80,7 @@ export class SqliteDatabase<Handle extends SqliteHandle> implements Database<Han
     return this.#drive(steps)
   }
 
-  /** A transaction here is synchronous, so it is over by the next turn. */
+  /** A SQLite transaction is synchronous, so it is over by the next microtask. */
   afterCommit(_tx: Handle, listener: () => void): void {
     queueMicrotask(listener)
   }
@@ -105,7 +108,10 @@ export class SqliteDatabase<Handle extends SqliteHandle> implements Database<Han
     })
   }
 
-  /** SQLite's own wait for a lock would block the event loop, and with it every deadline. */
+  /**
+   * Retries `locking` until it gets the lock, and then calls `then`. SQLite's own wait for a lock would block the event
+   * loop, and with it every deadline.
+   */
   async #whenUnlocked<Result>(locking: string, then: () => Result): Promise<Result> {
     const handle = this.#handle
     for (const giveUpAt = performance.now() + this.#lockTimeout; ; await sleep(1 + Math.random() * 4)) {
@@ -165,7 +171,8 @@ export class SqliteDatabase<Handle extends SqliteHandle> implements Database<Han
     const handle = this.#handle as { inTransaction?: unknown; isTransaction?: unknown }
     const told = handle.inTransaction ?? handle.isTransaction
     if (typeof told === 'boolean') return told
-    // node:sqlite tells only from Node 22.16 on. A plain BEGIN takes no lock, and is refused inside a transaction.
+    // node:sqlite has `isTransaction` only from Node 22.16 on. A plain BEGIN takes no lock, and is refused inside a
+    // transaction.
     try {
       this.#handle.exec('BEGIN')
     } catch {
@@ -189,7 +196,9 @@ function rolledBack(): LameduckError {
   return new LameduckError('LAMEDUCK_ROLLED_BACK', message)
 }
 
-/** Each driver has its own field for SQLite's code, and passes on SQLite's text. Either one is enough. */
+/**
+ * Each driver has its own field for SQLite's code, and passes on SQLite's text. Either the code or the text is enough.
+ */
 function isLocked(error: unknown): boolean {
   const { code, errcode } = Object(error) as { code?: unknown; errcode?: unknown }
   // The low byte of an extended code is the primary code.

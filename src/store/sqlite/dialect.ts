@@ -5,7 +5,7 @@ export const SQLITE: SqlDialect = {
   name: 'sqlite',
   now: raw("CAST(round((julianday('now') - 2440587.5) * 86400000) AS integer)"),
   random: raw('((random() & 1023) / 1024.0)'),
-  // A writer has the whole database to itself.
+  // A writer has the whole database to itself, so no row or schema lock is needed.
   skipLocked: raw(''),
   lockSchema: () => undefined,
   rowAddress: 'rowid',
@@ -26,7 +26,8 @@ export const SQLITE: SqlDialect = {
   isIn: (column, values) => sql`${column} IN (SELECT value FROM json_each(${JSON.stringify(values)}))`,
   listOf: (values) => sql`(SELECT value FROM json_each(${JSON.stringify(values)})) AS list`,
   itemOfValue: (index) => raw(`json_extract(value, '$[${index}]')`),
-  // CROSS JOIN fixes the order of the loops, and the index gives each range's rows in order. A sort would read them all.
+  // CROSS JOIN fixes the order of the loops, and the index gives each range's rows in order. A sort would read every
+  // row.
   lockInRanges: (table, where, _order, limit) => sql`SELECT id FROM ranges CROSS JOIN ${table} WHERE ${where} ${limit}`,
   isInQuery: (column, query) => sql`${column} IN (${query})`,
   lookUp: (map, key) => sql`json_extract(${JSON.stringify(map)}, '$."' || ${key} || '"')`,

@@ -1,3 +1,6 @@
+// The entry `lameduck/sqlite`. database.ts runs the store's steps synchronously on the user's handle, and lend.ts makes
+// the `tx` that callbacks get.
+
 import { invalidOption } from '../../common/errors.js'
 import { DEFAULT_PREFIX, migrationScript } from '../schema.js'
 import { openStore, settingsOf } from '../store.js'
@@ -10,8 +13,9 @@ export type { SqliteHandle }
 export type SqliteStore<Handle> = Store<Handle, 'sync'>
 
 /**
- * Opens the store on a handle of node:sqlite, better-sqlite3 or libsql, which it sets to WAL and `synchronous=FULL`.
- * Several processes on one host may share the file. `tx` stands for this handle, and callbacks are synchronous.
+ * Opens the store on a handle of node:sqlite, better-sqlite3 or libsql, and sets the database to WAL and
+ * `synchronous=FULL`. Several processes on one host may share the file. `tx` stands for this handle, and callbacks are
+ * synchronous.
  *
  * @example
  * const store = await sqliteStore(new DatabaseSync('shop.db'))

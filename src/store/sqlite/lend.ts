@@ -1,8 +1,8 @@
 const TAKES_RECEIVER: unknown[] = [Function.prototype.bind, Function.prototype.call, Function.prototype.apply]
 
 /**
- * Gives a stand-in for the handle, on which every call first passes `check`. So do the calls on what it hands out that
- * can run SQL later: statements, iterators and transaction functions.
+ * Returns a stand-in for the handle, on which every call first passes `check`. The same goes for the objects that the
+ * handle returns and that can run SQL later: statements, iterators and transaction functions.
  */
 export function lend<Handle extends object>(handle: Handle, check: () => void): Handle {
   const standIns = new WeakMap<object, object>()

@@ -1,9 +1,14 @@
+// The store's view for operators. figures.ts counts rows, status.ts shapes the counts, gauges.ts turns them into
+// metrics, and lists.ts pages through jobs and messages for `lameduck store`.
+
 import type { Database } from '../database.js'
 import type { Tables } from '../schema.js'
 import { readFigures } from './figures.js'
 import { type StoreStatus, storeStatusOf } from './status.js'
 
-/** Under this key a store keeps its `StoreSource`, from which `lameduck store` reads its lists. It is not public. */
+/**
+ * Under this key a store keeps its `StoreSource`, from which `lameduck store` reads its lists. The key is not public.
+ */
 export const SOURCE = Symbol('lameduck.source')
 
 export interface StoreSource {

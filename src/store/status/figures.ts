@@ -1,5 +1,5 @@
-// The one statement behind `status()`. Every part of it reads an index and stops at a cap, so its cost does
-// not grow with the tables, and no writer has to keep a counter.
+// This file builds the one statement behind `status()`. Every part of the statement reads an index and stops at a cap,
+// so its cost does not grow with the tables, and no writer has to keep a counter.
 
 import { type Database, type Row, rowsOf } from '../database.js'
 import { IS_DEAD } from '../jobs/version-2.js'
@@ -16,8 +16,8 @@ const FEW_JOBS = 20
 const MAX_LISTED_KEYS = 100
 
 /**
- * A queue's statistics are always stale, so the planner is left no choice but the indexes. Compiling the plan would
- * take longer than running it. The timeouts free the connection, which the pool's `end` waits for.
+ * A queue's statistics are always stale, so the planner is left no choice but the indexes. JIT is off, since compiling
+ * the plan would take longer than running it. The timeouts free the connection, which the pool's `end` waits for.
  */
 const POSTGRES_SETTINGS = raw(`SELECT set_config('jit', 'off', true), set_config('enable_seqscan', 'off', true),
   set_config('enable_bitmapscan', 'off', true), set_config('enable_sort', 'off', true),
@@ -30,9 +30,9 @@ export interface Figure {
   /** A job's name, or a blocked key. */
   name: string
   value: number
-  /** The count stopped at its cap. */
+  /** Whether the count stopped at its cap. */
   isCapped: boolean
-  /** Of the message that the figure is about. */
+  /** The id and the topic of the message that the figure is about. */
   id: string
   topic: string
 }
@@ -55,12 +55,15 @@ function select(kind: Sql | string, { name, value, cap, id, topic }: Columns): S
     ${whole(value)} AS value, ${whole(cap)} AS cap, ${id ?? NO_TEXT} AS id, ${topic ?? NO_TEXT} AS topic`
 }
 
-/** It reads one row past the cap, which tells a full count from one that was cut short. */
+/**
+ * Counts rows up to a cap. The query reads one row past the cap, which tells a full count from a count that was cut
+ * short.
+ */
 const countUpTo = (cap: Sql, rows: Sql) => sql`(SELECT count(*) FROM (SELECT 1 AS one ${rows} LIMIT ${cap} + 1) AS few)`
 
 const joined = (parts: Sql[], between: string) => parts.reduce((all, part) => sql`${all}${raw(between)}${part}`)
 
-/** Steps from name to name in an index, so that one name's crowd hides no other's jobs. */
+/** Steps from name to name in an index, so that a name with many jobs hides no other name. */
 function namesWhere(table: string, jobs: Sql, condition: string): Sql {
   const namePast = (name: string) =>
     sql`(SELECT name FROM ${jobs} WHERE ${raw(condition)} AND name > ${raw(name)} ORDER BY name LIMIT 1)`
@@ -74,7 +77,7 @@ function namesWhere(table: string, jobs: Sql, condition: string): Sql {
 
 function jobFigures({ jobs }: Tables): { tables: Sql[]; selects: Sql[] } {
   const due = sql`FROM ${jobs} WHERE name = n.name AND due_at <= ${NOW} ORDER BY due_at`
-  // A running job's `due_at` is the end of its lease, so it comes before all but the nearest of the delayed ones.
+  // A running job's `due_at` is the end of its lease, so running jobs sort before all but the nearest delayed jobs.
   const later = sql`FROM ${jobs} WHERE name = n.name AND due_at > ${NOW} ORDER BY due_at`
   const dead = sql`FROM ${jobs} WHERE name = n.name AND ${raw(IS_DEAD)}`
   const ranges = [
@@ -117,7 +120,8 @@ function jobFigures({ jobs }: Tables): { tables: Sql[]; selects: Sql[] } {
 function outboxFigures({ outbox }: Tables): Sql[] {
   const count = (kind: string, max: number, rows: Sql) =>
     select(kind, { value: countUpTo(number(max), rows), cap: number(max) })
-  // With a range in place of `=`, only the index on failed messages has the order. The primary key would invite a scan.
+  // With a range in place of `=`, only the index on failed messages gives the order. Otherwise the planner might scan
+  // the primary key.
   const failed = (state: string) =>
     sql`FROM ${outbox} WHERE ${HAS_FAILED} AND ${raw(`state BETWEEN '${state}' AND '${state}'`)} ORDER BY state, seq`
   const someFailed = sql`(SELECT id, topic, key, state, seq FROM ${outbox} WHERE ${HAS_FAILED}
@@ -138,7 +142,10 @@ function outboxFigures({ outbox }: Tables): Sql[] {
   ]
 }
 
-/** Whether the count of blocked keys has seen every failed message. A count of them that is at the cap may hide more. */
+/**
+ * Whether the count of blocked keys has seen every failed message. If the failed messages reach the cap, there may be
+ * more.
+ */
 export const seesAllBlockedKeys = (failedMessages: number) => failedMessages < MAX_ROWS
 
 /** All figures are of one instant. On SQLite they take no write lock. */

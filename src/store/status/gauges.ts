@@ -5,7 +5,7 @@ import type { Gauge, Reading } from '../../lifecycle/gauges.js'
 import type { StatusCalls } from './calls.js'
 import { JOB_STATES, type JobCounts, OUTBOX_COUNTS, type StoreStatus } from './status.js'
 
-/** A scrape commonly has 10 s, and the process's other metrics wait for these. */
+/** A scrape commonly has 10 s, and the process's other metrics wait for the store's gauges. */
 const MAX_WAIT_MS = 2000
 const MAX_REMEMBERED_NAMES = 1000
 
@@ -24,8 +24,9 @@ export function checkMetricsOptions(owner: string, first: unknown, options: Metr
 }
 
 /**
- * Gives a function that resolves to the status, or to undefined if it cannot be had in time. The gauges of a scrape
- * share one query, and no other begins until that has ended. None begins during the stop, and none is waited for.
+ * Returns a function that resolves to the status, or to undefined if the status does not come in time. The gauges of a
+ * scrape share one query, and no other query begins until that query has ended. During a stop, no query begins, and
+ * none is waited for.
  */
 function statusReader(store: StatusCalls, { stopping, log }: ComponentContext) {
   let reading: Promise<StoreStatus | undefined> | undefined

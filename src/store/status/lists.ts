@@ -1,5 +1,5 @@
-// The lists of `lameduck store`. Each page starts after a row and not at an offset, so rows that come or go between
-// two pages neither repeat nor hide another.
+// This file reads the lists that `lameduck store` prints. Each page starts after a row and not at an offset, so rows
+// that come or go between two pages neither repeat nor hide another.
 
 import type { Row } from '../database.js'
 import { HAS_FAILED } from '../outbox/outbox.js'
@@ -19,7 +19,7 @@ export interface Filter {
   key?: string | undefined
   /** Text that the last error's message contains. */
   error?: string | undefined
-  /** These bound the time of creation, in milliseconds since 1970. */
+  /** `since` and `until` bound the time of creation, in milliseconds since 1970. */
   since?: number | undefined
   until?: number | undefined
 }
@@ -32,7 +32,7 @@ export interface Page {
 
 export interface Listed<Item> {
   items: Item[]
-  /** Undefined on the last page. */
+  /** The `after` of the next page, or undefined on the last page. */
   next: string | undefined
 }
 
@@ -41,7 +41,7 @@ interface ListedWork {
   state: string
   attempts: number
   createdAt: Date
-  /** An earlier release, or a crash, leaves no stack and no time. */
+  /** The last error. It has no stack and no time if an earlier release recorded it, or if it was a crash. */
   error: { message: string; stack: string | undefined; at: Date | undefined } | undefined
 }
 
@@ -68,7 +68,7 @@ const FAILED_STATES = ['failing', 'parked']
 const dateOf = (ms: unknown) => (ms === null ? undefined : new Date(Number(ms)))
 const textOf = (text: unknown) => (text as string | null) ?? undefined
 
-/** Ids sort by time, so this comes before every id that was made at `ms` or later. */
+/** Ids sort by time, so this prefix comes before every id that was made at `ms` or later. */
 function idPrefixAt(ms: number): string {
   const time = Math.max(0, Math.floor(ms)).toString(16).padStart(12, '0')
   return `${time.slice(0, 8)}-${time.slice(8)}`
@@ -121,7 +121,8 @@ function pageOf(
     ...given(after, (position) => (isJobs ? sql`id > ${position}` : sql`seq > CAST(${position} AS bigint)`)),
   ].reduce((all, condition) => sql`${all} AND (${condition})`, raw('true'))
   const position = isJobs ? 'id' : 'seq'
-  // Sorting the unfinished jobs is quicker than passing every finished one in the primary key, so that key is hidden.
+  // Sorting the unfinished jobs is quicker than passing every finished one in the primary key, so the expression hides
+  // that key from the planner.
   const order = areUnfinished ? "id || ''" : position
   return sql`SELECT ${raw(`${position} AS position, ${columns}`)} FROM ${isJobs ? tables.jobs : tables.outbox}
     WHERE ${conditions} ORDER BY ${raw(order)} LIMIT ${limit + 1}`

@@ -9,36 +9,38 @@ type OutboxCount = (typeof OUTBOX_COUNTS)[number]
 
 export interface JobCounts extends Record<CountedState, number> {
   name: string
-  /** How long the oldest due job has been due. Undefined if none is. */
+  /** How long the oldest due job has been due. This is undefined if no job is due. */
   oldestDueMs: number | undefined
-  /** The counts that stopped at a cap. Each of these means "at least". */
+  /** The counts that stopped at a cap. Each such count means "at least". */
   capped: CountedState[]
 }
 
-/** A key whose later messages wait for one that has failed. */
+/** A key whose later messages wait for a message that has failed. */
 export interface BlockedKey {
   key: string
-  /** These three are of the message that has failed. */
+  /** The id of the message that has failed. `topic` and `state` describe the same message. */
   id: string
   topic: string
   state: 'parked' | 'failing'
 }
 
 export interface OutboxStatus extends Record<OutboxCount, number> {
-  /** The age of the first message that is not sent yet. Undefined if there is none. */
+  /** The age of the first message that is not sent yet. This is undefined if every message is sent. */
   oldestMs: number | undefined
   /** Up to 100 parked keys and then up to 100 failing ones, the oldest first. */
   blocked: BlockedKey[]
-  /** The counts that stopped at a cap. Each of these means "at least". */
+  /** The counts that stopped at a cap. Each such count means "at least". */
   capped: OutboxCount[]
 }
 
 export interface StoreStatus {
-  /** By the database's clock. */
+  /** The time of all the figures, by the database's clock. */
   at: Date
-  /** In order of name. */
+  /** The counts for each job name, sorted by name. */
   jobs: JobCounts[]
-  /** The states in which a name that `jobs` leaves out may have jobs, because a cap was reached. */
+  /**
+   * The states whose counting stopped at a cap. A name that is missing from `jobs` may still have jobs in these states.
+   */
   unlisted: CountedState[]
   outbox: OutboxStatus
 }
