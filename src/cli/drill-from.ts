@@ -11,15 +11,15 @@ import type { ContainerSettings } from './drill-image.js'
 import { inputFrom } from './input.js'
 import { usageError } from './usage.js'
 
-const MOST_LISTED = 20
+const MAX_LISTED = 20
 
 export interface Deployment {
-  /** Those that were given, and for the rest what the files say. */
+  /** The flags from the command line, completed with values from the deployment files. */
   readonly flags: DrillFlags
   readonly env: Record<string, string>
   readonly command: string[]
   readonly settings: ContainerSettings | undefined
-  /** What was taken from the files and what was not, with no variable's value. */
+  /** Tells the user what was taken from the files and what was not. The text holds no variable's value. */
   readonly description: string
 }
 
@@ -34,7 +34,7 @@ export async function readDeployment(
   const [main] = workload.containers
   const onKubernetes = (given.platform ?? workload.platform) === 'kubernetes'
   const isImage = given.image !== undefined || command.length === 0
-  // Read only when needed, so that a flag can stand in for a value that is unknown.
+  // Each value is read only if its flag is missing, so that a flag can stand in for a value that is unknown.
   const sources: [Flag, () => string | undefined][] = [
     ['image', () => (isImage ? imageNameOf(workload) : undefined)],
     ['platform', () => platformOf(workload)],
@@ -77,7 +77,7 @@ async function chooseWorkload(path: string, { workload: name, values }: DrillFla
   const all = (await readWorkloads(repository, { values })).filter(({ platform }) => platform !== 'image')
   if (all.length === 0) {
     const skipped = repository.skipped
-      .slice(0, MOST_LISTED)
+      .slice(0, MAX_LISTED)
       .map(({ file, line, reason }) => `Skipped ${file}:${line}: ${reason}`)
     throw usageError([`--from found no workload in ${path}.`, ...skipped].map(oneLine).join('\n'))
   }
@@ -93,9 +93,9 @@ async function chooseWorkload(path: string, { workload: name, values }: DrillFla
 
 function list(workloads: Workload[]): string {
   const lines = workloads
-    .slice(0, MOST_LISTED)
+    .slice(0, MAX_LISTED)
     .map((workload) => `  ${oneLine(`${workload.name} (${placeOf(workload)})`)}`)
-  return [...lines, ...(workloads.length > MOST_LISTED ? [`  and ${workloads.length - MOST_LISTED} more`] : [])].join(
+  return [...lines, ...(workloads.length > MAX_LISTED ? [`  and ${workloads.length - MAX_LISTED} more`] : [])].join(
     '\n',
   )
 }
@@ -146,7 +146,7 @@ function pathOf(probe: Probe | undefined): string | undefined {
   return probe?.grpcService === undefined ? probe?.path?.replace(/^\/?/, '/') : probe.path
 }
 
-/** A variable that is set in the drill's own environment wins, as a flag does. */
+/** Reads the container's `LAMEDUCK_` variables. A variable in the drill's own environment wins, as a flag does. */
 function variablesOf(
   container: WorkloadContainer | undefined,
   given: Readonly<Record<string, string>>,

@@ -2,7 +2,7 @@ import { parseDuration } from '../common/duration.js'
 import { DEFAULT_PREFIX } from '../store/schema.js'
 import { type Filter, type ListSubject, MESSAGE_STATES } from '../store/status/lists.js'
 import { JOB_STATES } from '../store/status/status.js'
-import type { Place } from './store-connect.js'
+import type { StoreAddress } from './store-connect.js'
 import { parseFlags, usageError } from './usage.js'
 
 const DEFAULT_VARIABLE = 'DATABASE_URL'
@@ -52,7 +52,7 @@ const TIME_WITH_ZONE = /^\d{4}-\d\d-\d\dT\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d
 const STATES = { jobs: JOB_STATES, messages: MESSAGE_STATES }
 const FAILED_STATES = { jobs: ['dead'], messages: ['parked', 'failing'] }
 
-export interface Selection {
+interface Selection {
   subject: ListSubject
   filter: Filter
   limit: number | undefined
@@ -64,7 +64,7 @@ export interface Decision extends Selection {
   yes: boolean
 }
 
-export type StoreRequest = { place: Place; json: boolean } & (
+export type StoreRequest = { address: StoreAddress; json: boolean } & (
   | { action: 'status' }
   | ({ action: 'list' } & Selection)
   | Decision
@@ -73,7 +73,7 @@ export type StoreRequest = { place: Place; json: boolean } & (
 const refuse = (problem: string) => usageError(`${problem} See "lameduck store --help".`)
 const isSubject = (word: string | undefined) => word === 'jobs' || word === 'messages'
 
-/** Gives undefined for --help. No error repeats a positional argument, which may be a URL in the wrong place. */
+/** Returns undefined for --help. No error repeats a positional argument, which may be a URL in the wrong place. */
 export function readStoreRequest(args: string[]): StoreRequest | undefined {
   const options = { ...ALL, help: { type: 'boolean', short: 'h' } } as const
   const { values, positionals, tokens } = parseFlags('lameduck store', {
@@ -84,7 +84,7 @@ export function readStoreRequest(args: string[]): StoreRequest | undefined {
   })
   if (values.help) return undefined
   const flags = tokens.flatMap((token) => (token.kind === 'option' ? [token.name] : []))
-  // A filter that was dropped or empty would widen what is discarded, as an unset shell variable makes it.
+  // An ignored filter would widen what is discarded, and so would one that an unset shell variable left empty.
   function allowOnly(command: string, allowed: object): void {
     for (const [index, flag] of flags.entries()) {
       if (!(flag in allowed)) throw refuse(`"${command}" takes no --${flag}.`)
@@ -92,7 +92,7 @@ export function readStoreRequest(args: string[]): StoreRequest | undefined {
       if (values[flag as keyof typeof values] === '') throw refuse(`--${flag} is empty.`)
     }
   }
-  const common = () => ({ place: placeOf(values), json: values.json === true })
+  const common = () => ({ address: addressOf(values), json: values.json === true })
 
   const [command, ...rest] = positionals
   if (command === 'status') {
@@ -120,7 +120,7 @@ export function readStoreRequest(args: string[]): StoreRequest | undefined {
 
 type TextFlags = { [Flag in Exclude<keyof typeof ALL, 'json' | 'yes'>]?: string | undefined }
 
-function placeOf({ db, 'db-env': variable, prefix = DEFAULT_PREFIX, schema }: TextFlags): Place {
+function addressOf({ db, 'db-env': variable, prefix = DEFAULT_PREFIX, schema }: TextFlags): StoreAddress {
   if (db !== undefined && variable !== undefined) throw refuse('Give --db or --db-env, not both.')
   if (db !== undefined) return { location: db, origin: '--db', prefix, schema }
   const name = variable ?? DEFAULT_VARIABLE
@@ -144,7 +144,7 @@ function selectionOf(subject: ListSubject, ids: string[], flags: TextFlags, know
   return { subject, filter, limit: limit === undefined ? undefined : Number(limit), after }
 }
 
-/** A time with no zone is refused, because the lists print UTC and the machine may not be in it. */
+/** A time with no zone is refused, because the lists print UTC and the machine may be in another zone. */
 function timeOf(flag: string, text: string | undefined): number | undefined {
   if (text === undefined) return undefined
   if (/^[\d.]+ ?[a-z]/.test(text)) return Date.now() - parseDuration(text, flag)

@@ -1,6 +1,6 @@
 import { backoff } from '../../background/backoff.js'
 import { pollingConsumer } from '../../background/consumer.js'
-import { isStoppingForFailure } from '../../background/stop-reason.js'
+import { isStoppingForFailure } from '../../background/stop-context.js'
 import { type Duration, formatDuration, parseDuration, parseDurationOrInfinity } from '../../common/duration.js'
 import {
   invalidOption,
@@ -220,6 +220,7 @@ export function worker<Tx>(
     concurrency: options.concurrency ?? 10,
     batchSize: MAX_CLAIM_JOBS,
     neverAhead: true,
+    noun: 'job',
     async receive({ max, wait }) {
       const { stopping } = context
       for (const until = performance.now() + wait; !stopping.aborted && performance.now() < until; ) {
