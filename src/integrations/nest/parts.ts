@@ -7,20 +7,23 @@ type StopHook = 'announce' | 'finish' | 'refuse' | 'abort' | 'cut' | 'flush'
 export type AddPart = (part: Component) => void
 
 /**
- * Makes one component of an app and the parts that run inside it. `findParts` is called inside `life.add()`, and may
- * go on adding parts for as long as the app lives. Only the app itself closes, so it does that after every part.
+ * Makes one component of an app and the parts that run inside it. `findParts` is called inside `life.add()`, and may go
+ * on adding parts for as long as the app lives. A part that is added late gets the hooks that it has missed. Parts have
+ * no `close` hook, so the app closes after every part has ended its work.
  */
 export function withParts(app: Component, findParts: (add: AddPart, context: ComponentContext) => void): Component {
   const parts: Component[] = []
-  const called: (StopHook | 'start')[] = []
+  const calledHooks: (StopHook | 'start')[] = []
 
-  /** The work that was told to abort, of the parts that do not judge their own losses. */
+  /** The work that was told to abort, in the parts that have no `lost` hook to judge such work themselves. */
   let aborted: string[] = []
-  const labelsOf = (read: (part: Component) => Iterable<string> | undefined) =>
-    parts.flatMap((part) => [...(read(part) ?? [])].map((label) => `${part.name} ${label}`))
 
-  /** A part that fails is named, and does not keep the hook from the others. */
-  async function tell(part: Component, hook: StopHook | 'start', context: ComponentContext): Promise<void> {
+  function* labelsOf(read: (part: Component) => Iterable<string> | undefined): Iterable<string> {
+    for (const part of parts) for (const label of read(part) ?? []) yield `${part.name} ${label}`
+  }
+
+  /** Reports a failure under the part's name and does not throw, so that the other parts still get the hook. */
+  async function callHook(part: Component, hook: StopHook | 'start', context: ComponentContext): Promise<void> {
     try {
       await part[hook]?.(context)
     } catch (cause) {
@@ -28,13 +31,13 @@ export function withParts(app: Component, findParts: (add: AddPart, context: Com
     }
   }
 
-  const tellAll = (hook: StopHook | 'start') => async (context: ComponentContext) => {
-    called.push(hook)
-    const told = parts.map((part) => tell(part, hook, context))
+  const callOnAll = (hook: StopHook | 'start') => async (context: ComponentContext) => {
+    calledHooks.push(hook)
+    const results = parts.map((part) => callHook(part, hook, context))
     try {
       await app[hook]?.(context)
     } finally {
-      await Promise.all(told)
+      await Promise.all(results)
     }
   }
 
@@ -47,25 +50,23 @@ export function withParts(app: Component, findParts: (add: AddPart, context: Com
       findParts((part) => {
         part.attach?.(context)
         parts.push(part)
-        for (const hook of called) void tell(part, hook, context)
+        for (const hook of calledHooks) void callHook(part, hook, context)
       }, context)
       app.attach?.(context)
     },
-    start: tellAll('start'),
-    announce: tellAll('announce'),
-    finish: tellAll('finish'),
-    refuse: tellAll('refuse'),
+    start: callOnAll('start'),
+    announce: callOnAll('announce'),
+    finish: callOnAll('finish'),
+    refuse: callOnAll('refuse'),
     abort(context) {
-      if (mayBeObeyed(context.aborting)) aborted = labelsOf((part) => (part.lost ? [] : part.inFlight?.()))
-      return tellAll('abort')(context)
+      if (mayBeObeyed(context.aborting)) aborted = [...labelsOf((part) => (part.lost ? [] : part.inFlight?.()))]
+      return callOnAll('abort')(context)
     },
     lost: () => [...aborted, ...labelsOf((part) => part.lost?.()), ...(app.lost?.() ?? [])],
-    cut: tellAll('cut'),
-    flush: tellAll('flush'),
+    cut: callOnAll('cut'),
+    flush: callOnAll('flush'),
     *inFlight() {
-      for (const part of parts) {
-        for (const label of part.inFlight?.() ?? []) yield `${part.name} ${label}`
-      }
+      yield* labelsOf((part) => part.inFlight?.())
       yield* app.inFlight?.() ?? []
     },
     stats() {
