@@ -72,7 +72,7 @@ export function nestApp(app: NestApp, options: HttpServerOptions = {}): Componen
 }
 
 /** Returns the part that stops a microservice, whether the microservice is connected to an app or stands alone. */
-export function microservicePart(microservice: object): Component {
+function microservicePart(microservice: object): Component {
   // Nest 11 renamed the field `server` to `serverInstance`.
   const transport: Transport = Reflect.get(microservice, 'serverInstance') ?? Reflect.get(microservice, 'server')
   if (!hasMethod(transport, 'close')) {
