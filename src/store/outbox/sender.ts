@@ -2,34 +2,37 @@ import { setMaxListeners } from 'node:events'
 import { backoff } from '../../background/backoff.js'
 import { formatDuration } from '../../common/duration.js'
 import { deferred, within } from '../../common/wait.js'
-import type { Entry, Failed, Outcomes } from './backlog.js'
+import type { BacklogEntry, FailedSend, SendOutcomes } from './backlog.js'
 import type { OutboxMessage } from './outbox.js'
 import { type Pace, SLOW_SEND_MS, type TimedSend, TopicSlots } from './topic-slots.js'
 
-/** `signal` aborts if the relay stops waiting for the answer. */
-export type Send<Payload = unknown> = (message: OutboxMessage<Payload>, options: { signal: AbortSignal }) => unknown
+/** Sends one message to the broker. `signal` aborts if the relay stops waiting for the answer. */
+export type SendMessage<Payload = unknown> = (
+  message: OutboxMessage<Payload>,
+  options: { signal: AbortSignal },
+) => unknown
 
 export interface SenderOptions {
-  readonly send: Send
+  readonly send: SendMessage
   readonly concurrency: number
   /** How many of one topic's sends may hang without taking a slot. */
   readonly maxHungSends: number
   readonly timeout: number
   isPermanent(error: unknown): boolean
   mayContinue(): boolean
-  /** A key has ended its turn, and the sender has room for more. */
+  /** The sender calls this when a key's sends have ended, and there is room for more. */
   onRoom(): void
 }
 
-const RETRY_PAUSE_MS = { first: 500, longest: 10_000 }
-/** A key that is slower than the database keeps no more than this in memory. */
-const LONGEST_SLOW_LANE = 100
+const RETRY_PAUSE_MS = { first: 500, max: 10_000 }
+/** A key that is slower than the database keeps no more than this many entries in memory. */
+const MAX_SLOW_LANE_ENTRIES = 100
 
 /** One key's entries, which are sent one after another, up to the first failure. */
 interface Lane {
   readonly name: string | number
-  readonly entries: Entry[]
-  /** The entry that is open, or is the next to be sent. */
+  readonly entries: BacklogEntry[]
+  /** The index of the entry that is being sent, or is the next to be sent. */
   place: number
 }
 
@@ -42,30 +45,35 @@ class OpenSend implements TimedSend {
   readonly began = performance.now()
   readonly controller: AbortController
   readonly lane: Lane
-  readonly entry: Entry
+  readonly entry: BacklogEntry
   pace: Pace = 'quick'
 
   constructor(lane: Lane, controller: AbortController) {
     this.controller = controller
     this.lane = lane
-    this.entry = lane.entries[lane.place] as Entry
+    this.entry = lane.entries[lane.place] as BacklogEntry
   }
 }
 
-/** Sends keys side by side. None waits for another, and topics take turns for the free slots. */
-export class Sender {
+/** Sends the messages of many keys concurrently. No key waits for another, and topics take turns for the free slots. */
+export class OutboxSender {
   readonly #options: SenderOptions
-  /** A key is busy until its last outcome is collected, so that nothing passes a failure that is not yet recorded. */
+  /**
+   * A key is busy until its last outcome is collected, so that no message overtakes a failure that is not yet recorded.
+   */
   readonly #lanes = new Map<string | number, Lane>()
   readonly #topics = new Map<string, Topic>()
   readonly #open = new Set<OpenSend>()
   /** The lanes of ready rows that the last `take` began, and that have not ended. */
   #batch = { lanes: new Set<Lane>(), ended: deferred<void>() }
-  /** A signal costs more to make than a quick send takes. Each pass drops these, and any listeners left on them. */
+  /**
+   * Controllers are reused, since a signal costs more to make than a quick send takes. Each pass drops the spares, with
+   * any listeners left on them.
+   */
   #spareControllers: AbortController[] = []
   #quickSends = 0
   #waiting = 0
-  #outcomes: Outcomes = { done: [], failed: [], held: [] }
+  #outcomes: SendOutcomes = { done: [], failed: [], held: [] }
 
   constructor(options: SenderOptions) {
     this.#options = options
@@ -83,13 +91,13 @@ export class Sender {
     return waiting < concurrency
   }
 
-  /** Topics whose every slot is taken by a slow send. */
+  /** Returns the topics whose every slot is taken by a slow send. */
   clogged(): string[] {
     return [...this.#topics].flatMap(([name, { slots }]) => (slots.taken >= this.#options.concurrency ? [name] : []))
   }
 
   /** The entries that are open or waiting. */
-  unsent(): Entry[] {
+  unsent(): BacklogEntry[] {
     return [...this.#lanes.values()].flatMap(({ entries, place }) => entries.slice(place))
   }
 
@@ -100,11 +108,11 @@ export class Sender {
   }
 
   /**
-   * Starts on what was read since the last `collect`. A row of a busy key is left for a later read. If `crowded`,
-   * other rows may lie behind it, so it joins a line, and so do the earlier rows of its key. Gives whether any row
-   * was of use.
+   * Starts to send the entries that were read since the last `collect`, and returns whether any entry was of use. A row
+   * of a busy key is left for a later read. If the read was `crowded`, other rows may lie behind that row, so it joins
+   * a line, together with the earlier rows of its key.
    */
-  take(entries: Entry[], crowded: boolean): boolean {
+  take(entries: BacklogEntry[], crowded: boolean): boolean {
     const { done, held } = this.#outcomes
     const clogged = new Set(this.clogged())
     const added = new Map<string | number, Lane>()
@@ -115,7 +123,8 @@ export class Sender {
       if (entry.state === 'discarded') done.push(entry)
       else if (busy) {
         if (entry.state !== 'ready' || !(crowded || entry.blocked)) continue
-        // All of them: after a failure during the read, the rest of the lane is still ready in the database.
+        // Every earlier row joins the line: after a failure during the read, the rest of the lane is still ready in the
+        // database.
         for (const earlier of lined.has(name) ? [] : busy.entries.filter(({ state }) => state === 'ready')) {
           earlier.state = 'held'
           held.push(earlier)
@@ -129,7 +138,7 @@ export class Sender {
         held.push(entry)
       } else added.set(name, { name, entries: [entry], place: 0 })
     }
-    // Retries go last, and are few, so that neither they nor first tries can starve the other.
+    // Retries go last, and are few, so that neither retries nor first tries can starve the other.
     const isRetry = ({ entries }: Lane) => entries[0]?.state === 'failing'
     const lanes = [...added.values()]
     this.#batch = { lanes: new Set(), ended: deferred() }
@@ -142,20 +151,20 @@ export class Sender {
     return added.size + held.length + done.length > 0
   }
 
-  /** Gives the last batch a moment to end. To read on at once would put keys in lines that are quick without one. */
+  /** Gives the last batch a moment to end. Reading on at once would put quick keys into lines for no gain. */
   async awaitBatch(): Promise<void> {
     if (this.#batch.lanes.size > 0) await within(SLOW_SEND_MS, this.#batch.ended.promise)
   }
 
-  /** Hands over the outcomes so far. They must be recorded before the next read. */
-  collect(): Outcomes {
+  /** Hands over the outcomes so far. The caller must record them before the next read. */
+  collect(): SendOutcomes {
     this.#checkOpenSends()
     this.#spareControllers = []
     const going = [...this.#lanes.values()].filter(({ entries, place }) => place < entries.length)
     this.#lanes.clear()
     for (const lane of going) {
       lane.entries.splice(0, lane.place)
-      lane.entries.splice(LONGEST_SLOW_LANE)
+      lane.entries.splice(MAX_SLOW_LANE_ENTRIES)
       lane.place = 0
       this.#lanes.set(lane.name, lane)
     }
@@ -168,7 +177,7 @@ export class Sender {
     return outcomes
   }
 
-  /** Drops all that is unsent. Open sends count as neither sent nor failed. */
+  /** Drops every unsent entry. Open sends count as neither sent nor failed. */
   abandon(): void {
     const open = [...this.#open]
     this.#open.clear()
@@ -205,13 +214,13 @@ export class Sender {
   }
 
   #queue(lane: Lane): void {
-    this.#topic((lane.entries[lane.place] as Entry).topic).waiting.push(lane)
+    this.#topic((lane.entries[lane.place] as BacklogEntry).topic).waiting.push(lane)
     this.#waiting++
   }
 
   #fillSlots(): void {
     const { concurrency, mayContinue } = this.#options
-    // A topic that is served moves to the end of the map, where this loop meets it again.
+    // A topic that is served moves to the end of the map, where this loop meets the topic again.
     for (const [name, topic] of this.#topics) {
       while (topic.waiting.length > 0 && this.#quickSends + topic.slots.taken < concurrency && mayContinue()) {
         this.#waiting--
@@ -229,18 +238,18 @@ export class Sender {
     const { send, isPermanent } = this.#options
     this.#open.add(open)
     this.#quickSends++
-    let failure: Failed | undefined
+    let failure: FailedSend | undefined
     try {
       await send(open.entry.message(), { signal: open.controller.signal })
     } catch (error) {
       // A function that throws at once would otherwise start the next send from inside this one, without end.
       await Promise.resolve()
-      if (this.#open.has(open)) failure = judge(open.entry, error, isPermanent)
+      if (this.#open.has(open)) failure = classifyFailure(open.entry, error, isPermanent)
     }
     this.#settle(open, failure)
   }
 
-  #settle(open: OpenSend, failure?: Failed): void {
+  #settle(open: OpenSend, failure?: FailedSend): void {
     if (!this.#open.delete(open)) return
     const { lane, entry } = open
     if (open.pace === 'quick') this.#quickSends--
@@ -263,16 +272,16 @@ function newController(): AbortController {
   return controller
 }
 
-function judge(entry: Entry, cause: unknown, isPermanent: SenderOptions['isPermanent']): Failed {
+function classifyFailure(entry: BacklogEntry, cause: unknown, isPermanent: SenderOptions['isPermanent']): FailedSend {
   try {
-    // Only true parks: the promise of an async function would otherwise park every message in an outage.
+    // Only `true` parks the message: the promise of an async function would otherwise park every message in an outage.
     return isPermanent(cause) === true ? { entry, cause, retryIn: undefined } : toRetry(entry, cause)
   } catch (error) {
     return toRetry(entry, new AggregateError([cause, error], `isPermanent threw ${error}`))
   }
 }
 
-function toRetry(entry: Entry, cause: unknown): Failed {
-  const { first, longest } = RETRY_PAUSE_MS
-  return { entry, cause, retryIn: Math.round(backoff(entry.attempts + 1, first, longest)) }
+function toRetry(entry: BacklogEntry, cause: unknown): FailedSend {
+  const { first, max } = RETRY_PAUSE_MS
+  return { entry, cause, retryIn: Math.round(backoff(entry.attempts + 1, first, max)) }
 }
