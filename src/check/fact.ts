@@ -1,23 +1,26 @@
-export interface Place {
-  /** Relative to the root, with forward slashes. `<stdin>` for standard input. */
+export interface SourcePlace {
+  /** The path from the root, with forward slashes, or `<stdin>` for standard input. */
   readonly file: string
-  /** From 1. */
+  /** Lines are counted from 1. */
   readonly line: number
 }
 
-/** A value, and how we know it. Times are milliseconds. `why` is shown to the user, and never quotes a value. */
+/**
+ * A value together with its origin: a file states it, it is a default, or it is unknown. Times are milliseconds. `why`
+ * is shown to the user, and never quotes a value.
+ */
 export type Fact<Value> =
-  | { readonly how: 'stated'; readonly value: Value; readonly at: Place }
+  | { readonly how: 'stated'; readonly value: Value; readonly at: SourcePlace }
   | { readonly how: 'default'; readonly value: Value; readonly at?: undefined; readonly why: string }
   | {
       readonly how: 'unknown'
       readonly value?: undefined
-      readonly at?: Place | undefined
+      readonly at?: SourcePlace | undefined
       readonly why: string
       readonly atLeast?: number
     }
 
-export function stated<Value>(value: Value, at: Place): Fact<Value> {
+export function stated<Value>(value: Value, at: SourcePlace): Fact<Value> {
   return { how: 'stated', value, at }
 }
 
@@ -26,16 +29,16 @@ export function byDefault<Value>(value: Value, why: string): Fact<Value> {
   return { how: 'default', value, why }
 }
 
-export function unknown(why: string, at?: Place): Fact<never> {
+export function unknown(why: string, at?: SourcePlace): Fact<never> {
   return { how: 'unknown', why, at }
 }
 
-/** For a sum that can only grow: what is known of an unknown time. */
+/** Returns the known minimum of an unknown time, if it has one, for use in a sum that can only grow. */
 export function lowerBound(fact: Fact<number>): Fact<number> {
   return fact.how === 'unknown' && fact.atLeast && fact.at ? stated(fact.atLeast, fact.at) : fact
 }
 
-export function describePlace({ file, line }: Place): string {
+export function describePlace({ file, line }: SourcePlace): string {
   return `${file}:${line}`
 }
 

@@ -1,12 +1,13 @@
-import type { Place } from './fact.js'
+import type { SourcePlace } from './fact.js'
 import type { Repository } from './files/repository.js'
-import type { Finding } from './result.js'
+import type { CheckFinding } from './result.js'
 import { RULES } from './rules/index.js'
 import { timelineOf } from './timeline.js'
 import type { Workload } from './workload.js'
 
-const IGNORE_COMMENT = /(?:#|\/\/|;)\s*lameduck-ignore(.*)/
-/** What follows the word: nothing or a list of rules, and then perhaps a reason after `--`. */
+/** The pattern matches in any letter case, so that a comment in the wrong case is reported and not passed over. */
+const IGNORE_COMMENT = /(?:#|\/\/|;)\s*(lameduck-ignore)(.*)/i
+/** Matches what follows `lameduck-ignore`: an optional list of rules, and then an optional reason after `--`. */
 const RULE_LIST = /^(?::?[ \t]+([a-z][a-z0-9-]*(?:[ \t,]+[a-z][a-z0-9-]*)*))?(?:[ \t]+--(?:[ \t].*)?)?$/
 const COMMENT_LINE = /^\s*(#|\/\/|;)/
 
@@ -14,30 +15,30 @@ const COMMENT_LINE = /^\s*(#|\/\/|;)/
 type IgnoreComment = { readonly rules: readonly string[] } | { readonly problem: string }
 
 function ignoreCommentIn(line: string): IgnoreComment | undefined {
-  const rest = IGNORE_COMMENT.exec(line)?.[1]
+  const [, keyword, rest] = IGNORE_COMMENT.exec(line) ?? []
   if (rest === undefined) return undefined
   const match = RULE_LIST.exec(rest.trimEnd())
-  if (!match) return { problem: 'is malformed' }
+  if (!match || keyword !== 'lameduck-ignore') return { problem: 'is malformed' }
   const rules = match[1]?.split(/[ \t,]+/) ?? []
-  const stranger = rules.find((name) => !RULES.some(({ id }) => id === name))
-  return stranger === undefined ? { rules } : { problem: `names "${stranger}", which is not a rule` }
+  const unknownRule = rules.find((name) => !RULES.some(({ id }) => id === name))
+  return unknownRule === undefined ? { rules } : { problem: `names "${unknownRule}", which is not a rule` }
 }
 
-/** An error for each faulty ignore comment in the files that these workloads and findings come from. */
+/** Returns an error for each faulty ignore comment in the files that the workloads and findings come from. */
 export function badIgnoreComments(
   workloads: readonly Workload[],
-  findings: readonly Finding[],
+  findings: readonly CheckFinding[],
   repository: Repository,
-): Finding[] {
+): CheckFinding[] {
   const owners = new Map<string, Workload[]>()
-  const own = (workload: Workload, { file }: Place) => {
+  const own = (workload: Workload, { file }: SourcePlace) => {
     if (!owners.get(file)?.push(workload)) owners.set(file, [workload])
   }
   for (const workload of workloads) for (const place of placesOf(workload)) own(workload, place)
   for (const finding of findings) for (const workload of finding.affects) own(workload, finding)
 
   return [...owners].flatMap(([file, candidates]) =>
-    (repository.read(file, IGNORE_COMMENT)?.split('\n') ?? []).flatMap((text, index): Finding[] => {
+    (repository.read(file, IGNORE_COMMENT)?.split('\n') ?? []).flatMap((text, index): CheckFinding[] => {
       const comment = ignoreCommentIn(text)
       if (!comment || !('problem' in comment)) return []
       const line = index + 1
@@ -59,17 +60,20 @@ export function badIgnoreComments(
   )
 }
 
-function placesOf(workload: Workload): Place[] {
+function placesOf(workload: Workload): SourcePlace[] {
   const { grace, steps } = timelineOf(workload)
   const hops = workload.containers.flatMap(({ signalPath = [] }) => signalPath)
   return [workload, grace, ...steps.map(({ time }) => time), ...hops].flatMap(({ at }) => at ?? [])
 }
 
 /**
- * Whether a `lameduck-ignore` comment names the rule, or names none, on or right above the line of one of these
- * places, or of a key that encloses it.
+ * Returns a test of whether a rule is silenced at any of several places. An ignore comment silences the rules that it
+ * names, or all if it names none. It must be on or right above the line of the place, or of a key that encloses the
+ * place.
  */
-export function silencer(repository: Repository): (rule: string, places: readonly Place[]) => boolean {
+export function ignoreCommentMatcher(
+  repository: Repository,
+): (rule: string, places: readonly SourcePlace[]) => boolean {
   const files = new Map<string, string[]>()
   function linesOf(file: string): string[] {
     if (!files.has(file)) {
@@ -85,7 +89,7 @@ export function silencer(repository: Repository): (rule: string, places: readonl
   return (rule, places) =>
     places.some(({ file, line }) => {
       const lines = linesOf(file)
-      // Upward through the line itself and each key that encloses it, with the comments right above them.
+      // The search goes upward through the line itself and each enclosing key, and the comments right above them.
       let indent = Number.POSITIVE_INFINITY
       let attached = false
       for (let index = Math.min(line, lines.length) - 1; index >= 0 && (indent > 0 || attached); index--) {

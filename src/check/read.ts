@@ -13,12 +13,15 @@ import type { Workload } from './workload.js'
 
 const TEMPLATE_SUFFIX = 'j2|jinja2?|erb|envsubst|tpl|tmpl|gotmpl|tftpl|mustache|hbs'
 const STRUCTURED = new RegExp(`\\.(ya?ml|json|template)(\\.(${TEMPLATE_SUFFIX}|in|dist|example|sample))?$`, 'i')
-/** Such a file may be a template of anything, so it counts only if it has a line that starts a Kubernetes object. */
+/**
+ * A file such as `api.tmpl` may be a template of anything, so it counts only if a line in it starts a Kubernetes
+ * object.
+ */
 const BARE_TEMPLATE = new RegExp(`(^|/)[^/.]+\\.(${TEMPLATE_SUFFIX})$`, 'i')
 const STARTS_OBJECT = /^apiVersion:/m
 const NEVER_A_MANIFEST = /(^|\/)(package(-lock)?\.json|pnpm-lock\.yaml|npm-shrinkwrap\.json)$/
-/** Only spares the parser, and the user, files that cannot be ours. What a file is, its structure decides. */
-const MAY_BE_OURS =
+/** This quick test keeps unrelated files from being parsed or reported. A file's structure decides what the file is. */
+const MAY_BE_MANIFEST =
   /\bapiVersion["']?\s*:|^[ \t{]*["']?services["']?\s*:|containerDefinitions|"root_module"|AWS::E(CS|lasticLoad)/im
 
 /** Gathers the facts: finds the workloads, and links each to its image and its app. */
@@ -40,7 +43,7 @@ export async function readWorkloads(repository: Repository, helm: HelmOptions = 
 
 function manifestsIn(repository: Repository, path: string): Tree[] {
   if (path === STDIN) return repository.documents(path)
-  const mark = STRUCTURED.test(path) ? MAY_BE_OURS : BARE_TEMPLATE.test(path) && STARTS_OBJECT
+  const mark = STRUCTURED.test(path) ? MAY_BE_MANIFEST : BARE_TEMPLATE.test(path) && STARTS_OBJECT
   if (!mark || NEVER_A_MANIFEST.test(path)) return []
   const text = repository.read(path, mark)
   return text && !skipYtt(path, text, repository) ? repository.documents(path, text) : []

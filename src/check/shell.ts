@@ -1,19 +1,22 @@
 import { type Assignment, forEachChild, parse, type SyntaxNode } from 'unbash'
 import { fits, holds, type Lookup } from './shell-conditions.js'
 
+/** A command line that has been split into the program and its arguments. */
+export type Words = readonly string[]
+
 export interface Command {
-  /** Without quotes, assignments or redirections. Expansions stay as written. */
+  /** The command's words, without quotes, assignments or redirections. Expansions stay as written. */
   readonly words: readonly string[]
-  /** Those in front of it, as `NAME=value` without quotes. */
+  /** The assignments in front of the command, as `NAME=value` without quotes. */
   readonly assignments: readonly string[]
-  /** From 0. */
+  /** The command's line in the script, counted from 0. */
   readonly line: number
   readonly background: boolean
-  /** What joins it to the next: `&&`, `||` or `|`. */
+  /** The operator that joins the command to the next: `&&`, `||` or `|`. */
   readonly operator: string | undefined
-  /** In a branch, a loop, a function or a group, so it may run any number of times. */
+  /** The command is in a branch, a loop, a function or a group, so it may run any number of times. */
   readonly nested: boolean
-  /** In parentheses, where `exec` replaces only a copy of the shell. */
+  /** The command is in parentheses, where `exec` replaces only a copy of the shell. */
   readonly inSubshell: boolean
   readonly inLoop: boolean
   /** The name of the function whose body holds the command. */
@@ -30,9 +33,9 @@ interface Branch {
   readonly choice: number
 }
 
-type Context = Omit<Command, 'words' | 'assignments' | 'line'>
+type CommandContext = Omit<Command, 'words' | 'assignments' | 'line'>
 
-const TOP_LEVEL: Context = {
+const TOP_LEVEL: CommandContext = {
   background: false,
   operator: undefined,
   nested: false,
@@ -46,21 +49,24 @@ const TOP_LEVEL: Context = {
 const LOOP = /^(While|For|ArithmeticFor|Select)$/
 
 /**
- * The simple commands of a script, in order, without the branches that `lookup` rules out. It expands nothing, and
- * gives none for a script that nests too deeply.
+ * Lists a script's simple commands in order, without the branches that `lookup` rules out. Nothing is expanded. A
+ * script that nests too deeply gives no commands.
  */
 export function parseShell(text: string, lookup: Lookup = () => undefined): Command[] {
   const commands: Command[] = []
   let line = 0
   let counted = 0
 
-  function add(words: string[], offset: number, context: Context, assignments: string[] = []): void {
+  function add(words: string[], offset: number, context: CommandContext, assignments: string[] = []): void {
     for (; counted < offset; counted++) if (text[counted] === '\n') line++
     commands.push({ words, assignments, line, ...context })
   }
 
-  /** A value from outside holds only until the script may have changed it. A function has arguments of its own. */
-  function lookupIn({ inFunction, inLoop }: Context): Lookup {
+  /**
+   * A variable's value from outside holds only until the script may have changed it. A function has arguments of its
+   * own.
+   */
+  function lookupIn({ inFunction, inLoop }: CommandContext): Lookup {
     return (name) => {
       const changes = ({ words, assignments }: Command) =>
         /^\d/.test(name)
@@ -76,7 +82,7 @@ export function parseShell(text: string, lookup: Lookup = () => undefined): Comm
   function choose(
     choice: number,
     options: { body: SyntaxNode; isTaken(): boolean | undefined }[],
-    outer: Context,
+    outer: CommandContext,
   ): void {
     let isDecided = true
     for (const { body, isTaken } of options) {
@@ -89,7 +95,7 @@ export function parseShell(text: string, lookup: Lookup = () => undefined): Comm
     }
   }
 
-  function visit(node: SyntaxNode, context: Context): void {
+  function visit(node: SyntaxNode, context: CommandContext): void {
     if (node.type === 'Command') {
       const args = node.args.map((each) => (each.type === 'Word' ? each.value : unquoted(each)))
       const assignments = node.prefix.flatMap((each) => (each.type === 'Assignment' ? unquoted(each) : []))

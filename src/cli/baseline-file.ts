@@ -1,8 +1,8 @@
 import { mkdirSync, readFileSync, writeFileSync } from 'node:fs'
 import { dirname, resolve } from 'node:path'
 import { type BaselineEntry, formatBaseline, parseBaseline } from '../check/baseline.js'
-import { decodeText } from '../check/files/text.js'
-import type { Finding } from '../check/result.js'
+import { decodeText } from '../check/files/repository.js'
+import type { CheckFinding } from '../check/result.js'
 import { messageOf } from '../common/errors.js'
 import { usageError } from './usage.js'
 
@@ -12,7 +12,7 @@ interface BaselineFlags {
   readonly sarif?: string | undefined
 }
 
-/** Reads the baseline that the flags name. It refuses a file with any other content, so that no update overwrites one. */
+/** Reads the baseline that the flags name. A file with other content is refused, so that no update overwrites it. */
 export function readBaseline({
   baseline: file,
   'update-baseline': update,
@@ -39,7 +39,7 @@ export function readBaseline({
 }
 
 /** Returns the entries that the file now holds. */
-export function writeBaseline(file: string, findings: readonly Finding[]): BaselineEntry[] | undefined {
+export function writeBaseline(file: string, findings: readonly CheckFinding[]): BaselineEntry[] | undefined {
   const text = formatBaseline(findings)
   try {
     mkdirSync(dirname(file), { recursive: true })

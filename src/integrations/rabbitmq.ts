@@ -1,3 +1,7 @@
+// The RabbitMQ adapter feeds the consumer engine from one channel (rabbitmq/channel.ts and subscriptions.ts). A failed
+// message is retried in the process. A message that would block the queue or crash the next process is copied to the
+// end of the queue (tail-mover.ts and crashes.ts).
+
 import type { Channel, ConfirmChannel, ConsumeMessage } from 'amqplib'
 import { brokerTimeoutMs } from '../background/broker-call.js'
 import { pushComponent, type Subscriber } from '../background/push-consumer.js'
@@ -10,8 +14,8 @@ import { within } from '../common/wait.js'
 import type { Component, ComponentContext } from '../lifecycle/component.js'
 import type { Log } from '../lifecycle/log.js'
 import { type ChannelObserver, ConsumerChannel, type Delivery } from './rabbitmq/channel.js'
-import { Crashes } from './rabbitmq/crashes.js'
-import { Tail } from './rabbitmq/tail.js'
+import { CrashCounter } from './rabbitmq/crashes.js'
+import { TailMover } from './rabbitmq/tail-mover.js'
 
 export type { SetAsideOptions } from '../background/set-aside.js'
 
@@ -23,31 +27,41 @@ export interface RabbitConnection {
 }
 
 export interface RabbitConsumerOptions {
-  /** From amqplib 1.1 on, `{ recovery: true }` lets it outlive a broker restart. It stays yours to close. */
+  /**
+   * The result of amqplib's `connect`, which you close yourself. From amqplib 1.1 on, `{ recovery: true }` lets the
+   * connection outlive a broker restart.
+   */
   connection: RabbitConnection
   /** The name of a queue that exists. */
   queue: string
+  /** Gets amqplib's message. Returning acknowledges the message, and throwing fails it. */
   handle: Handler<ConsumeMessage>
-  /** Handlers that run at once, and the prefetch while none has failed. Default: 1. */
+  /** The number of handlers that run at once, which is also the prefetch while no message has failed. Default: 1. */
   concurrency?: number | undefined
   /** With `false`, a message whose handler throws goes to the queue's dead-letter exchange, or is dropped if it has none. */
   requeue?: boolean | undefined
-  /** Moves a message that keeps failing while others succeed. Without it, that message is retried for ever. */
+  /** Moves a message that keeps failing while others succeed. By default such a message is retried for ever. */
   setAside?: SetAsideOptions<ConsumeMessage> | undefined
-  /** Its name in logs and in the report. Default: `rabbitmq:<queue>`. */
+  /** The consumer's name in logs and in the report. Default: `rabbitmq:<queue>`. */
   name?: string | undefined
 }
 
 const OPTIONS = ['connection', 'queue', 'handle', 'concurrency', 'requeue', 'setAside', 'name']
 const ACCESS_REFUSED = 403
-const LARGEST_PREFETCH = 65_535
-const LONGEST_QUEUE_NAME = 255
-/** A recovering connection holds `createChannel` through an outage, so only one that has ended keeps refusing. */
-const MOST_REFUSALS = 3
-/** This is half of the broker's default `consumer_timeout`, which would end the channel under healthy handlers too. */
-const LONGEST_HOLD_MS = 15 * 60_000
+const MAX_PREFETCH = 65_535
+const MAX_QUEUE_NAME_BYTES = 255
+/**
+ * A recovering connection delays `createChannel` through an outage, so repeated refusals mean that the connection has
+ * ended.
+ */
+const MAX_CHANNEL_REFUSALS = 3
+/**
+ * A failed message is held for half of the broker's default `consumer_timeout`. That timeout would close the channel,
+ * also for the healthy handlers.
+ */
+const MAX_HOLD_MS = 15 * 60_000
 /** The channel closes after the engine's flush, which may have waited right up to its own margin. */
-const CLOSE_MARGIN = FLUSH_MARGIN_MS / 2
+const CLOSE_MARGIN_MS = FLUSH_MARGIN_MS / 2
 
 /**
  * Consumes a RabbitMQ queue on a channel of its own. At the signal it cancels the consumer, finishes what has started,
@@ -60,7 +74,8 @@ const CLOSE_MARGIN = FLUSH_MARGIN_MS / 2
 export function rabbitConsumer(options: RabbitConsumerOptions): Component {
   checkOptions(options)
   const { connection, queue, handle, concurrency = 1, requeue = true, setAside, name = `rabbitmq:${queue}` } = options
-  // These calls only send. The engine's retries could not help: a tag dies with its channel, and a repeat is an error.
+  // Acknowledgements and releases get no reply, and are never retried: a delivery tag ends with its channel, and
+  // answering a tag twice is a channel error.
   const { hooks, engine } = pushComponent<Delivery>('rabbitConsumer', {
     name,
     concurrency,
@@ -74,14 +89,14 @@ export function rabbitConsumer(options: RabbitConsumerOptions): Component {
     reject: requeue ? undefined : ({ channel, message }) => channel.deadLetter(message),
     retries: {
       hold: ({ channel, message }) => channel.hold(message),
-      longestHoldMs: LONGEST_HOLD_MS,
+      maxHoldMs: MAX_HOLD_MS,
       replace: (delivery, label, hold) => tail.copyIfNeeded(delivery, label, hold),
       setAside: setAside && { ...setAside, to: ({ message }, error, signal) => setAside.to(message, error, signal) },
     },
   })
   let context: ComponentContext
-  let tail: Tail
-  let crashes: Crashes
+  let tail: TailMover
+  let crashes: CrashCounter
   let hasConsumed = false
   let refusals = 0
   let channel: ConsumerChannel | undefined
@@ -93,7 +108,7 @@ export function rabbitConsumer(options: RabbitConsumerOptions): Component {
       tail.restoreExchange(delivery.message)
       delivered(delivery)
     },
-    clogged(failed) {
+    prefetchFull(failed) {
       log.warn(`${name} holds ${failed} failed messages, and takes no more until one succeeds or is moved`, {
         component: name,
       })
@@ -138,7 +153,7 @@ export function rabbitConsumer(options: RabbitConsumerOptions): Component {
       await channel.subscribe()
     } catch (error) {
       if (error instanceof LameduckError) throw error
-      if (refusals >= MOST_REFUSALS) throw connectionGone(error)
+      if (refusals >= MAX_CHANNEL_REFUSALS) throw connectionGone(error)
       throw !hasConsumed && isMisconfigured(error) ? unusableQueue(queue, error) : error
     }
     hasConsumed = true
@@ -150,8 +165,8 @@ export function rabbitConsumer(options: RabbitConsumerOptions): Component {
     ...hooks,
     attach(given) {
       context = given
-      tail = new Tail(name, queue, () => connection.createConfirmChannel(), context)
-      crashes = new Crashes(name, setAside, tail, context)
+      tail = new TailMover(name, queue, () => connection.createConfirmChannel(), context)
+      crashes = new CrashCounter(name, setAside, tail, context)
       hooks.attach(context)
       logConnectionErrors(connection, name, context.log)
     },
@@ -163,9 +178,9 @@ export function rabbitConsumer(options: RabbitConsumerOptions): Component {
     async flush() {
       await hooks.flush().finally(async () => {
         crashes.close()
-        const patience = Math.min(brokerTimeoutMs(context), context.timeLeft() - CLOSE_MARGIN)
+        const timeoutMs = Math.min(brokerTimeoutMs(context), context.timeLeft() - CLOSE_MARGIN_MS)
         const closing = Promise.all([channel?.close(), tail.close()])
-        if (!(await within(patience, closing))) channel?.abandon(new Error('no answer in time'))
+        if (!(await within(timeoutMs, closing))) channel?.abandon(new Error('no answer in time'))
       })
       unconfirmed.throwIfAny(0, 'may')
     },
@@ -204,8 +219,8 @@ function logConnectionErrors(connection: RabbitConnection, component: string, lo
 }
 
 /**
- * The code NOT_FOUND is not enough, because it is also the answer while a queue's node is down. If the broker words it
- * otherwise, a missing queue is logged and tried again as an outage is.
+ * The code NOT_FOUND is not enough, because the broker also gives it while a queue's node is down. If a broker words
+ * the error differently, a missing queue is logged and retried like an outage.
  */
 function isMisconfigured(error: unknown): boolean {
   return Object(error).code === ACCESS_REFUSED || /NOT_FOUND - no queue|ACCESS_REFUSED/.test(messageOf(error))
@@ -231,12 +246,12 @@ function checkOptions(options: RabbitConsumerOptions): void {
   if (typeof connection?.createChannel !== 'function' || /Callback/.test(connection.constructor.name)) {
     throw wrongConnection()
   }
-  if (typeof queue !== 'string' || queue === '' || Buffer.byteLength(queue) > LONGEST_QUEUE_NAME) {
-    throw invalidOption(`rabbitConsumer needs "queue": a queue's name, of 1 to ${LONGEST_QUEUE_NAME} bytes.`)
+  if (typeof queue !== 'string' || queue === '' || Buffer.byteLength(queue) > MAX_QUEUE_NAME_BYTES) {
+    throw invalidOption(`rabbitConsumer needs "queue": a queue's name, of 1 to ${MAX_QUEUE_NAME_BYTES} bytes.`)
   }
   requireFunctions('rabbitConsumer', { handle })
-  if (concurrency > LARGEST_PREFETCH) {
-    throw invalidOption(`concurrency is ${concurrency}. Give at most ${LARGEST_PREFETCH}, AMQP's largest prefetch.`)
+  if (concurrency > MAX_PREFETCH) {
+    throw invalidOption(`concurrency is ${concurrency}. Give at most ${MAX_PREFETCH}, AMQP's largest prefetch.`)
   }
   if (typeof requeue !== 'boolean') throw invalidOption(`requeue is ${JSON.stringify(requeue)}. Give true or false.`)
   checkSetAside(setAside)

@@ -6,17 +6,23 @@ import { Repository, STDIN } from './repository.js'
 import { walk } from './walk.js'
 
 export interface Input {
-  /** Files and folders. With none, and no `stdin`, the working folder. */
+  /** The files and folders to check. With no path and no `stdin`, the working folder is checked. */
   readonly paths?: readonly string[]
   readonly stdin?: Uint8Array | undefined
   readonly cwd?: string
-  /** Values files for every Helm chart. */
+  /** These values files are applied to every Helm chart. */
   readonly values?: readonly string[] | undefined
-  /** Patterns as in a .gitignore at the root. No workload is looked for in these files, but they may be linked to. */
+  /**
+   * The patterns are written as in a .gitignore at the root. No workload is looked for in a matching file, but a
+   * workload may be linked to it.
+   */
   readonly exclude?: readonly string[] | undefined
 }
 
-/** The full paths that were asked for, and the root: the working folder, or else the nearest that holds them all. */
+/**
+ * Resolves the given paths and finds the root, which is the working folder or else the nearest folder that holds every
+ * path.
+ */
 export function locate({ paths = [], stdin, cwd = process.cwd() }: Input) {
   const given = (paths.length === 0 && !stdin ? ['.'] : paths).map((path) => {
     const full = resolve(cwd, path)
@@ -41,10 +47,10 @@ export function openRepository(input: Input): Repository {
   const targets = new Set(
     given.flatMap(({ full, folder }) => (full === folder ? walk(root, fromRoot(full)) : fromRoot(full))),
   )
-  const around = stdin || given.some(({ full, folder }) => full !== folder) ? walk(root, '.') : []
+  const linkable = stdin || given.some(({ full, folder }) => full !== folder) ? walk(root, '.') : []
   const patterns = (input.exclude ?? []).map((pattern) => pattern.replace(/^(!?)\.\//, '$1/'))
   const excludes = ignore({ ignorecase: false, allowRelativePaths: true }).add(patterns)
-  const all = [...new Set([...targets, ...around])]
+  const all = [...new Set([...targets, ...linkable])]
   const excluded = patterns.length > 0 ? all.filter((path) => excludes.ignores(path)) : []
   for (const path of excluded) targets.delete(path)
   const repository = new Repository(root, all, [...(stdin ? [STDIN] : []), ...targets], stdin)

@@ -1,19 +1,18 @@
 import { closeSync, openSync, readFileSync, readSync, statSync } from 'node:fs'
 import { basename, join, posix } from 'node:path'
+import { legacyHookDecode } from '@exodus/bytes/encoding-lite.js'
 import type { Skipped } from '../result.js'
 import { parseDocuments } from './documents.js'
-import { foldersUpFrom } from './folders.js'
-import { decodeText } from './text.js'
 import type { Tree } from './tree.js'
 
 export const STDIN = '<stdin>'
 export const MAX_FILE_BYTES = 2 * 1024 * 1024
-/** A whole cluster's rendered manifests come this way. */
+/** Standard input has a higher limit, because it may carry a whole cluster's rendered manifests. */
 export const MAX_STDIN_BYTES = 16 * 1024 * 1024
 
-/** The files that may be read. Nothing outside them is, and nothing is run. */
+/** The files that the check may read. No other file is read, and no file is run. */
 export class Repository {
-  /** Every file, as a path from the root. They may all be linked to. */
+  /** Every file, as a path from the root. A workload may be linked to any of these files. */
   readonly paths: readonly string[]
   /** The files in which to look for workloads. */
   readonly targets: readonly string[]
@@ -45,7 +44,7 @@ export class Repository {
     }
   }
 
-  /** The root folder's own name, which often is its image's too. */
+  /** The root folder's own name, which is often also the name of the image that is built from it. */
   get name(): string {
     return basename(this.#root)
   }
@@ -59,7 +58,9 @@ export class Repository {
     return this.#paths.has(path)
   }
 
-  /** The files in a folder, at any depth. Filtering `paths` for each workload instead would take quadratic time. */
+  /**
+   * Lists the files in a folder, at any depth. Filtering `paths` for each workload instead would take quadratic time.
+   */
   pathsUnder(folder: string): readonly string[] {
     return this.#pathsByFolder.get(folder) ?? []
   }
@@ -69,8 +70,9 @@ export class Repository {
   }
 
   /**
-   * The text, with `\n` for line ends. Undefined if there is no such file, or if it had to be skipped. With `mark`, a
-   * file that does not show it is passed over in silence, even one that is too large.
+   * Returns a file's text, with `\n` for line ends, or undefined if the file is missing or had to be skipped. With
+   * `mark`, a file that does not match that pattern also gives undefined, and is not listed as skipped even if it is
+   * too large.
    */
   read(path: string, mark?: RegExp): string | undefined {
     const bytes = path === STDIN ? this.#stdin : this.has(path) ? this.#bytesOf(path, mark) : undefined
@@ -78,7 +80,7 @@ export class Repository {
     return text && mark?.test(text) === false ? undefined : text
   }
 
-  /** Whether a file holds this word, or cannot be searched. It is never noted in `skipped`. */
+  /** Whether a file holds the word or cannot be searched. The file is never listed in `skipped`. */
   mayMention(path: string, word: string): boolean {
     try {
       const file = join(this.#root, path)
@@ -97,7 +99,7 @@ export class Repository {
     return answer
   }
 
-  /** The documents of a YAML or JSON file. What cannot be read is noted in `skipped`, once. */
+  /** Parses a YAML or JSON file. A document that cannot be read is listed in `skipped`, once. */
   documents(path: string, text?: string): Tree[] {
     const known = this.#documents.get(path)
     if (known) return known
@@ -134,8 +136,7 @@ export class Repository {
 
   #howToRender(path: string): string {
     const chart = this.#chartOf(path)
-    const quoted = chart && (/^[\w./-]+$/.test(chart) ? chart : `'${chart.replaceAll("'", `'\\''`)}'`)
-    const render = quoted ? `helm template ${chart === '.' ? '.' : `./${quoted}`}` : '<your render command>'
+    const render = chart ? `helm template ${quotePath(chart)}` : '<your render command>'
     return `it is an unrendered template. Check it with: ${render} | lameduck check -`
   }
 }
@@ -148,4 +149,24 @@ function startOf(file: string): Uint8Array {
   } finally {
     closeSync(descriptor)
   }
+}
+
+/**
+ * Decodes a file, with `\n` for line ends. The encoding is UTF-8, unless a byte order mark says UTF-16, as PowerShell's
+ * does.
+ */
+export function decodeText(bytes: Uint8Array): string {
+  return legacyHookDecode(bytes, 'utf-8').replace(/\r\n?/g, '\n')
+}
+
+/** Lists a folder and each of its parents, ending with the root. */
+export function foldersUpFrom(folder: string): string[] {
+  const parent = posix.dirname(folder)
+  return parent === folder ? [folder] : [folder, ...foldersUpFrom(parent)]
+}
+
+/** Spells a path from the root so that it can be pasted into a shell command. */
+export function quotePath(path: string): string {
+  if (path === '.') return path
+  return /^[\w./-]+$/.test(path) ? `./${path}` : `./'${path.replaceAll("'", `'\\''`)}'`
 }

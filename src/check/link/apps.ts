@@ -8,7 +8,7 @@ import { nodeApp, runsNode } from '../readers/node-app.js'
 import { serverApp } from '../readers/servers/app.js'
 import { springApp } from '../readers/spring/app.js'
 import { springSettings } from '../readers/spring/layers.js'
-import type { App, ConfigFile, Container, Hop, Workload } from '../workload.js'
+import type { App, ConfigFile, Hop, Workload, WorkloadContainer } from '../workload.js'
 import { NearestByName } from './nearest.js'
 import { preloadPlace } from './preload.js'
 import { SpringSources, showsSpring } from './spring-sources.js'
@@ -18,7 +18,7 @@ export function linkApps(workloads: readonly Workload[], documents: readonly Tre
   const sources = new SpringSources(repository)
   const configMaps = indexConfigMaps(documents)
 
-  function springAppOf(workload: Workload, container: Container): App | undefined {
+  function springAppOf(workload: Workload, container: WorkloadContainer): App | undefined {
     const source = sources.of(workload, container)
     if (!source && !showsSpring(container)) return undefined
     const folder = posix.dirname(workload.at.file)
@@ -28,13 +28,14 @@ export function linkApps(workloads: readonly Workload[], documents: readonly Tre
     return springApp(settings, source?.project, certain)
   }
 
-  function appOf(workload: Workload, container: Container): App | undefined {
+  function appOf(workload: Workload, container: WorkloadContainer): App | undefined {
     const node = nodeApp(workload, container, repository)
-    // A Node app that has a timeout of its own uses lameduck, whatever starts it.
+    // A Node app has a timeout only if it uses lameduck, and then lameduck's timeout counts, whichever server starts
+    // the app.
     const server = node?.shutdown ? undefined : serverApp(workload, container, repository)
     if (server) return { ...node, ...server }
     if (!node) return runsNode(container) ? undefined : springAppOf(workload, container)
-    // A unit's EnvironmentFile beats its other variables.
+    // A unit's EnvironmentFile is not read, and overrides the unit's other variables.
     return workload.platform === 'systemd' && container.moreEnv ? { ...node, certain: false } : node
   }
 
@@ -48,8 +49,11 @@ export function linkApps(workloads: readonly Workload[], documents: readonly Tre
   }
 }
 
-/** Those of template engines and CI systems. Spring resolves `${…}` itself, but to lameduck only a renderer can. */
-function withoutPlaceholders(env: Container['env']): Container['env'] {
+/**
+ * Marks a variable unknown if its value holds a placeholder of a template engine or a CI system. Spring resolves `${…}`
+ * itself and lameduck does not, so in lameduck's variables a `$` is a placeholder too.
+ */
+function withoutPlaceholders(env: WorkloadContainer['env']): WorkloadContainer['env'] {
   const isPlaceholder = (name: string, value = '') =>
     /\{\{|<%|#\{|__\w+__|@\w+@/.test(value) || (name.startsWith('LAMEDUCK_') && value.includes('$'))
   return new Map(
@@ -60,8 +64,8 @@ function withoutPlaceholders(env: Container['env']): Container['env'] {
   )
 }
 
-/** Whether something that was not read can beat the settings that were. */
-function springMayBeOverridden({ moreEnv, signalPath = [] }: Container, repository: Repository): boolean {
+/** Whether an unread variable or an entrypoint script could override the Spring settings that were read. */
+function springMayBeOverridden({ moreEnv, signalPath = [] }: WorkloadContainer, repository: Repository): boolean {
   const setsFlags = ({ kind, at }: Hop) =>
     kind === 'script' && /spring[._]|server[._]shutdown/i.test(repository.read(at.file) ?? '')
   return moreEnv !== undefined || signalPath.some(setsFlags)

@@ -1,18 +1,18 @@
 import { posix } from 'node:path'
 import { PLATFORMS } from '../../lifecycle/platforms.js'
 import { groupBy } from '../collections.js'
-import { byDefault, type Fact, type Place, stated, unknown } from '../fact.js'
+import { byDefault, type Fact, type SourcePlace, stated, unknown } from '../fact.js'
 import type { Repository } from '../files/repository.js'
 import { splitWords } from '../shell.js'
 import type { Workload } from '../workload.js'
 import { parseSystemdDuration } from './durations.js'
 import { splitPair } from './variables.js'
 
-interface Setting {
+interface UnitSetting {
   readonly section: string
   readonly key: string
   readonly value: string
-  readonly at: Place
+  readonly at: SourcePlace
 }
 
 const UNIT = /([^/]+)\.service(\.(j2|in|tpl|tmpl|template|erb|example|sample))?$/
@@ -36,7 +36,7 @@ export function systemdWorkloads(repository: Repository): Workload[] {
   })
 }
 
-function workloadOf(name: string, file: string, all: Setting[]): Workload {
+function workloadOf(name: string, file: string, all: UnitSetting[]): Workload {
   const service = all.filter(({ section }) => section === 'Service')
   /** An empty value resets what came before it. */
   const list = (...keys: string[]) => {
@@ -90,20 +90,20 @@ function workloadOf(name: string, file: string, all: Setting[]): Workload {
 function commandOf(value: string): string[] {
   const prefix = /^[-@:+!]*/.exec(value)?.[0] ?? ''
   const words = splitWords(value.slice(prefix.length))
-  // After @, the second word is only the name that the process goes by.
+  // With the prefix @, the second word is only the name that the process is shown under.
   return prefix.includes('@') ? words.toSpliced(1, 1) : words
 }
 
-function graceOf(setting: Setting | undefined): Fact<number> {
+function graceOf(setting: UnitSetting | undefined): Fact<number> {
   if (!setting) return byDefault(PLATFORMS.systemd.gracePeriod, 'systemd default')
   const time = parseSystemdDuration(setting.value)
   if (time === undefined) return unknown('not a systemd time span', setting.at)
-  // A timeout of 0 is none.
+  // To systemd, a timeout of 0 means no limit.
   return stated(time || Number.POSITIVE_INFINITY, setting.at)
 }
 
-function settingsIn(file: string, text: string): Setting[] {
-  const settings: Setting[] = []
+function settingsIn(file: string, text: string): UnitSetting[] {
+  const settings: UnitSetting[] = []
   let section = ''
   let parts: string[] = []
   let line = 1

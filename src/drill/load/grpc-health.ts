@@ -1,7 +1,7 @@
-import { describeStatus, statusOf } from '../outcomes.js'
-import type { Plan } from '../plan.js'
-import { GRPC_PREFIX_BYTES, GrpcRoute, HEALTH_CHECK_PATH } from './grpc-route.js'
-import type { Answer } from './route.js'
+import { describeStatus, GRPC_UNIMPLEMENTED, statusOf } from '../outcomes.js'
+import type { DrillPlan } from '../plan.js'
+import { GRPC_PREFIX_BYTES, GrpcUpstream, HEALTH_CHECK_PATH } from './grpc-upstream.js'
+import type { Answer } from './upstream.js'
 
 /** In place of a probe's path, `grpc` asks the health service about the whole server, and `grpc:NAME` about one name. */
 const HEALTH_PROBE = /^grpc(?::(\S*))?$/
@@ -15,18 +15,16 @@ const SERVICE_TAG = 0x0a
 const STATUS_TAG = 0x08
 const SERVING_STATUSES = ['UNKNOWN', 'SERVING', 'NOT_SERVING', 'SERVICE_UNKNOWN']
 
-const UNIMPLEMENTED = 12
-
 export const isHealthProbe = (path: string) => HEALTH_PROBE.test(path)
 
-export function mayHaveHealthService({ protocol, ready = '', live = '' }: Plan): boolean {
+export function mayHaveHealthService({ protocol, ready = '', live = '' }: DrillPlan): boolean {
   return protocol === 'grpc' || isHealthProbe(ready) || isHealthProbe(live)
 }
 
-/** One check on a new connection, as the kubelet makes it. Its `status` is the one that an HTTP probe would have got. */
+/** Makes one health check on a new connection, as the kubelet does. `status` is what an HTTP probe would have got. */
 export async function checkHealth(origin: string, probe: string, timeout: number): Promise<Answer> {
-  const route = new GrpcRoute(origin, 'new')
-  const answer = await route.send({
+  const upstream = new GrpcUpstream(origin, 'new')
+  const answer = await upstream.send({
     method: 'POST',
     path: HEALTH_CHECK_PATH,
     headers: { 'user-agent': 'kube-probe/1.33' },
@@ -34,24 +32,26 @@ export async function checkHealth(origin: string, probe: string, timeout: number
     timeout,
     sample: true,
   })
-  await route.destroy()
+  await upstream.destroy()
   if (!answer) return { ending: 'refused', status: 0, reused: false }
   const { ending, grpcStatus, body = '' } = answer
   if (ending !== 'answered') return { ending, status: 0, reused: false }
   if (grpcStatus === undefined) return answer
   if (grpcStatus !== 0) {
-    // Waiting does not bring a missing health service, just as it does not bring a missing path.
-    const status = grpcStatus === UNIMPLEMENTED ? 404 : statusOf(answer)
+    // A missing health service counts as 404, because waiting for it is as useless as waiting for a missing path.
+    const status = grpcStatus === GRPC_UNIMPLEMENTED ? 404 : statusOf(answer)
     return { ending, status, statusName: describeStatus(answer), reused: false }
   }
   const statusName = decodeResponse(Buffer.from(body).subarray(GRPC_PREFIX_BYTES))
   return { ...answer, status: statusName === 'SERVING' ? 200 : 503, statusName }
 }
 
-/** Finds the probes among the names that the health service knows. Undefined if the port gives no gRPC answer. */
+/**
+ * Finds the probes among the names that the health service knows. Returns undefined if the port gives no gRPC answer.
+ */
 export async function discoverHealth(
   origin: string,
-  given: Pick<Plan, 'ready' | 'live'>,
+  given: Pick<DrillPlan, 'ready' | 'live'>,
   timeout: number,
 ): Promise<{ paths: { ready: string | null; live: string | null }; refusesEverything: boolean } | undefined> {
   const probes = [UNKNOWN_NAME, WHOLE_SERVER, READINESS, LIVENESS]
@@ -59,7 +59,7 @@ export async function discoverHealth(
   if (answers.some(({ ending }) => ending !== 'answered')) return undefined
   const isKnown = (answer?: Answer) => answer?.grpcStatus === 0 && answer.statusName !== 'SERVICE_UNKNOWN'
   const known = probes.filter((_, index) => isKnown(answers[index]))
-  // A server that ignores the name would otherwise have its readiness taken for liveness too.
+  // If the server answers for any name, `grpc:liveness` would only repeat its readiness, so the names are not used.
   const found = known.includes(UNKNOWN_NAME) ? [WHOLE_SERVER] : known
   const ready = given.ready ?? [READINESS, WHOLE_SERVER].find((probe) => found.includes(probe)) ?? null
   const live = given.live ?? (found.includes(LIVENESS) ? LIVENESS : null)

@@ -1,35 +1,35 @@
 import { backoff } from '../../background/backoff.js'
-import { Handlers } from '../../background/handlers.js'
+import { HandlerRunner } from '../../background/handlers.js'
 import type { Handler } from '../../background/queue.js'
 import { type Failures, SetAside, type SetAsideOptions } from '../../background/set-aside.js'
-import { signalsOf } from '../../background/stop-signals.js'
+import { signalsOf } from '../../background/stop-context.js'
 import { Unconfirmed } from '../../background/unconfirmed.js'
 import { messageOf } from '../../common/errors.js'
 import { plural } from '../../common/text.js'
 import { pause } from '../../common/wait.js'
 import type { ComponentContext, StopSignals } from '../../lifecycle/component.js'
-import { Claim } from './claim.js'
-import type { BatchPayload, Dialect, KafkaRecord, TopicPartition } from './client.js'
+import { PartitionClaim } from './claim.js'
+import type { BatchPayload, KafkaDialect, KafkaRecord, TopicPartition } from './client.js'
 
-const FAILURE_PAUSE = { first: 500, longest: 30_000 }
+const FAILURE_PAUSE_MS = { first: 500, max: 30_000 }
 const FAILURES_PER_EXPLANATION = 3
 
-/** The client's own record, with where it came from. */
+/** The client's own record, with its topic and partition. */
 export interface KafkaMessage extends TopicPartition {
   message: KafkaRecord
 }
 
-interface Progress {
-  /** The broker has confirmed a commit of this member, so the group has a place to go on from. */
+interface PartitionProgress {
+  /** Whether the broker has confirmed a commit by this member, so that the group has an offset to resume from. */
   hasOffset: boolean
-  /** The message that holds the partition. */
+  /** The failing message that blocks the partition. */
   failing?: { offset: string; failures: Failures }
   lag?: number
 }
 
 interface BatchOptions {
   readonly name: string
-  readonly dialect: Dialect
+  readonly dialect: KafkaDialect
   readonly handle: Handler<KafkaMessage>
   readonly setAside: SetAsideOptions<KafkaMessage> | undefined
 }
@@ -39,19 +39,19 @@ const labelOf = (entry: KafkaMessage) => `message ${keyOf(entry)}@${entry.messag
 
 /** Runs the batches that the client fetches, one message after another, and keeps the counts. */
 export class Batches {
-  readonly #handlers: Handlers<KafkaMessage>
+  readonly #handlers: HandlerRunner<KafkaMessage>
   readonly #setAside: SetAside<KafkaMessage>
   readonly #name: string
-  readonly #dialect: Dialect
+  readonly #dialect: KafkaDialect
   readonly #handle: Handler<KafkaMessage>
   readonly #context: ComponentContext
   readonly #signals: StopSignals
-  readonly #partitions = new Map<string, Progress>()
-  readonly #claims = new Map<Claim, Promise<void>>()
+  readonly #partitions = new Map<string, PartitionProgress>()
+  readonly #claims = new Map<PartitionClaim, Promise<void>>()
   readonly #unconfirmed = new Unconfirmed()
 
   constructor({ name, dialect, handle, setAside }: BatchOptions, context: ComponentContext) {
-    this.#handlers = new Handlers(name, context, labelOf)
+    this.#handlers = new HandlerRunner(name, context, labelOf)
     this.#setAside = new SetAside(name, setAside, context)
     this.#name = name
     this.#dialect = dialect
@@ -60,15 +60,18 @@ export class Batches {
     this.#signals = signalsOf(context)
   }
 
-  /** Resolves once what was handled is committed, or cannot be. The client fetches the rest again. */
+  /**
+   * Resolves once the handled messages are committed, or their commit is given up. The client fetches the other
+   * messages again.
+   */
   run(payload: BatchPayload): Promise<void> {
-    const claim = new Claim(payload, {
+    const claim = new PartitionClaim(payload, {
       name: this.#name,
       dialect: this.#dialect,
       context: this.#context,
       confirmed: (count) => {
         this.#progressOf(payload.batch).hasOffset = true
-        this.#handlers.tally.acknowledged += count
+        this.#handlers.counts.acknowledged += count
       },
       gaveUp: (count, error) => this.#commitLost(payload.batch, count, error),
     })
@@ -88,12 +91,12 @@ export class Batches {
     return this.#handlers.inFlight()
   }
 
-  /** Their handlers run on until the exit, but no longer keep the client from leaving the group. */
+  /** Abandoned handlers run on until the exit, but no longer keep the client from leaving the group. */
   cut(): void {
     this.#handlers.cut()
   }
 
-  /** A first commit that is still without an answer covers no handled message, so it is only logged. */
+  /** The commit of a starting offset covers no handled message, so the lack of an answer to it is only logged. */
   throwIfUnconfirmed(): void {
     for (const { partition, unconfirmed } of this.#claims.keys()) {
       if (unconfirmed === 0) this.#commitLost(partition, 0, new Error('no answer in time'))
@@ -104,21 +107,22 @@ export class Batches {
   stats(assignment: TopicPartition[]): Record<string, number> {
     const lags = assignment.flatMap((partition) => this.#partitions.get(keyOf(partition))?.lag ?? [])
     const lag = lags.length > 0 ? lags.reduce((sum, each) => sum + each) : undefined
-    return { ...this.#handlers.tally.withLag(lag), ...this.#setAside.stats() }
+    return { ...this.#handlers.counts.withLag(lag), ...this.#setAside.stats() }
   }
 
-  #progressOf(partition: TopicPartition): Progress {
+  #progressOf(partition: TopicPartition): PartitionProgress {
     const progress = this.#partitions.get(keyOf(partition)) ?? { hasOffset: false }
     this.#partitions.set(keyOf(partition), progress)
     return progress
   }
 
-  async #runInOrder(payload: BatchPayload, claim: Claim): Promise<void> {
+  async #runInOrder(payload: BatchPayload, claim: PartitionClaim): Promise<void> {
     const { topic, partition, messages, highWatermark } = payload.batch
     const [first] = messages
     if (!first) return
     const progress = this.#progressOf(payload.batch)
-    // A group with no offset here starts from the end, so a successor would skip a first message that was not handled.
+    // A group with no offset in this partition may start from the end, so a successor would skip a first message that
+    // was not handled.
     if (!progress.hasOffset) claim.commit(BigInt(first.offset), 0)
     const end = BigInt(highWatermark)
     const reached = (offset: bigint) => {
@@ -127,11 +131,11 @@ export class Batches {
     }
     reached(BigInt(first.offset))
 
-    const { turns } = this.#dialect
-    const admitted = turns?.admit(keyOf(payload.batch)) ?? true
+    const { pollWindows } = this.#dialect
+    const admitted = pollWindows?.admit(keyOf(payload.batch)) ?? true
     let left = messages.length
     for (const message of admitted ? messages : []) {
-      if (this.#context.stopping.aborted || !claim.holds || turns?.isOver) break
+      if (this.#context.stopping.aborted || !claim.holds || pollWindows?.isOver) break
       if (!(await this.#attempt({ topic, partition, message }, payload, claim))) break
       const next = BigInt(message.offset) + 1n
       left--
@@ -139,11 +143,11 @@ export class Batches {
       payload.resolveOffset(message.offset)
       claim.commit(next, 1)
     }
-    this.#handlers.tally.released += left
+    this.#handlers.counts.released += left
   }
 
   /** Resolves to true if the partition may move past the message. */
-  async #attempt(entry: KafkaMessage, payload: BatchPayload, claim: Claim): Promise<boolean> {
+  async #attempt(entry: KafkaMessage, payload: BatchPayload, claim: PartitionClaim): Promise<boolean> {
     const began = performance.now()
     const outcome = await this.#handlers.run(entry, () => this.#handle(entry, this.#signals))
     if (outcome.kind === 'finished') this.#setAside.succeeded(began)
@@ -154,11 +158,14 @@ export class Batches {
     progress.failing = { offset, failures }
     if (claim.holds && (await this.#setAside.moveIfSpent(entry, labelOf(entry), failures, outcome.error))) return true
     if (failures.all % FAILURES_PER_EXPLANATION === 0) this.#explainBlock(entry, failures)
-    await this.#holdBack(payload, claim, failures.all)
+    await this.#pausePartition(payload, claim, failures.all)
     return false
   }
 
-  /** A try of the next message could tell a bad message from an outage, but would break the order if the outage had just ended. */
+  /**
+   * Logs why the partition is blocked. Trying the next message could tell a bad message from an outage, but would break
+   * the order if the outage had just ended.
+   */
   #explainBlock(entry: KafkaMessage, { all, counted }: Failures): void {
     if (counted === all && this.#setAside.isOn) return
     const problem = `cannot go on in ${keyOf(entry)}: offset ${entry.message.offset} has failed ${all} times`
@@ -169,14 +176,14 @@ export class Batches {
     this.#context.log.error(`${this.#name} ${problem}. ${why}. ${fix}.`, { component: this.#name })
   }
 
-  /** Pauses the partition, because a wait inside the batch would hold up the others, and any rebalance. */
-  async #holdBack(payload: BatchPayload, claim: Claim, failures: number): Promise<void> {
+  /** Pauses the partition, because waiting inside the batch would delay the other partitions and any rebalance. */
+  async #pausePartition(payload: BatchPayload, claim: PartitionClaim, failures: number): Promise<void> {
     const { stopping, fail } = this.#context
-    // Confluent's client marks a paused batch as stale, which would drop the commit of what came before.
+    // Confluent's client marks a paused batch as stale, which would drop the commit of the batch's earlier messages.
     await claim.end()
     if (stopping.aborted || !payload.isRunning() || payload.isStale()) return
     const resume = payload.pause()
-    pause(backoff(failures, FAILURE_PAUSE.first, FAILURE_PAUSE.longest), stopping)
+    pause(backoff(failures, FAILURE_PAUSE_MS.first, FAILURE_PAUSE_MS.max), stopping)
       .then(() => stopping.aborted || resume())
       .catch(fail)
   }

@@ -1,13 +1,16 @@
+import { Outage } from '../../background/backoff.js'
 import { brokerTimeoutMs } from '../../background/broker-call.js'
-import { Outage } from '../../background/outage.js'
 import type { ComponentContext } from '../../lifecycle/component.js'
-import { type BatchPayload, type Dialect, isRebalance, type TopicPartition } from './client.js'
+import { type BatchPayload, isRebalance, type KafkaDialect, type TopicPartition } from './client.js'
 
-/** kafkajs skips those that come sooner than its `heartbeatInterval`. Confluent's client sends its own. */
-const HEARTBEAT_CHECK = 250
-const TRIES_IN_STOP = 4
+/**
+ * kafkajs skips heartbeats that come sooner than its `heartbeatInterval`. Confluent's client sends its own heartbeats.
+ */
+const HEARTBEAT_INTERVAL_MS = 250
+const MAX_TRIES_IN_STOP = 4
 
-export function patienceLeft(context: ComponentContext): number {
+/** Returns how long a commit, or another call to the broker, may take. */
+export function callTimeoutMs(context: ComponentContext): number {
   // From `aborting` until the flush phase no time is left, yet the last commits still need an answer.
   const { flush, finish } = context.budget.deadlines
   return Math.min(brokerTimeoutMs(context), Math.max(context.timeLeft(), flush - finish))
@@ -15,44 +18,48 @@ export function patienceLeft(context: ComponentContext): number {
 
 interface ClaimOptions {
   readonly name: string
-  readonly dialect: Dialect
+  readonly dialect: KafkaDialect
   readonly context: ComponentContext
   confirmed(count: number): void
   gaveUp(count: number, error: unknown): void
 }
 
 /**
- * This member's hold on a partition for the length of one batch: it sends the heartbeats and the commits. No commit is
- * sent after `end`, when the partition may belong to another member, whose offset it would turn back.
+ * Sends the heartbeats and commits of one partition for the length of one batch. No commit is sent after `end`, because
+ * the partition may then belong to another member, and a late commit would rewind that member's offset.
  */
-export class Claim {
+export class PartitionClaim {
   readonly #payload: BatchPayload
   readonly #options: ClaimOptions
   readonly #heartbeats: NodeJS.Timeout
   readonly #lost = new AbortController()
   #unsent: string | undefined
   #committing: Promise<void> | undefined
-  /** Messages that were handled, and that no confirmed commit covers yet. */
+  /** Counts the handled messages that no confirmed commit covers yet. */
   unconfirmed = 0
 
   constructor(payload: BatchPayload, options: ClaimOptions) {
     this.#payload = payload
     this.#options = options
-    // A failed heartbeat only ends the batch. The client's next one fails as well, and it then joins again.
+    // A failed heartbeat only ends the batch. The client's next heartbeat fails as well, and the client then rejoins
+    // the group.
     const beat = () => payload.heartbeat().catch(() => this.#lost.abort())
-    this.#heartbeats = setInterval(beat, HEARTBEAT_CHECK).unref()
+    this.#heartbeats = setInterval(beat, HEARTBEAT_INTERVAL_MS).unref()
   }
 
   get partition(): TopicPartition {
     return this.#payload.batch
   }
 
-  /** False once the partition may be going to another member. */
+  /** Is false once the partition may be going to another member. */
   get holds(): boolean {
     return !this.#lost.signal.aborted && this.#payload.isRunning() && !this.#payload.isStale()
   }
 
-  /** One commit is under way at a time, so they cannot overtake each other, and the next covers all that waited. */
+  /**
+   * Only one commit is under way at a time, so commits cannot overtake each other. The next commit covers all offsets
+   * that waited.
+   */
   commit(nextOffset: bigint, handled: number): void {
     this.#unsent = String(nextOffset)
     this.unconfirmed += handled
@@ -78,7 +85,8 @@ export class Claim {
         confirmed(count)
         outage.over()
       } catch (error) {
-        if (isRebalance(error) || (context.stopping.aborted && ++failuresInStop >= TRIES_IN_STOP)) this.#lost.abort()
+        if (isRebalance(error) || (context.stopping.aborted && ++failuresInStop >= MAX_TRIES_IN_STOP))
+          this.#lost.abort()
         if (this.holds) {
           await outage.failed('commit', error, this.#lost.signal)
           continue
@@ -95,7 +103,7 @@ export class Claim {
     const { topic, partition } = this.#payload.batch
     if (this.#payload.isStale()) throw new Error('the partition was revoked or moved to another offset')
     const { dialect, context } = this.#options
-    await dialect.commit({ topic, partition, offset }, patienceLeft(context))
+    await dialect.commit({ topic, partition, offset }, callTimeoutMs(context))
     // While it is stopping, kafkajs resolves a commit that it has not made.
     if (!this.#payload.isRunning()) throw new Error('the client has stopped')
   }

@@ -2,18 +2,18 @@ import { type Database, type Row, rowsOf, type Steps } from '../database.js'
 import type { Tables } from '../schema.js'
 import { raw, type Sql, sql } from '../sql.js'
 import { decode, fingerprintOf } from '../values.js'
-import type { Claim } from './jobs.js'
+import type { JobClaim } from './queue.js'
 import { Sweeper } from './sweeper.js'
 
 /** What the runs of a job have done under one cursor. Runs are named by their tokens. */
 export interface SavedCursor {
-  /** Checkpoints that had a callback. */
+  /** The number of checkpoints under this cursor that had a callback. */
   readonly writes: number
   readonly writtenBy: number
   readonly skippedBy: number | undefined
 }
 
-const LOCK_TRIES = 5
+const MAX_LOCK_TRIES = 5
 
 /** The checkpoints' SQL. Each cursor that a job has saved is one row, which is found by its primary key. */
 export class Checkpoints<Tx> {
@@ -21,7 +21,7 @@ export class Checkpoints<Tx> {
   readonly #table: Sql
   readonly #jobs: Sql
   readonly #sweeper: Sweeper<Tx>
-  /** Whether transactions run above READ COMMITTED. It is undefined until a checkpoint has asked. */
+  /** Whether transactions run above READ COMMITTED. The value is undefined until a checkpoint has asked. */
   #isStrict: boolean | undefined
 
   constructor(db: Database<Tx>, tables: Tables) {
@@ -31,36 +31,39 @@ export class Checkpoints<Tx> {
     this.#sweeper = new Sweeper(db, tables.checkpoints, tables.jobs)
   }
 
-  /** A claim shuts out the commits of earlier runs, so this needs no transaction. */
-  async find({ id }: Claim, cursor: string | null): Promise<SavedCursor | undefined> {
+  /**
+   * Finds what earlier runs saved under a cursor. Earlier runs cannot commit after a claim, so no transaction is
+   * needed.
+   */
+  async find({ id }: JobClaim, cursor: string | null): Promise<SavedCursor | undefined> {
     const [row] = await this.#db.query(
       sql`SELECT writes, written_by, skipped_by FROM ${this.#table} WHERE job = ${id} AND digest = ${digestOf(cursor)}`,
     )
     return row && savedCursorOf(row)
   }
 
-  async hasEarlierWrites({ id, token }: Claim): Promise<boolean> {
+  async hasEarlierWrites({ id, token }: JobClaim): Promise<boolean> {
     const earlier = sql`SELECT job FROM ${this.#table} WHERE job = ${id} AND writes > 0 AND written_by < ${token} LIMIT 1`
     return (await this.#db.query(earlier)).length > 0
   }
 
   /** Records a cursor that version 1's code saved in the job's row alone. */
-  async adopt({ id }: Claim, cursor: string): Promise<void> {
+  async adopt({ id }: JobClaim, cursor: string): Promise<void> {
     await this.#db.query(sql`INSERT INTO ${this.#table} (job, digest, writes, written_by)
       VALUES (${id}, ${digestOf(cursor)}, 1, 0) ON CONFLICT DO NOTHING`)
   }
 
-  async markSkipped({ id, token }: Claim, cursor: string | null): Promise<void> {
+  async markSkipped({ id, token }: JobClaim, cursor: string | null): Promise<void> {
     await this.#db.query(sql`UPDATE ${this.#table} SET skipped_by = ${token}
       WHERE job = ${id} AND digest = ${digestOf(cursor)} AND COALESCE(skipped_by, 0) < ${token}`)
   }
 
   /**
-   * Commits `work` with the cursor, and resolves to whether that cursor is new. If the job has moved on, it rolls back
-   * and throws what `lost` gives.
+   * Commits `work` with the cursor, and resolves to whether the cursor is new. If this worker no longer owns the job,
+   * the transaction rolls back, and the error from `lost` is thrown.
    */
   async save(
-    claim: Claim,
+    claim: JobClaim,
     cursor: string | null,
     leaseMs: number,
     work: ((tx: Tx) => unknown) | undefined,
@@ -72,7 +75,8 @@ export class Checkpoints<Tx> {
     let renewedAt = claim.renewedAt
     function* steps(): Steps<Tx, boolean> {
       // At a strict isolation level, a renewal during `work` would fail the update below. The lock keeps renewals and
-      // claims off the row. Otherwise it stays unlocked, so that a worker which stalls in `work` loses the job.
+      // claims off the row. At READ COMMITTED the row stays unlocked, so that a worker which stalls in `work` loses the
+      // job.
       if (yield* self.#runsStrictly()) {
         if (!(yield* self.#updateOwn(claim, renewal))) throw lost()
         claim.isLocked = true
@@ -97,10 +101,11 @@ export class Checkpoints<Tx> {
         return isNew
       } catch (error) {
         if (!this.#db.isContention(error)) throw error
-        // The database's default may have changed.
+        // The database's default isolation level may have changed, so the next checkpoint asks again.
         this.#isStrict = undefined
-        // A renewal can still commit between the snapshot and the lock, and by then nothing of the user's has run.
-        if (hasBegun || tries === LOCK_TRIES) throw error
+        // A renewal can commit between the snapshot and the lock. The user's callback has not run by then, so a retry
+        // is safe.
+        if (hasBegun || tries === MAX_LOCK_TRIES) throw error
       } finally {
         claim.isLocked = false
       }
@@ -117,8 +122,8 @@ export class Checkpoints<Tx> {
     return this.#isStrict
   }
 
-  /** Gives whether the cursor is new. */
-  *#record({ id, token }: Claim, cursor: string | null, hasWork: boolean): Steps<Tx, boolean> {
+  /** Records the cursor, and returns whether it is new. */
+  *#record({ id, token }: JobClaim, cursor: string | null, hasWork: boolean): Steps<Tx, boolean> {
     const insert = sql`INSERT INTO ${this.#table} AS saved (job, digest, writes, written_by)
       VALUES (${id}, ${digestOf(cursor)}, ${hasWork ? 1 : 0}, ${token}) ON CONFLICT (job, digest)`
     if ((yield* rowsOf(sql`${insert} DO NOTHING RETURNING job`)).length > 0) return true
@@ -127,17 +132,20 @@ export class Checkpoints<Tx> {
   }
 
   /**
-   * Gives whether the job is still ours, and the caller rolls back if not. Under SERIALIZABLE an UPDATE's search would
-   * make the checkpoints of different jobs fail each other, and an upsert makes no search.
+   * Updates the job's row, and returns whether this worker still owns the job. If not, the caller must roll back. The
+   * statement is an upsert because, under SERIALIZABLE, an UPDATE's index search would make the checkpoints of
+   * different jobs fail each other.
    */
-  *#updateOwn({ id, token }: Claim, changes: Sql): Steps<Tx, boolean> {
+  *#updateOwn({ id, token }: JobClaim, changes: Sql): Steps<Tx, boolean> {
     const [row] = yield* rowsOf(sql`INSERT INTO ${this.#jobs} AS job (id, name) VALUES (${id}, '')
       ON CONFLICT (id) DO UPDATE SET ${changes} WHERE job.token = ${token} AND job.state = 'running' RETURNING token`)
     return Number(row?.token) === token
   }
 }
 
-/** A cursor may be a megabyte long, which no index takes. The order of an object's keys does not count. */
+/**
+ * Cursors are stored as hashes, since an index cannot hold a megabyte. The order of an object's keys does not count.
+ */
 function digestOf(cursor: string | null): string {
   return fingerprintOf(decode(cursor))
 }

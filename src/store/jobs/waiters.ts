@@ -1,17 +1,19 @@
 import { inspect } from 'node:util'
-import { type Duration, formatDuration, MAX_TIMER_MS, parseDuration } from '../../common/duration.js'
+import { type Duration, formatDuration, MAX_TIMER_MS, parseDurationOrInfinity } from '../../common/duration.js'
 import { LameduckError, refuseUnknownOptions } from '../../common/errors.js'
-import type { Doorbell } from '../doorbell.js'
-import type { JobRecords, JobStatus } from './records.js'
+import type { WorkNotifier } from '../work-notifier.js'
+import { hasEnded, type JobRecords, type JobStatus } from './records.js'
 
 export interface WaitOptions {
-  /** Ends the wait, and not the job, with the signal's reason. */
+  /** If this signal aborts, the wait rejects with the signal's reason. The job goes on. */
   signal?: AbortSignal | undefined
-  /** Ends the wait, and not the job, with `LAMEDUCK_WAIT_TIMED_OUT`. Default: no limit. */
+  /** After this long, the wait rejects with `LAMEDUCK_WAIT_TIMED_OUT`. The job goes on. Default: no limit. */
   timeout?: Duration | undefined
 }
 
-/** It is rung when this process has ended a job. No job's name can hold a NUL. */
+/**
+ * This channel is notified when this process has ended a job. Other channels are job names, which cannot contain a NUL.
+ */
 export const JOB_ENDED_CHANNEL = '\0ended'
 
 interface Waiter {
@@ -20,22 +22,22 @@ interface Waiter {
   reject(error: unknown): void
 }
 
-/** The callers of `waitForJob`. However many wait, the database gets one poll at a time. */
+/** Serves the callers of `waitForJob`. However many callers wait, the database gets one poll at a time. */
 export class Waiters<Tx> {
   readonly #records: JobRecords<Tx>
-  readonly #doorbell: Doorbell
+  readonly #notifier: WorkNotifier
   readonly #waiting = new Set<Waiter>()
   #isPolling = false
 
-  constructor(records: JobRecords<Tx>, doorbell: Doorbell) {
+  constructor(records: JobRecords<Tx>, notifier: WorkNotifier) {
     this.#records = records
-    this.#doorbell = doorbell
+    this.#notifier = notifier
   }
 
   async waitFor(id: string, options: WaitOptions): Promise<JobStatus> {
     refuseUnknownOptions('waitForJob', options, ['signal', 'timeout'])
     const { signal, timeout = Number.POSITIVE_INFINITY } = options
-    const timeoutMs = timeout === Number.POSITIVE_INFINITY ? timeout : parseDuration(timeout, 'timeout')
+    const timeoutMs = parseDurationOrInfinity(timeout, 'timeout')
     signal?.throwIfAborted()
 
     let waiter!: Waiter
@@ -49,7 +51,8 @@ export class Waiters<Tx> {
     }
     const timer = timeoutMs <= MAX_TIMER_MS ? setTimeout(timeOut, timeoutMs) : undefined
     signal?.addEventListener('abort', abort)
-    // The first look is the caller's own, so that a call inside a transaction's callback fails alone.
+    // Each caller makes the first query itself, so that a forbidden call inside a transaction's callback fails no other
+    // waiter.
     const first = this.#status(id)
     let hasLeft = false
     first.then((status) => (hasEnded(status) ? waiter.resolve(status) : hasLeft || this.#add(waiter)), waiter.reject)
@@ -71,12 +74,15 @@ export class Waiters<Tx> {
   async #poll(): Promise<void> {
     this.#isPolling = true
     const never = new AbortController().signal
-    while (this.#waiting.size > 0) await this.#doorbell.lookThenWait(JOB_ENDED_CHANNEL, never, () => this.#look())
+    while (this.#waiting.size > 0) await this.#notifier.pollOrWait(JOB_ENDED_CHANNEL, never, () => this.#answerEnded())
     this.#isPolling = false
   }
 
-  /** Resolves to true once nobody waits, so that no timer outlives the last caller. */
-  async #look(): Promise<true | undefined> {
+  /**
+   * Answers the waiters whose jobs have ended. Resolves to true once nobody waits, so that no timer outlives the last
+   * caller.
+   */
+  async #answerEnded(): Promise<true | undefined> {
     const asked = [...this.#waiting]
     try {
       const unfinished = await this.#records.unfinished([...new Set(asked.map(({ id }) => id))])
@@ -108,8 +114,4 @@ export class Waiters<Tx> {
       `There is no job ${inspect(id)}. Its transaction has not committed, or it was discarded, or its jobTtl has passed.`,
     )
   }
-}
-
-function hasEnded({ state }: JobStatus): boolean {
-  return state !== 'waiting' && state !== 'running'
 }

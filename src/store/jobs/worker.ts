@@ -1,7 +1,7 @@
 import { backoff } from '../../background/backoff.js'
 import { pollingConsumer } from '../../background/consumer.js'
-import { isStoppingForFailure } from '../../background/stop-reason.js'
-import { type Duration, formatDuration, parseDuration } from '../../common/duration.js'
+import { isStoppingForFailure } from '../../background/stop-context.js'
+import { type Duration, formatDuration, parseDuration, parseDurationOrInfinity } from '../../common/duration.js'
 import {
   invalidOption,
   LameduckError,
@@ -11,48 +11,60 @@ import {
   requireFunctions,
 } from '../../common/errors.js'
 import type { Component, ComponentContext } from '../../lifecycle/component.js'
-import type { Doorbell } from '../doorbell.js'
 import { encode, requireName, storableMessage } from '../values.js'
+import type { WorkNotifier } from '../work-notifier.js'
 import type { Checkpoints } from './checkpoints.js'
 import { CRASHED } from './claim-statement.js'
-import type { Claim, Jobs } from './jobs.js'
-import { HANDLER_FAULTS, Run } from './run.js'
+import type { JobClaim, JobQueue } from './queue.js'
+import { HANDLER_FAULTS, JobRun } from './run.js'
 import type { StepResults } from './step-results.js'
-import { Suspects } from './suspects.js'
+import { CrashSuspects } from './suspects.js'
 import { Timeouts } from './timeouts.js'
 import { JOB_ENDED_CHANNEL } from './waiters.js'
 
 export interface WorkerOptions {
-  /** Jobs that run at once in this process. Default: 10. */
+  /** How many jobs run at once in this process. Default: 10. */
   concurrency?: number
-  /** Failures and crashes in a row, with no progress between, after which a job is dead. Default: 20. */
+  /** How many failures or crashes in a row, with no progress between them, make a job dead. Default: 20. */
   attempts?: number
-  /** A killed worker's job waits this long. Keep it above your longest blocked event loop. Default: 10 s. */
+  /**
+   * How long a killed worker's job waits before another worker takes it. Keep the lease above the longest time for
+   * which your event loop is blocked. Default: 10 s.
+   */
   lease?: Duration
-  /** The longest pause after the first failure, which then doubles up to an hour. Default: 1 s. */
+  /**
+   * The longest pause after the first failure. The pause doubles with each further failure, up to an hour. Default: 1
+   * s.
+   */
   retryDelay?: Duration
-  /** A run fails once it has gone this long without a new checkpoint or step. It may be `Infinity`. Default: 1 hour. */
+  /**
+   * A run fails once it has gone this long without a new checkpoint or step. `Infinity` turns the limit off. Default: 1
+   * hour.
+   */
   timeout?: Duration
-  /** True if another attempt would fail the same way. The job is then dead at once. Default: every error is retried. */
+  /**
+   * Return true if another attempt would fail the same way. The job is then dead at once. Default: every error is
+   * retried.
+   */
   isPermanent?(error: unknown): boolean
 }
 
 export interface WorkerParts<Tx> {
-  readonly jobs: Jobs<Tx>
+  readonly jobs: JobQueue<Tx>
   readonly checkpoints: Checkpoints<Tx>
   readonly steps: StepResults<Tx>
-  readonly doorbell: Doorbell
+  readonly notifier: WorkNotifier
   /** The runs of all the store's workers in this process, so that a cancellation reaches them at once. */
-  readonly runs: Set<Run<Tx>>
+  readonly runs: Set<JobRun<Tx>>
   readonly pollMs?: number
 }
 
 const OPTIONS = ['concurrency', 'attempts', 'lease', 'retryDelay', 'timeout', 'isPermanent']
 const HOUR_MS = 3_600_000
 /** A worker with more free slots claims in several statements, so that some jobs run while the database finds the rest. */
-const MAX_BATCH = 1000
+const MAX_CLAIM_JOBS = 1000
 const MIN_LEASE_MS = 500
-/** How long a suspect waits while another one runs. */
+/** How long a job is put off when it may not run beside another crash suspect. */
 const SUSPECT_DELAY_MS = 500
 
 function settingsOf(options: WorkerOptions) {
@@ -61,7 +73,7 @@ function settingsOf(options: WorkerOptions) {
   requireFunctions('worker', { isPermanent })
   const lease = Math.round(parseDuration(options.lease ?? 10_000, 'lease'))
   if (lease < MIN_LEASE_MS) throw invalidOption(`lease is ${formatDuration(lease)}. Give at least ${MIN_LEASE_MS}ms.`)
-  const timeoutMs = timeout === Number.POSITIVE_INFINITY ? timeout : parseDuration(timeout, 'timeout')
+  const timeoutMs = parseDurationOrInfinity(timeout, 'timeout')
   if (timeoutMs === 0) throw invalidOption('timeout is 0. For no limit, give Infinity.')
   return {
     attempts: requireCount('attempts', options.attempts ?? 20),
@@ -72,24 +84,26 @@ function settingsOf(options: WorkerOptions) {
   }
 }
 
+/** Builds a worker on the polling consumer: claims are its messages, and completing a job acknowledges one. */
 export function worker<Tx>(
-  { jobs, checkpoints, steps, doorbell, runs, pollMs }: WorkerParts<Tx>,
+  { jobs, checkpoints, steps, notifier, runs, pollMs }: WorkerParts<Tx>,
   name: string,
-  handle: (job: Run<Tx>) => unknown,
+  handle: (job: JobRun<Tx>) => unknown,
   options: WorkerOptions,
 ): Component {
   const { attempts, retryDelay, lease, timeoutMs, isPermanent } = settingsOf(options)
   requireName('job name', name)
   requireFunctions('worker', { handle })
-  const timeouts = new Timeouts<Run<Tx>>(timeoutMs)
-  const running = new Map<Claim, Run<Tx>>()
+  const timeouts = new Timeouts<JobRun<Tx>>(timeoutMs)
+  const running = new Map<JobClaim, JobRun<Tx>>()
   let context: ComponentContext
-  let suspects: Suspects
+  let suspects: CrashSuspects
 
-  async function claim(max: number): Promise<Claim[] | undefined> {
+  async function claim(max: number): Promise<JobClaim[] | undefined> {
     const claims = await withFreshLeases(await jobs.claim(name, max, lease))
     if (claims.length === 0) return undefined
-    // Every try that ends in an error is judged at once, so these have crashed.
+    // A job whose last attempt throws is marked dead at once. So a job that is claimed beyond its attempts must have
+    // crashed.
     const spent = claims.filter((each) => each.attempts > attempts)
     const deferred = claims.filter(
       (each) => each.attempts <= attempts && !suspects.admit(each, each.attempts === attempts),
@@ -98,22 +112,25 @@ export function worker<Tx>(
       if (deferred.length > 0) await jobs.release(deferred, SUSPECT_DELAY_MS)
       for (const each of spent) await markDead({ ...each, attempts: each.attempts - 1 }, CRASHED)
     } catch (err) {
-      // Those come back when their leases end. The others must still run, since their attempts are counted.
+      // The crashed jobs come back when their leases end. The other jobs must still run, since their attempts are
+      // already counted.
       context.log.warn(`${name} cannot set crashed jobs aside: ${messageOf(err)}`, { component: name, err })
     }
     return claims.filter((each) => each.attempts <= attempts && !deferred.includes(each))
   }
 
   /** A claim that was slow to answer may have used up its lease, as far as this process can tell. */
-  async function withFreshLeases(claims: Claim[]): Promise<Claim[]> {
+  async function withFreshLeases(claims: JobClaim[]): Promise<JobClaim[]> {
     if (!claims[0] || performance.now() - claims[0].renewedAt < lease / 3) return claims
-    // If this fails they still run, since their attempts are counted, and their signals abort by the clock.
-    const lost = await jobs.renew(claims, lease).catch((): Claim[] => [])
+    // If the renewal fails, the jobs still run, since their attempts are already counted. Their signals abort when the
+    // lease runs out.
+    const lost = await jobs.renew(claims, lease).catch((): JobClaim[] => [])
     return claims.filter((each) => !lost.includes(each))
   }
 
-  async function release(claims: Claim[]): Promise<void> {
-    // A row that a cut checkpoint has locked would hold up the others. It comes back when its lease ends.
+  async function release(claims: JobClaim[]): Promise<void> {
+    // A row that an unfinished checkpoint has locked would hold up the release of the others. That job comes back when
+    // its lease ends.
     const unlocked = claims.filter(({ isLocked }) => !isLocked)
     const spent = isStoppingForFailure(context) ? unlocked.filter((each) => each.mayHaveCausedStop) : []
     const free = unlocked.filter((each) => !spent.includes(each))
@@ -121,14 +138,14 @@ export function worker<Tx>(
     if (free.length > 0) await jobs.release(free)
   }
 
-  async function markDead(dead: Claim, error: unknown): Promise<void> {
+  async function markDead(dead: JobClaim, error: unknown): Promise<void> {
     if (!(await jobs.fail(dead, error, undefined))) return
-    doorbell.ring(JOB_ENDED_CHANNEL)
+    notifier.notify(JOB_ENDED_CHANNEL)
     context.log.error(`${name} job ${dead.id} is dead: ${storableMessage(error)}`, { component: name, job: dead.id })
   }
 
-  async function run(job: Claim): Promise<void> {
-    const current = new Run(job, { jobs, checkpoints, steps, leaseMs: lease, context })
+  async function run(job: JobClaim): Promise<void> {
+    const current = new JobRun(job, { jobs, checkpoints, steps, leaseMs: lease, context })
     job.mayHaveCausedStop = true
     running.set(job, current)
     runs.add(current)
@@ -148,8 +165,11 @@ export function worker<Tx>(
     }
   }
 
-  /** A handler that has timed out may run on, but it has lost its slot, and its checkpoints and steps are refused. */
-  function handleInTime(current: Run<Tx>): Promise<unknown> {
+  /**
+   * Runs the handler under the timeout. A handler that has timed out may run on, but it loses its slot, and its
+   * checkpoints and steps are refused.
+   */
+  function handleInTime(current: JobRun<Tx>): Promise<unknown> {
     return new Promise((resolve, reject) => {
       timeouts.watch(current, () => {
         const message = `Job ${current.id} made no progress for ${formatDuration(timeoutMs)}. Add checkpoints, or raise the worker's timeout.`
@@ -179,8 +199,11 @@ export function worker<Tx>(
     }
   }
 
-  /** The work is done, so a result that cannot be stored must not make it run again. Its readers get the reason. */
-  function keepResult(job: Claim, result: unknown): void {
+  /**
+   * The work is done, so a result that cannot be stored must not make the job run again. The job's status gives the
+   * reason instead.
+   */
+  function keepResult(job: JobClaim, result: unknown): void {
     try {
       job.result = encode('result', result)
     } catch (err) {
@@ -192,15 +215,16 @@ export function worker<Tx>(
     }
   }
 
-  const component = pollingConsumer<Claim>({
+  const component = pollingConsumer<JobClaim>({
     name,
     concurrency: options.concurrency ?? 10,
-    batchSize: MAX_BATCH,
+    batchSize: MAX_CLAIM_JOBS,
     neverAhead: true,
+    noun: 'job',
     async receive({ max, wait }) {
       const { stopping } = context
       for (const until = performance.now() + wait; !stopping.aborted && performance.now() < until; ) {
-        const claims = await doorbell.lookThenWait(name, stopping, () => claim(max), pollMs)
+        const claims = await notifier.pollOrWait(name, stopping, () => claim(max), pollMs)
         if (claims?.length) return claims
       }
       return []
@@ -208,7 +232,7 @@ export function worker<Tx>(
     handle: run,
     async acknowledge(claims) {
       const lost = await jobs.complete(claims)
-      doorbell.ring(JOB_ENDED_CHANNEL)
+      notifier.notify(JOB_ENDED_CHANNEL)
       for (const { id } of lost.filter(({ isCancelled }) => !isCancelled)) {
         context.log.warn(`${name} job ${id} was not completed here: its lease had run out`, {
           component: name,
@@ -234,7 +258,7 @@ export function worker<Tx>(
     ...component,
     attach(given) {
       context = given
-      suspects = Suspects.of(context)
+      suspects = CrashSuspects.of(context)
       const { aborting } = context
       aborting.addEventListener('abort', () => {
         for (const each of running.values()) each.interrupt(aborting.reason)

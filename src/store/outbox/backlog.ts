@@ -5,65 +5,66 @@ import { storableMessage } from '../values.js'
 import { messageIn, type OutboxMessage } from './outbox.js'
 
 /**
- * A row is `ready` until it is sent and deleted. When a key cannot keep up, its rows step out of the others' way, into
- * a line. The first of a line is `next`, `failing`, `parked` or, at the user's word, `discarded`, and the rest are
- * `held`. A key's line always precedes its ready rows. Version 1 reads all of this correctly: it sends any row whose
- * `retry_at` has come, and then makes the rest of that line ready.
+ * An outbox row, as the relay has read it. A row is `ready` until it is sent and deleted. When a key cannot keep up,
+ * its rows move into a queue of their own, called a line, so that polls for ready rows skip them. The first row of a
+ * line is `next`, `failing`, `parked` or, if the user says so, `discarded`. The other rows are `held`. A key's line
+ * always precedes its ready rows. Version 1's code reads these states correctly: it sends any row whose `retry_at` has
+ * come, and then makes the rest of that line ready.
  */
-export interface Entry {
+export interface BacklogEntry {
   readonly seq: number
   readonly id: string
   readonly topic: string
   readonly key: string | undefined
-  /** It changes if the row joins a line while it is being sent. */
+  /** The state changes if the row joins a line while it is being sent. */
   state: 'ready' | 'next' | 'held' | 'failing' | 'parked' | 'discarded'
-  /** It is ready, but its key has a line. */
+  /** Whether the row is ready, but must wait because its key has a line. */
   readonly blocked: boolean
   readonly attempts: number
   readonly bytes: number
   message(): OutboxMessage
 }
 
-export interface Failed {
-  entry: Entry
+export interface FailedSend {
+  entry: BacklogEntry
   cause: unknown
-  /** Undefined parks it. */
+  /** The pause before the next try, in milliseconds. If it is undefined, the message is parked. */
   retryIn: number | undefined
 }
 
-/** An entry that is in no list stays as it was. */
-export interface Outcomes {
-  done: Entry[]
-  failed: Failed[]
-  /** These join their keys' lines. */
-  held: Entry[]
+/** What became of the entries since the last record. An entry that is in no list stays as it was. */
+export interface SendOutcomes {
+  done: BacklogEntry[]
+  failed: FailedSend[]
+  /** These entries join their keys' lines. */
+  held: BacklogEntry[]
 }
 
-export interface Wanted {
-  /** The most ready rows, and the most rows from lines. */
+export interface BacklogQuery {
+  /** The limit on ready rows, and also the limit on rows from lines. */
   readonly count: number
-  /** The most failing rows of one topic. */
+  /** The limit on failing rows for each topic. */
   readonly retries: number
-  /** Rows that the relay has already. */
+  /** The `seq` of each row that the relay already has. */
   readonly taken: readonly number[]
-  /** Topics whose lines are left alone, and topics whose failing rows are. */
+  /** The read skips the lines of `clogged` topics, and the failing rows of `resting` topics. */
   readonly clogged: readonly string[]
   readonly resting: readonly string[]
   readonly onlyReady: boolean
 }
 
 const COLUMNS = raw('m.seq, m.id, m.topic, m.key, m.payload, m.state, m.attempts')
-/** Each is an index's condition, to the letter. Only that index fits it, whatever the statistics say. */
+/** These two repeat an index's expression exactly, so that only that index fits, whatever the statistics say. */
 const IN_LINE = raw("NULLIF(state, 'ready') IS NOT NULL")
 const DUE_AT = raw('retry_at + 0')
-const KEYS_IN_A_SWEEP = 500
-const ERRORS_IN_A_SWEEP = 500
+const MAX_SWEEP_KEYS = 500
+const MAX_SWEEP_ERRORS = 500
 
 /**
  * The relay's SQL. One relay at a time leads, which keeps each key in order with no lock on any row. Rows are found by
- * state, never by a cursor, so one that commits late is not missed. No statement reads or writes a whole line.
+ * state, never by a cursor, so a row that commits late is not missed. No statement reads or writes a whole line.
  */
-export class Backlog<Tx> {
+export class OutboxBacklog<Tx> {
   readonly #db: Database<Tx>
   readonly #outbox: Sql
   readonly #errors: Sql
@@ -89,8 +90,8 @@ export class Backlog<Tx> {
     await this.#db.query(sql`UPDATE ${this.#relay} SET until = 0 WHERE owner = ${term}`)
   }
 
-  /** The oldest ready rows, and each topic's rows that are due. Each key's rows are in order. */
-  async next({ count, retries, taken, clogged, resting, onlyReady }: Wanted): Promise<Entry[]> {
+  /** Reads the oldest ready rows, and each topic's rows that are due. Each key's rows are in order. */
+  async next({ count, retries, taken, clogged, resting, onlyReady }: BacklogQuery): Promise<BacklogEntry[]> {
     const { limit, listOf } = this.#db.dialect
     const isNew = sql`seq NOT IN (SELECT CAST(value AS bigint) FROM ${listOf(taken)})`
     const anyLine = sql`(SELECT 1 FROM ${this.#outbox} WHERE ${IN_LINE} ORDER BY key, seq LIMIT 1) = 1`
@@ -98,7 +99,8 @@ export class Backlog<Tx> {
       UNION ALL ${this.#due('next', isNew, clogged, count, count)}
       UNION ALL ${this.#due('failing', isNew, [...clogged, ...resting], retries, count)}
       UNION ALL ${this.#due('discarded', isNew, [], count, count)}`
-    // A plain LIMIT around each hidden one keeps the estimate low. PostgreSQL would compile a costly plan at every poll.
+    // A plain LIMIT around each `limit()`, which the planner cannot see, keeps the estimate low. Otherwise PostgreSQL
+    // would compile a costly plan at every poll.
     const rows = await this.#db.query(sql`
       SELECT * FROM (
         SELECT ${COLUMNS}, CASE WHEN ${anyLine} THEN ${this.#startOfLine(raw('m.key'), 1)} END AS behind
@@ -111,14 +113,17 @@ export class Backlog<Tx> {
     return firsts.length > 0 && depth > 1 ? [...entries, ...(await this.#heldBehind(firsts, depth))] : entries
   }
 
-  /** Records outcomes, unless their term is over, in which case the next leader repeats them. Resolves to whether it did. */
-  record(term: string, { done, failed, held }: Outcomes): Promise<boolean> {
+  /**
+   * Records the outcomes, and resolves to true. If `term` is over, it records nothing and resolves to false, and the
+   * next leader repeats the sends.
+   */
+  record(term: string, { done, failed, held }: SendOutcomes): Promise<boolean> {
     const { now } = this.#db.dialect
     const [outbox, errors, among] = [this.#outbox, this.#errors, this.#among.bind(this)]
     const hadFailed = done.filter(({ state, attempts }) => attempts > 0 || state === 'failing' || state === 'discarded')
     const inLine = [...held, ...done.filter(({ state }) => state !== 'ready')]
     const moved = new Set(inLine.flatMap(({ key }) => key ?? []))
-    const failures = failed.length > 0 ? this.#noteFailures(failed) : []
+    const failures = failed.length > 0 ? this.#failureStatements(failed) : []
     const [leads, moveUp] = [this.#lockLead(term), this.#moveUp.bind(this)]
     return this.#db.ownTransaction(function* () {
       if ((yield* rowsOf(leads)).length === 0) return false
@@ -126,7 +131,8 @@ export class Backlog<Tx> {
       if (hadFailed.length > 0) yield sql`DELETE FROM ${errors} WHERE ${among(hadFailed)}`
       yield* failures
       if (held.length > 0) {
-        // A row with no key is a line of its own. The test of the state is one that no index fits.
+        // A row with no key is a line of its own. The test of the state is written so that no index fits it, and the
+        // primary key is used.
         yield sql`UPDATE ${outbox} SET state = CASE WHEN key IS NULL THEN 'next' ELSE 'held' END,
           retry_at = CASE WHEN key IS NULL THEN ${now} END WHERE ${among(held)} AND NULLIF(state, 'ready') IS NULL`
       }
@@ -135,7 +141,10 @@ export class Backlog<Tx> {
     })
   }
 
-  /** Restarts lines whose first row was deleted by hand, among some keys past `after`. Resolves to where to go on. */
+  /**
+   * Restarts lines whose first row was deleted by hand, in one batch of keys past `after`. Resolves to the `after` of
+   * the next sweep.
+   */
   async sweepLines(term: string, after: string): Promise<string> {
     const outbox = this.#outbox
     const keyPast = (key: Sql) =>
@@ -143,7 +152,7 @@ export class Backlog<Tx> {
     const lines = await this.#db.query(sql`SELECT * FROM (
       WITH RECURSIVE line (key, place) AS (
         SELECT ${keyPast(sql`${after}`)}, 1
-        UNION ALL SELECT ${keyPast(raw('line.key'))}, place + 1 FROM line WHERE key IS NOT NULL AND place < ${KEYS_IN_A_SWEEP}
+        UNION ALL SELECT ${keyPast(raw('line.key'))}, place + 1 FROM line WHERE key IS NOT NULL AND place < ${MAX_SWEEP_KEYS}
       )
       SELECT key, place, ${this.#startOfLine(raw('line.key'), 1, 'state')} AS state FROM line
     ) AS lines ORDER BY place`)
@@ -158,22 +167,22 @@ export class Backlog<Tx> {
   }
 
   /**
-   * Deletes the errors of messages that version 1 sent or a user deleted, among some past `after`. It needs no lead,
-   * since a `seq` is never used again. Resolves to where to go on.
+   * Deletes the errors of messages that version 1's code sent or a user deleted, in one batch past `after`. The relay
+   * need not lead, since a `seq` is never used again. Resolves to the `after` of the next sweep.
    */
   async sweepErrors(after: number): Promise<number> {
     const { isIn, limit } = this.#db.dialect
     const rows = await this.#db.query(sql`SELECT seq, (SELECT 1 FROM ${this.#outbox} m WHERE m.seq = e.seq) AS kept
-      FROM (SELECT seq FROM ${this.#errors} WHERE seq > ${after} ORDER BY seq ${limit(ERRORS_IN_A_SWEEP)}) AS e
-      ORDER BY seq LIMIT ${ERRORS_IN_A_SWEEP}`)
+      FROM (SELECT seq FROM ${this.#errors} WHERE seq > ${after} ORDER BY seq ${limit(MAX_SWEEP_ERRORS)}) AS e
+      ORDER BY seq LIMIT ${MAX_SWEEP_ERRORS}`)
     const orphans = rows.filter(({ kept }) => kept === null).map(({ seq }) => Number(seq))
     if (orphans.length > 0) await this.#db.query(sql`DELETE FROM ${this.#errors} WHERE ${isIn(raw('seq'), orphans)}`)
-    return rows.length < ERRORS_IN_A_SWEEP ? 0 : Number(rows.at(-1)?.seq)
+    return rows.length < MAX_SWEEP_ERRORS ? 0 : Number(rows.at(-1)?.seq)
   }
 
-  #noteFailures(failed: Failed[]): Sql[] {
+  #failureStatements(failed: FailedSend[]): Sql[] {
     const { now, lookUp } = this.#db.dialect
-    const each = (textOf: (failure: Failed) => string | undefined) => {
+    const each = (textOf: (failure: FailedSend) => string | undefined) => {
       const texts = failed.map((failure) => [failure.entry.seq, textOf(failure)])
       return lookUp(Object.fromEntries(texts), raw('CAST(seq AS text)'))
     }
@@ -190,13 +199,16 @@ export class Backlog<Tx> {
     ]
   }
 
-  #among(entries: Entry[]): Sql {
+  #among(entries: BacklogEntry[]): Sql {
     const seqs = entries.map(({ seq }) => seq)
     return this.#db.dialect.isIn(raw('seq'), seqs)
   }
 
-  /** Steps from topic to topic in the index, so that one topic's crowd hides no other's rows. */
-  #due(state: Entry['state'], isNew: Sql, skipped: readonly string[], each: number, count: number): Sql {
+  /**
+   * Selects the due rows in a state. The query steps from topic to topic in the index, so that a topic with many rows
+   * hides no other topic's.
+   */
+  #due(state: BacklogEntry['state'], isNew: Sql, skipped: readonly string[], each: number, count: number): Sql {
     const { now, limit, listOf } = this.#db.dialect
     const outbox = this.#outbox
     // With the state hidden from the planner, no other index on states fits.
@@ -214,7 +226,7 @@ export class Backlog<Tx> {
     return sql`SELECT ${COLUMNS}, NULL FROM ${outbox} m WHERE ${this.#rowsForEach(topics, ofTopic, count)}`
   }
 
-  async #heldBehind(firsts: Entry[], depth: number): Promise<Entry[]> {
+  async #heldBehind(firsts: BacklogEntry[], depth: number): Promise<BacklogEntry[]> {
     const keys = this.#db.dialect.listOf(firsts.map(({ key }) => key as string))
     const wanted = this.#rowsForEach(keys, this.#startOfLine(raw('list.value'), depth), firsts.length * depth)
     const rows = await this.#db.query(sql`SELECT ${COLUMNS} FROM ${this.#outbox} m WHERE ${wanted}`)
@@ -223,13 +235,13 @@ export class Backlog<Tx> {
       .map(entryOf)
       .sort(bySeq)
       .filter(({ key, seq, state }) => {
-        // Version 1 may have left a failing row in the middle of a line, and nothing may pass it.
+        // Version 1 may have left a failing row in the middle of a line, and no later row may overtake it.
         if (state !== 'held' && seq !== open.get(key)) open.delete(key)
         return state === 'held' && open.has(key)
       })
   }
 
-  /** True of the rows whose `seq` the subquery `each` gives for some row of `source`. */
+  /** A condition that is true for the rows whose `seq` the subquery `each` gives for some row of `source`. */
   #rowsForEach(source: Sql, each: Sql, count: number): Sql {
     const { name, isInQuery } = this.#db.dialect
     const joined =
@@ -239,13 +251,16 @@ export class Backlog<Tx> {
     return isInQuery(raw('seq'), sql`SELECT picked.seq FROM ${joined} LIMIT ${count}`)
   }
 
-  /** With a range in place of `=`, only the index on lines has the order. A key that fills the table invites a scan. */
+  /**
+   * Selects the first rows of a key's line. With a range in place of `=`, only the index on lines gives the order.
+   * Otherwise the planner would scan the table for a key that fills most of it.
+   */
   #startOfLine(key: Sql, count: number, column: 'seq' | 'state' = 'seq'): Sql {
     return sql`(SELECT ${raw(column)} FROM ${this.#outbox} WHERE ${IN_LINE} AND key >= ${key} AND key <= ${key}
       ORDER BY key, seq ${count === 1 ? raw('LIMIT 1') : this.#db.dialect.limit(count)})`
   }
 
-  /** Makes the first of each key's line due, if it is only held. */
+  /** Makes the first row of each key's line due, if that row is `held`. */
   #moveUp(keys: string[]): Sql {
     const { now, isInQuery, listOf } = this.#db.dialect
     const firsts = sql`SELECT ${this.#startOfLine(raw('list.value'), 1)} FROM ${listOf(keys)}`
@@ -253,7 +268,7 @@ export class Backlog<Tx> {
       WHERE ${isInQuery(raw('seq'), firsts)} AND NULLIF(state, 'held') IS NULL`
   }
 
-  /** Gives a row if `term` still leads, and then locks the lead until the commit. */
+  /** Returns a row if `term` still leads, and then locks the relay's row until the commit. */
   #lockLead(term: string): Sql {
     return sql`UPDATE ${this.#relay} SET until = until WHERE owner = ${term} RETURNING id`
   }
@@ -266,15 +281,15 @@ export class Backlog<Tx> {
   }
 }
 
-const bySeq = (a: Entry, b: Entry) => a.seq - b.seq
+const bySeq = (a: BacklogEntry, b: BacklogEntry) => a.seq - b.seq
 
-function entryOf(row: Row): Entry {
+function entryOf(row: Row): BacklogEntry {
   return {
     seq: Number(row.seq),
     id: row.id as string,
     topic: row.topic as string,
     key: (row.key as string | null) ?? undefined,
-    state: row.state as Entry['state'],
+    state: row.state as BacklogEntry['state'],
     blocked: (row.behind ?? null) !== null,
     attempts: Number(row.attempts),
     bytes: (row.payload as string | null)?.length ?? 0,

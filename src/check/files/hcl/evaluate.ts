@@ -1,32 +1,32 @@
 import { posix } from 'node:path'
 import { decode, joinParts } from '../interpolation.js'
 import type { Repository } from '../repository.js'
-import { type Position, Tree } from '../tree.js'
+import { type SourcePosition, Tree } from '../tree.js'
 import { parseTemplate } from './parser.js'
 import type { Body, Expression } from './syntax.js'
 
-export interface Scope {
+export interface EvaluationScope {
   readonly repository: Repository
-  /** How many expressions are being evaluated, one for the sake of another, across all the modules of a root. */
+  /** The depth to which evaluations are nested, counted across all the modules of one root module. */
   readonly nesting: { depth: number }
   readonly isTemplate?: boolean
-  /** Where Terraform runs, which relative paths start from. */
+  /** The folder in which Terraform runs. Relative paths start there. */
   readonly root: string
-  /** The value of a dotted name, such as `var.timeouts.stop`. */
-  lookup(path: readonly string[], at: Position): Tree
+  /** Returns the value of a dotted name, such as `var.timeouts.stop`. */
+  lookup(path: readonly string[], at: SourcePosition): Tree
 }
 
-const LONGEST_LIST = 10_000
+const MAX_LIST_LENGTH = 10_000
 /** A longer chain of names and brackets could overflow the stack. */
 const MAX_DEPTH = 400
 
-export function evaluate(expression: Expression, scope: Scope): Tree {
+export function evaluate(expression: Expression, scope: EvaluationScope): Tree {
   const value = ++scope.nesting.depth > MAX_DEPTH ? Tree.unknown(expression.at) : compute(expression, scope)
   scope.nesting.depth--
   return value
 }
 
-function compute(expression: Expression, scope: Scope): Tree {
+function compute(expression: Expression, scope: EvaluationScope): Tree {
   const { at } = expression
   const of = (each: Expression) => evaluate(each, scope)
   switch (expression.kind) {
@@ -64,14 +64,14 @@ export function descend(from: Tree, path: readonly string[]): Tree {
   return path.reduce(memberOf, from)
 }
 
-/** The item or the attribute of exactly this key, as Terraform looks it up. */
+/** Returns the item or the attribute with exactly this key, as Terraform looks it up. */
 export function memberOf(value: Tree, key: string): Tree {
   const member = value.content.map?.get(key) ?? value.items()[Number(key)]
   return member ?? (value.open ? Tree.unknown(value.position, [value]) : new Tree(value.position, { missing: true }))
 }
 
 /** Nested blocks become lists, and a dynamic block counts once unless it is known to be empty. */
-export function evaluateBody(body: Body, scope: Scope): Tree {
+export function evaluateBody(body: Body, scope: EvaluationScope): Tree {
   const map = new Map([...body.attributes].map(([name, expression]) => [name, evaluate(expression, scope)]))
   const lists = new Map<string, Tree[]>()
   for (const block of body.blocks) {
@@ -91,14 +91,15 @@ export function isSwitchedOff(block: Tree): boolean {
   return block.get('count').text === '0' || (!open && (list?.length ?? map?.size) === 0)
 }
 
-function call(name: string, operands: Tree[], at: Position, scope: Scope): Tree {
+function call(name: string, operands: Tree[], at: SourcePosition, scope: EvaluationScope): Tree {
   const unresolved = Tree.unknown(at, operands)
   const [first = unresolved, second = unresolved, third = unresolved] = operands
   // An operand's error is the call's error too, which an enclosing try() catches.
   const failed = name === 'try' || name === '?' ? undefined : operands.find(isMissing)
   if (failed) return failed
   switch (name) {
-    // The structure is kept, since the only use of the JSON is to be read again.
+    // jsonencode keeps the structure, because its JSON would only be parsed again. The conversions change nothing that
+    // is read.
     case 'jsonencode':
     case 'tonumber':
     case 'tostring':
@@ -126,7 +127,7 @@ function call(name: string, operands: Tree[], at: Position, scope: Scope): Tree 
     }
     case 'concat': {
       const list = operands.flatMap((each) => each.content.list ?? [Tree.unknown(each.position, [each])])
-      return list.length > LONGEST_LIST ? unresolved : new Tree(at, { list })
+      return list.length > MAX_LIST_LENGTH ? unresolved : new Tree(at, { list })
     }
     case 'merge':
       return merge(operands, at)
@@ -141,27 +142,27 @@ function call(name: string, operands: Tree[], at: Position, scope: Scope): Tree 
 
 const isMissing = (value: Tree) => value.content.missing === true
 
-function merge(operands: Tree[], at: Position): Tree {
+function merge(operands: Tree[], at: SourcePosition): Tree {
   const map = new Map<string, Tree>()
   for (const operand of operands) {
-    // What is unknown may replace anything before it.
+    // An unknown operand may replace any key of the operands before it.
     if (operand.open) for (const key of map.keys()) map.set(key, Tree.unknown(operand.position))
     for (const [key, value] of operand.entries()) map.set(key, value)
   }
   return new Tree(at, { map, open: operands.some((operand) => operand.open) })
 }
 
-function readFile(path: Tree, { repository, root }: Scope): Tree | undefined {
+function readFile(path: Tree, { repository, root }: EvaluationScope): Tree | undefined {
   const file = posix.join(root, path.text ?? '')
   const text = repository.read(file)
   return text === undefined ? undefined : new Tree({ file, line: 1 }, { text })
 }
 
-export function render(template: Tree, variables: Tree, scope: Scope): Tree {
-  // A template cannot read another, so none can include itself.
+export function render(template: Tree, variables: Tree, scope: EvaluationScope): Tree {
+  // Terraform does not let a template render another, so no template can include itself.
   const parsed = template.text === undefined || scope.isTemplate ? undefined : parseTemplate(template.text, template.at)
   if (!parsed) return Tree.unknown(template.position)
-  const lookup = (path: readonly string[], at: Position) => {
+  const lookup = (path: readonly string[], at: SourcePosition) => {
     const value = descend(variables, path)
     return value.exists ? value : Tree.unknown(at)
   }

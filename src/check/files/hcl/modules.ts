@@ -1,37 +1,40 @@
 import { posix } from 'node:path'
 import { groupBy } from '../../collections.js'
 import type { Repository } from '../repository.js'
-import { type Position, Tree } from '../tree.js'
-import { descend, evaluate, evaluateBody, render, type Scope } from './evaluate.js'
+import { type SourcePosition, Tree } from '../tree.js'
+import { descend, type EvaluationScope, evaluate, evaluateBody, render } from './evaluate.js'
 import { parseFile } from './parser.js'
 import type { Block, Body, Expression } from './syntax.js'
 import { withDefaults } from './type-defaults.js'
 
-export interface Resource {
-  /** For a module that is not in the repository, its source. */
+export interface TerraformResource {
+  /** The resource's type or, for the call of a module that is not in the repository, the module's source. */
   readonly type: string
-  /** In a called module, a label such as `this` gives way to the name of the call, or of the caller's folder. */
+  /**
+   * The resource's label. In a called module, a generic label such as `this` is replaced by the name of the call, or of
+   * the caller's folder.
+   */
   readonly label: string
-  /** What a value's `references` call it. */
+  /** The name by which a value's `references` refer to this resource. */
   readonly address: string
   body(): Tree
 }
 
-interface Project extends Omit<Scope, 'lookup'> {
+interface TerraformProject extends Omit<EvaluationScope, 'lookup'> {
   readonly folders: ReadonlyMap<string, Block[]>
 }
 
 type Inputs = (name: string) => Tree | undefined
 
 /** Modules that each call the next several times would otherwise multiply without limit. */
-const MOST_MODULES = 2000
+const MAX_MODULES = 2000
 
-/** These names say what a thing is or where it runs, and not which service it is. */
+/** Matches names that say what a resource is or where it runs, and not which service it belongs to. */
 const GENERIC_NAME =
   /^(\.|this|main|default|app|(ecs[-_]|fargate[-_])?(service|task([-_]def(inition)?)?)s?|ecs|fargate|infra(structure)?|terraform|tf|aws|live|deploy|modules|env(ironment)?s?|dev|stag(e|ing)|prod(uction)?)$/
 
-/** The resources of each root module, with those of the local modules that it calls. */
-export function terraformRoots(files: readonly string[], repository: Repository): Resource[][] {
+/** Returns the resources of each root module, including the resources of the local modules that it calls. */
+export function terraformRoots(files: readonly string[], repository: Repository): TerraformResource[][] {
   const parse = (file: string): Body | undefined => {
     const parsed = parseFile(repository.read(file) ?? '', file)
     if ('blocks' in parsed) return parsed
@@ -46,8 +49,8 @@ export function terraformRoots(files: readonly string[], repository: Repository)
   const tfvars = byFolder(repository.paths.filter(loadsByItself))
   const varFiles = repository.paths.filter((path) => /\.tfvars(\.json)?$/.test(path) && !loadsByItself(path))
 
-  function inputsOf(project: Project): Inputs {
-    const scope = { ...project, lookup: (_: unknown, at: Position) => Tree.unknown(at) }
+  function inputsOf(project: TerraformProject): Inputs {
+    const scope = { ...project, lookup: (_: unknown, at: SourcePosition) => Tree.unknown(at) }
     const isAuto = (file: string) => Number(/\.auto\.tfvars(\.json)?$/.test(file))
     const inOrder = (tfvars.get(project.root) ?? []).toSorted((a, b) => isAuto(a) - isAuto(b))
     const valuesIn = (file: string) => {
@@ -55,7 +58,7 @@ export function terraformRoots(files: readonly string[], repository: Repository)
       const body = parse(file)
       return body ? evaluateBody(body, scope).entries() : []
     }
-    // Any of these may be passed as -var-file, so what they set is not known.
+    // Any other .tfvars file may be passed as -var-file, so a variable that it sets is unknown.
     const chosenLater = varFiles
       .filter((file) => project.root === '.' || file.startsWith(`${project.root}/`))
       .flatMap(valuesIn)
@@ -70,22 +73,28 @@ export function terraformRoots(files: readonly string[], repository: Repository)
     .filter((folder) => !called.has(folder))
     .map((root) => {
       const project = { repository, root, folders, nesting: { depth: 0 } }
-      return new Module(project, root, inputsOf(project), [], { modules: 0 }).resources(root.split('/'))
+      return new TerraformModule(project, root, inputsOf(project), [], { modules: 0 }).resources(root.split('/'))
     })
 }
 
-/** One use of a folder, with the inputs of that use. */
-class Module {
-  readonly #scope: Scope
+/** One instance of a module: its folder, evaluated with the inputs of one call. */
+class TerraformModule {
+  readonly #scope: EvaluationScope
   readonly #folder: string
   readonly #inputs: Inputs
   readonly #id: number
   readonly #blocks = new Map<string, Block>()
   readonly #locals = new Map<string, Expression>()
-  readonly #children = new Map<string, Module>()
+  readonly #children = new Map<string, TerraformModule>()
   readonly #known = new Map<string, Tree>()
 
-  constructor(project: Project, folder: string, inputs: Inputs, callers: string[], count: { modules: number }) {
+  constructor(
+    project: TerraformProject,
+    folder: string,
+    inputs: Inputs,
+    callers: string[],
+    count: { modules: number },
+  ) {
     this.#scope = { ...project, lookup: (path, at) => this.#lookup(path, at) }
     this.#folder = folder
     this.#inputs = inputs
@@ -94,14 +103,14 @@ class Module {
       this.#blocks.set([block.type, ...block.labels].join('.'), block)
       if (block.type === 'locals') for (const [name, expression] of block.attributes) this.#locals.set(name, expression)
       const child = calledFolder(block, folder)
-      if (!child || !project.folders.has(child) || callers.includes(child) || count.modules > MOST_MODULES) continue
+      if (!child || !project.folders.has(child) || callers.includes(child) || count.modules > MAX_MODULES) continue
       const given = (name: string) => this.#evaluate(block.attributes.get(name))
-      this.#children.set(block.labels[0] ?? '', new Module(project, child, given, [...callers, folder], count))
+      this.#children.set(block.labels[0] ?? '', new TerraformModule(project, child, given, [...callers, folder], count))
     }
   }
 
-  /** `names` are the root's folders, and then the calls that lead here. */
-  resources(names: readonly string[]): Resource[] {
+  /** `names` lists the folders of the root module's path, and then the calls that lead to this module. */
+  resources(names: readonly string[]): TerraformResource[] {
     const isCalled = this.#id > 0
     const labelOf = (own: string) => (isCalled && [...names, own].findLast((name) => !GENERIC_NAME.test(name))) || own
     return [...this.#blocks.values()].flatMap((block) => {
@@ -115,13 +124,13 @@ class Module {
     })
   }
 
-  #lookup(path: readonly string[], at: Position): Tree {
+  #lookup(path: readonly string[], at: SourcePosition): Tree {
     const [head = '', name = '', ...rest] = path
     const attribute = (block: string, key: string) => this.#evaluate(this.#blocks.get(block)?.attributes.get(key))
     const once = (length: number, compute: () => Tree | undefined) => {
       const key = path.slice(0, length).join('.')
       if (!this.#known.has(key)) {
-        // Set first, so that a cycle ends as unknown.
+        // The name is marked unknown while it is computed, so that a cycle of references ends.
         this.#known.set(key, Tree.unknown(at))
         this.#known.set(key, compute() ?? Tree.unknown(at))
       }

@@ -1,7 +1,7 @@
 // A recursive-descent parser of HCL's native syntax: https://github.com/hashicorp/hcl/blob/main/hclsyntax/spec.md
 
 import type { Skipped } from '../../result.js'
-import type { Position } from '../tree.js'
+import type { SourcePosition } from '../tree.js'
 import { HclError, Scanner } from './scanner.js'
 import type { Block, Body, Expression, TemplatePart } from './syntax.js'
 
@@ -15,18 +15,18 @@ const HEREDOC = /<<-?[\p{ID_Start}_][\p{ID_Continue}-]*\n/uy
 const END_OF_TEXT = /$/y
 const QUOTED_TEXT =
   /[^"\\$%\n]+|\\(?:[nrt"\\]|u[\da-fA-F]{4}|U00(?:0[\da-fA-F]|10)[\da-fA-F]{4})|\$\$\{|%%\{|[$%](?!\{)/y
-/** At most one line, since a heredoc can end after any. */
+/** Matches at most one line, since a heredoc can end after any line. */
 const UNQUOTED_TEXT = /[^$%\n]+\n?|\n|\$\$\{|%%\{|[$%](?!\{)/y
 const ESCAPES: Record<string, string> = { n: '\n', r: '\r', t: '\t' }
 
-/** The body, or where and why the text cannot be read. */
+/** Returns the file's body, or where and why the text cannot be parsed. */
 export function parseFile(text: string, file: string): Body | Skipped {
   const start = { file, line: 1, column: 1 }
   return attempt(() => body(new Scanner(text, start), start, END_OF_TEXT))
 }
 
-/** The whole of a template file. */
-export function parseTemplate(text: string, at: Position): Expression | undefined {
+/** Parses a whole template file. Returns undefined if the template is not valid. */
+export function parseTemplate(text: string, at: SourcePosition): Expression | undefined {
   const parsed = attempt(() => template(new Scanner(text, at), UNQUOTED_TEXT, END_OF_TEXT))
   return 'reason' in parsed ? undefined : parsed
 }
@@ -40,10 +40,10 @@ function attempt<Result>(parse: () => Result): Result | Skipped {
   }
 }
 
-const literal = (at: Position, text: string | undefined): Expression => ({ kind: 'literal', at, text })
-const other = (at: Position, operands: Expression[] = []): Expression => ({ kind: 'other', at, operands })
+const literal = (at: SourcePosition, text: string | undefined): Expression => ({ kind: 'literal', at, text })
+const other = (at: SourcePosition, operands: Expression[] = []): Expression => ({ kind: 'other', at, operands })
 
-function body(source: Scanner, at: Position, end: RegExp | string): Body {
+function body(source: Scanner, at: SourcePosition, end: RegExp | string): Body {
   const attributes = new Map<string, Expression>()
   const blocks: Block[] = []
   for (let start = source.next(true); source.take(end) === undefined; start = source.next(true)) {
@@ -55,7 +55,7 @@ function body(source: Scanner, at: Position, end: RegExp | string): Body {
   return { at, attributes, blocks }
 }
 
-function block(source: Scanner, at: Position, type: string): Block {
+function block(source: Scanner, at: SourcePosition, type: string): Block {
   const labels: string[] = []
   while (!source.take('{')) {
     const label = source.take('"') ? template(source, QUOTED_TEXT, '"') : literal(at, source.expect(NAME))
@@ -64,7 +64,7 @@ function block(source: Scanner, at: Position, type: string): Block {
   return { ...source.nested(() => body(source, at, '}')), type, labels }
 }
 
-/** No operator is evaluated, so their precedence does not matter. */
+/** No operator is evaluated, so precedence does not matter. */
 function expression(source: Scanner): Expression {
   const at = source.next()
   let value = operand(source)
@@ -80,7 +80,7 @@ function expression(source: Scanner): Expression {
   })
 }
 
-/** A term, with the signs before it and the attributes and indexes after it. */
+/** Parses a term, with the signs before it and the attributes and indexes after it. */
 function operand(source: Scanner): Expression {
   let isSigned = false
   while (source.take(/[-!]/y)) isSigned = true
@@ -93,14 +93,14 @@ function operand(source: Scanner): Expression {
   return from.kind === 'path' ? { ...from, steps: from.steps.concat(steps) } : { kind: 'path', at, from, steps }
 }
 
-function step(source: Scanner, at: Position): Expression | undefined {
+function step(source: Scanner, at: SourcePosition): Expression | undefined {
   if (source.take(/\.(?!\.\.)/y))
     return source.take('*') ? other(at) : literal(at, source.take(/\d+/y) ?? source.expect(NAME))
   if (!source.take('[')) return undefined
   return enclosed(source, ']', () => (source.take('*') ? other(at) : expression(source)))
 }
 
-function term(source: Scanner, at: Position): Expression {
+function term(source: Scanner, at: SourcePosition): Expression {
   if (source.take('"')) return template(source, QUOTED_TEXT, '"')
   if (source.take('(')) return enclosed(source, ')', () => expression(source))
   if (source.take('[')) {
@@ -123,7 +123,7 @@ function term(source: Scanner, at: Position): Expression {
   })
 }
 
-/** What stands between a bracket that has been taken and the one that closes it. */
+/** Parses the contents of a bracket that has just been opened, and then the closing bracket. */
 function enclosed<Result>(source: Scanner, close: string, parse: () => Result): Result {
   return source.nested(() => {
     const result = parse()
@@ -141,12 +141,12 @@ function items(source: Scanner, close: string): Expression[] {
   return list
 }
 
-function object(source: Scanner, at: Position): Expression {
+function object(source: Scanner, at: SourcePosition): Expression {
   const pairs: [Expression, Expression][] = []
   const pair = () => {
     const isComputed = source.sees('(')
     const key = expression(source)
-    // A bare name is the key itself, and no variable.
+    // A bare name is the key itself, and not a variable.
     const name = key.kind === 'path' && !key.from && key.steps.length === 1 && !isComputed ? key.steps[0] : undefined
     source.expect(/[=:]/y)
     pairs.push([name ?? key, expression(source)])
@@ -156,7 +156,7 @@ function object(source: Scanner, at: Position): Expression {
   return { kind: 'object', at, pairs }
 }
 
-function forExpression(source: Scanner, at: Position): Expression | undefined {
+function forExpression(source: Scanner, at: SourcePosition): Expression | undefined {
   if (!source.take(FOR)) return undefined
   loopHeader(source)
   source.expect(':')
@@ -178,8 +178,8 @@ function loopHeader(source: Scanner): void {
 function template(source: Scanner, text: RegExp, end: RegExp | string): Expression {
   const { at } = source
   const parts: TemplatePart[] = []
-  // All from an outermost `if` or `for` to its end is one unknown part.
-  const open: { readonly end: string; readonly at: Position }[] = []
+  // Everything from an outermost `if` or `for` to its end becomes one unknown part.
+  const open: { readonly end: string; readonly at: SourcePosition }[] = []
   let pending = ''
   while (source.takeRaw(end) === undefined) {
     const piece = source.takeRaw(text)
@@ -203,7 +203,11 @@ function template(source: Scanner, text: RegExp, end: RegExp | string): Expressi
   return { kind: 'template', at, parts: pending ? [...parts, pending] : parts }
 }
 
-function directive(source: Scanner, at: Position, open: { readonly end: string; readonly at: Position }[]): Expression {
+function directive(
+  source: Scanner,
+  at: SourcePosition,
+  open: { readonly end: string; readonly at: SourcePosition }[],
+): Expression {
   const word = source.expect(DIRECTIVE)
   if (word === 'if' || word === 'for') {
     if (word === 'if') expression(source)

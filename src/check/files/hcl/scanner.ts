@@ -1,12 +1,12 @@
 import { LineCounter } from 'yaml'
 import type { Skipped } from '../../result.js'
-import type { Position } from '../tree.js'
+import type { SourcePosition } from '../tree.js'
 
 const MAX_DEPTH = 200
 const SPACE = /[ \t\r]+|(?:#|\/\/)[^\n]*|\/\*[\s\S]*?\*\//y
 const LINE_BREAK = /\n/y
 
-/** Its reason never quotes the text, which may hold a secret. */
+/** A parse error. Its reason never quotes the text, which may hold a secret. */
 export class HclError extends Error {
   readonly skipped: Skipped
 
@@ -16,30 +16,30 @@ export class HclError extends Error {
   }
 }
 
-/** A position in HCL text. It only moves forward, so parsing takes linear time. Every pattern must be sticky. */
+/** A cursor in HCL text. The cursor only moves forward, so parsing takes linear time. Every pattern must be sticky. */
 export class Scanner {
   readonly #text: string
-  readonly #start: Position
+  readonly #start: SourcePosition
   readonly #lines = new LineCounter()
   #offset = 0
   #depth = 0
   #skipsLines = false
 
   /** Positions have columns only if `start` has one. */
-  constructor(text: string, start: Position) {
+  constructor(text: string, start: SourcePosition) {
     this.#text = text
     this.#start = start
     this.#lines.addNewLine(0)
     for (const { index } of text.matchAll(/\n/g)) if (index + 1 < text.length) this.#lines.addNewLine(index + 1)
   }
 
-  get at(): Position {
+  get at(): SourcePosition {
     const { file, line: firstLine, column } = this.#start
     const { line, col } = this.#lines.linePos(this.#offset)
     return { file, line: firstLine - 1 + line, column: column && (line === 1 ? column - 1 + col : col) }
   }
 
-  /** Takes what matches right here, as inside a string, where space and comments are text. */
+  /** Consumes a match at the cursor without skipping space or comments, which inside a string are text. */
   takeRaw(pattern: RegExp | string): string | undefined {
     const text = this.#match(pattern)
     this.#offset += text?.length ?? 0
@@ -47,7 +47,7 @@ export class Scanner {
   }
 
   /** Moves to the next token, and gives its place. */
-  next(skipsLines = this.#skipsLines): Position {
+  next(skipsLines = this.#skipsLines): SourcePosition {
     this.#skipSpace(skipsLines)
     return this.at
   }
@@ -84,7 +84,8 @@ export class Scanner {
 
   #skipSpace(skipsLines: boolean): void {
     while (this.takeRaw(SPACE) ?? (skipsLines && this.takeRaw(LINE_BREAK)));
-    // Read as two operators, each comment that never ends would be searched to the end of the text.
+    // An unclosed comment fails at once. If it were read as two operators, each such comment would be searched to the
+    // end of the text.
     if (this.#match('/*')) this.fail()
   }
 

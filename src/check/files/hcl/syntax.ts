@@ -1,7 +1,7 @@
-import type { Position } from '../tree.js'
+import type { SourcePosition } from '../tree.js'
 
-/** The few forms that can be evaluated without running Terraform. Operators, splats and `for` are `other`. */
-export type Expression = { readonly at: Position } & (
+/** The forms of expression that can be evaluated without running Terraform. Operators, splats and `for` are `other`. */
+export type Expression = { readonly at: SourcePosition } & (
   | { readonly kind: 'literal'; readonly text: string | undefined }
   | { readonly kind: 'list'; readonly items: Expression[] }
   | { readonly kind: 'object'; readonly pairs: [Expression, Expression][] }
@@ -14,7 +14,7 @@ export type Expression = { readonly at: Position } & (
 )
 
 export interface Body {
-  readonly at: Position
+  readonly at: SourcePosition
   readonly attributes: ReadonlyMap<string, Expression>
   readonly blocks: Block[]
 }
@@ -24,5 +24,5 @@ export interface Block extends Body {
   readonly labels: string[]
 }
 
-/** Literal text, or what is put into it, with the line breaks that it spans. */
+/** Literal text, or an interpolated expression with the number of line breaks that it spans. */
 export type TemplatePart = string | { readonly value: Expression; readonly breaks: number }

@@ -1,30 +1,30 @@
 import { PLATFORMS } from '../../../lifecycle/platforms.js'
 import { byDefault, type Fact, stated, unknown } from '../../fact.js'
 import type { Tree } from '../../files/tree.js'
-import type { Container, Misplaced, Route, Workload } from '../../workload.js'
+import type { Misplaced, TrafficRoute, Workload, WorkloadContainer } from '../../workload.js'
 import { isSidecar, sidecarsOf } from './sidecars.js'
 
 const RUNTIME_SETTINGS = ['user', 'readonlyRootFilesystem', 'mountPoints', 'memory', 'cpu', 'workingDirectory']
 
 /** A task definition, whichever format it came in. */
 export interface Task {
-  /** Stands in for a container's name that is computed. */
+  /** The label stands in for a container's name if that name is computed. */
   readonly label: string
   readonly settings: Tree
   readonly containers: Tree
   readonly compatibilities: Tree
-  /** Where something other than ECS fills in a container's `stopTimeout`. */
+  /** The default `stopTimeout`, if something other than ECS, such as a Terraform module, supplies one. */
   readonly defaultGrace?: Fact<number>
   /** The key under which a Terraform module takes a container's stop timeout. */
   readonly graceKey?: string | undefined
-  readonly services: readonly Service[]
+  readonly services: readonly EcsService[]
 }
 
-export interface Service {
+export interface EcsService {
   readonly settings: Tree
-  /** Its launch type and capacity providers. */
+  /** The service's launch type and capacity providers. */
   readonly capacity: readonly Tree[]
-  readonly targets: readonly { readonly container: Tree; readonly route: Route }[]
+  readonly targets: readonly { readonly container: Tree; readonly route: TrafficRoute }[]
 }
 
 export function workloadsOf(task: Task): Workload[] {
@@ -75,7 +75,7 @@ export function workloadsOf(task: Task): Workload[] {
   })
 }
 
-function processOf(definition: Tree): Omit<Container, 'name' | 'role'> {
+function processOf(definition: Tree): Omit<WorkloadContainer, 'name' | 'role'> {
   const env = new Map<string, Fact<string>>()
   const [environment, secrets] = [definition.getAnyCase('environment'), definition.getAnyCase('secrets')]
   const variables = [...environment.items(), ...secrets.items()]
@@ -106,7 +106,7 @@ function processOf(definition: Tree): Omit<Container, 'name' | 'role'> {
   }
 }
 
-/** The containers that another waits for to end. */
+/** Returns the names of the containers whose exit another container waits for. */
 function namesOfJobs(definitions: readonly Tree[]): Set<string | undefined> {
   const dependencies = definitions.flatMap((definition) => definition.getAnyCase('dependsOn').items())
   const awaited = dependencies.filter((each) =>

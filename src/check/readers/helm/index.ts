@@ -1,29 +1,35 @@
+// Renders each Helm chart from a temporary copy (copy.ts, render.ts), and points every rendered value back at the
+// template or values file that it came from (sources.ts, trace.ts).
+
 import { availableParallelism } from 'node:os'
 import { join } from 'node:path'
 import { LameduckError } from '../../../common/errors.js'
 import { groupBy } from '../../collections.js'
 import { parseDocuments } from '../../files/documents.js'
-import { type Repository, STDIN } from '../../files/repository.js'
+import { quotePath, type Repository, STDIN } from '../../files/repository.js'
 import type { Tree } from '../../files/tree.js'
 import { type Chart, Charts, readValues, type ValuesFile } from './charts.js'
 import { ChartError, copyChart, describeMissing } from './copy.js'
 import { findHelm, MAX_RENDER_MS, render } from './render.js'
-import { createScratch } from './scratch.js'
 import { sectionOf, templateFinder } from './sources.js'
+import { createTempFolder } from './temp-folder.js'
 import { traceDocument } from './trace.js'
 
 const MAX_PARALLEL_CHARTS = 8
 
 export interface HelmOptions {
-  /** Paths from `cwd`. They are applied together, as Helm does, in place of each values file beside a chart. */
+  /**
+   * The paths of values files, from `cwd`. They are applied together, as Helm does, in place of the values files beside
+   * a chart.
+   */
   readonly values?: readonly string[] | undefined
   readonly cwd?: string
   readonly timeoutMs?: number
 }
 
-/** What one chart deploys with one set of values. Its objects refer to no other release's. */
+/** The objects that one chart deploys with one set of values. They refer to no object of another release. */
 export interface Release {
-  /** The target that stands for it: its values file, another file of its chart, or standard input. */
+  /** The file that stands for the release: its values file, another file of its chart, or standard input. */
   readonly file: string
   readonly documents: readonly Tree[]
 }
@@ -34,7 +40,7 @@ export interface HelmReading {
   readonly otherTargets: readonly string[]
 }
 
-/** Renders each chart that has a file among the targets. One that cannot be rendered is noted in `skipped`. */
+/** Renders each chart that has a file among the targets. A chart that cannot be rendered is listed in `skipped`. */
 export async function readCharts(repository: Repository, options: HelmOptions = {}): Promise<HelmReading> {
   const charts = new Charts(repository)
   const given = readValues(options, repository)
@@ -44,7 +50,7 @@ export async function readCharts(repository: Repository, options: HelmOptions = 
     throw new LameduckError('LAMEDUCK_NO_SUCH_PATH', '--values is for a Helm chart, and these paths hold none.')
   }
   const context = { repository, charts, given, timeoutMs: options.timeoutMs ?? MAX_RENDER_MS }
-  const results = new Map<Chart, Outcome>()
+  const results = new Map<Chart, ChartOutcome>()
   const queue = wanted.values()
   await Promise.all(
     Array.from({ length: Math.min(availableParallelism(), MAX_PARALLEL_CHARTS) }, async () => {
@@ -57,7 +63,7 @@ export async function readCharts(repository: Repository, options: HelmOptions = 
     repository.skip({ kind: 'template', file, line: 1, reason })
   }
   for (const file of given.length > 0 ? [] : charts.unclaimedValues.filter((path) => repository.isTarget(path))) {
-    const reason = `its name does not show which chart it is for, or whether it is used alone. Check it with: lameduck check CHART --values ${quote(file)}`
+    const reason = `its name does not show which chart it is for, or whether it is used alone. Check it with: lameduck check CHART --values ${quotePath(file)}`
     repository.skip({ kind: 'template', file, line: 1, reason })
   }
   // A template with no action in it is a plain manifest, which needs no Helm.
@@ -78,16 +84,20 @@ interface RenderContext {
   readonly timeoutMs: number
 }
 
-interface Outcome {
+interface ChartOutcome {
   readonly releases: Release[]
   readonly problems: { readonly file: string; readonly reason: string }[]
 }
 
-async function renderChart(chart: Chart, targets: readonly string[], context: RenderContext): Promise<Outcome> {
+async function renderChart(chart: Chart, targets: readonly string[], context: RenderContext): Promise<ChartOutcome> {
   const { repository, charts, given, timeoutMs } = context
-  const outcome: Outcome = { releases: [], problems: [] }
+  const outcome: ChartOutcome = { releases: [], problems: [] }
   const fail = (file: string, cause: string, values: readonly ValuesFile[]) => {
-    const command = ['helm template', quote(chart.folder), ...values.map((each) => `--values ${quote(each.file)}`)]
+    const command = [
+      'helm template',
+      quotePath(chart.folder),
+      ...values.map((each) => `--values ${quotePath(each.file)}`),
+    ]
     const reason = `the chart was not rendered: ${cause}. Check it with: ${command.join(' ')} | lameduck check -`
     outcome.problems.push({ file, reason })
   }
@@ -97,18 +107,18 @@ async function renderChart(chart: Chart, targets: readonly string[], context: Re
     return outcome
   }
   const others = given.length > 0 ? [] : charts.otherValues(chart).filter(({ file }) => targets.includes(file))
-  // A values file that is named by itself asks for no render with the defaults.
+  // If the user named only a values file, the chart is not also rendered with its defaults.
   const own = targets.find((path) => !others.some(({ file }) => file === path))
   const variants = [
     ...others.map((each) => ({ file: each.file, values: [each] })),
     ...(own === undefined ? [] : [{ file: own, values: given }]),
   ]
-  const scratch = createScratch()
+  const temp = createTempFolder()
   try {
-    const { missing, hasArchives } = copyChart(chart, charts, repository.root, join(scratch.folder, 'chart'))
+    const { missing, hasArchives } = copyChart(chart, charts, repository.root, join(temp.folder, 'chart'))
     const lacks = describeMissing(missing)
     for (const { file, values } of variants) {
-      const result = await render({ helm, scratch, chartName: chart.name, hasArchives, values, timeoutMs })
+      const result = await render({ helm, temp, chartName: chart.name, hasArchives, values, timeoutMs })
       if (result.problem === undefined) {
         outcome.releases.push({ file, documents: documentsOf(result.output, chart, values, context, outcome) })
         continue
@@ -130,7 +140,7 @@ async function renderChart(chart: Chart, targets: readonly string[], context: Re
     if (!(error instanceof ChartError) && code === undefined) throw error
     fail(chart.file, error instanceof ChartError ? error.message : `a file cannot be used (${code})`, given)
   } finally {
-    scratch.remove()
+    temp.remove()
   }
   return outcome
 }
@@ -140,7 +150,7 @@ function documentsOf(
   chart: Chart,
   values: readonly ValuesFile[],
   { charts, repository }: RenderContext,
-  { problems }: Outcome,
+  { problems }: ChartOutcome,
 ): Tree[] {
   const { items, skipped } = parseDocuments(output, { file: chart.file, line: 1 })
   if (skipped.length > 0) problems.push({ file: chart.file, reason: "a document of Helm's output cannot be read" })
@@ -154,9 +164,4 @@ function documentsOf(
     // An ignore comment in a template covers only findings that point at the template.
     return traceDocument(document, lines, hasIgnoreComment ? { ...template, values: [] } : template)
   })
-}
-
-function quote(path: string): string {
-  if (path === '.') return path
-  return /^[\w./-]+$/.test(path) ? `./${path}` : `./'${path.replaceAll("'", `'\\''`)}'`
 }

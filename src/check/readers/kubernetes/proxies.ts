@@ -2,7 +2,7 @@ import { posix } from 'node:path'
 import { SHELL } from '../../../programs/launchers.js'
 import { byDefault, type Fact, stated, unknown } from '../../fact.js'
 import type { Tree } from '../../files/tree.js'
-import type { Container, Sidecar } from '../../workload.js'
+import type { Sidecar, WorkloadContainer } from '../../workload.js'
 import { goDuration } from '../durations.js'
 
 const DATABASE_PROXY = /^(cloud-?sql-proxy|gce-proxy|alloydb-auth-proxy|pgbouncer|proxysql|pgcat)$/
@@ -12,7 +12,7 @@ const HELPER =
   /exporter|reloader|fluent-?(d|bit)|filebeat|promtail|git-sync|(otel|opentelemetry)-collector|(jaeger|datadog|vault|cloudwatch)-agent|xray-daemon|^daprd$/
 const DELAY_FLAGS = ['min-sigterm-delay', 'max-sigterm-delay', 'term_timeout']
 
-/** The last part of the image's name, then the container's own. */
+/** Returns the last part of the image's name, and the container's own name. */
 function namesOf(container: Tree): string[] {
   const image = posix.basename(container.get('image').text ?? '').replace(/[:@].*/s, '')
   return [image, container.get('name').text ?? '']
@@ -25,12 +25,12 @@ export function proxyOf(container: Tree): { name: string; inFront: boolean } | u
   return name === undefined ? undefined : { name, inFront: FRONT_PROXY.test(name) }
 }
 
-/** Serves the app, and is not one. */
+/** Whether the container is a proxy or an agent that supports the app, and is not the app itself. */
 export function isAuxiliary(container: Tree): boolean {
   return proxyOf(container) !== undefined || namesOf(container).some((name) => HELPER.test(name))
 }
 
-export function nativeSidecar({ name, at }: Pick<Container, 'name' | 'at'>): Sidecar {
+export function nativeSidecar({ name, at }: Pick<WorkloadContainer, 'name' | 'at'>): Sidecar {
   return {
     name,
     at,
@@ -39,16 +39,16 @@ export function nativeSidecar({ name, at }: Pick<Container, 'name' | 'at'>): Sid
   }
 }
 
-/** A proxy that is an ordinary container, so it is signalled when its own hook ends. */
-export function ordinarySidecar(container: Container, delay: Fact<number>): Sidecar {
+/** Describes a proxy that is an ordinary container, and so is signalled when its own preStop hook ends. */
+export function ordinarySidecar(container: WorkloadContainer, delay: Fact<number>): Sidecar {
   const { name, at, preStop } = container
   const fix = `Move ${name} to initContainers with restartPolicy: Always, so that Kubernetes stops it after the app.`
   if (!preStop || delay.how === 'unknown') return { name, at, fix, lasts: delay }
   return { name, at, fix, lasts: preStop.how === 'stated' ? stated(preStop.value + delay.value, preStop.at) : preStop }
 }
 
-/** How long a proxy keeps working after its signal. */
-export function delayOf(proxy: string, { at, image, entrypoint, args, env }: Container): Fact<number> {
+/** Returns how long a proxy keeps working after its signal. */
+export function delayOf(proxy: string, { at, image, entrypoint, args, env }: WorkloadContainer): Fact<number> {
   const words = [...(entrypoint?.value ?? []), ...(args?.value ?? [])]
   if (SHELL.test(posix.basename(words[0] ?? '')) || entrypoint?.how === 'unknown' || args?.how === 'unknown') {
     return unknown('its command may delay the signal', at)
