@@ -7,6 +7,10 @@ export function contender(name, file) {
 
 export const BARE = contender('bare node:http', 'bare.js')
 export const LAMEDUCK = contender('lameduck', 'lameduck.js')
+export const PRELOAD = {
+  ...contender('lameduck/register', 'preloaded.js'),
+  nodeFlags: ['--import', import.meta.resolve('lameduck/register')],
+}
 export const LAMEDUCK_CALLING = contender('lameduck, after an outgoing call', 'lameduck-calling.js')
 
 export const PEERS = [

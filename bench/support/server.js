@@ -35,13 +35,18 @@ export function withServer(contender, env, use) {
 class ServerProcess {
   #child
   #output = ''
+  #startTimeoutMs
 
-  constructor({ name, script, args = [] }, port, env) {
+  /** `launcher` is the command that runs Node, and `nodeFlags` go before the script. */
+  constructor({ name, script, args = [], nodeFlags = [], launcher = [process.execPath], startTimeoutMs }, port, env) {
     this.name = name
     this.port = port
+    this.#startTimeoutMs = startTimeoutMs ?? START_TIMEOUT
+    const [execPath, ...launcherArgs] = launcher
     this.#child = fork(script, args, {
-      execArgv: ['--expose-gc', '--import', INSTRUMENT],
-      env: { NODE_ENV: 'production', ...KUBERNETES, ...env, PORT: String(port) },
+      execPath,
+      execArgv: [...launcherArgs, '--expose-gc', '--import', INSTRUMENT, ...nodeFlags],
+      env: { PATH: process.env.PATH, NODE_ENV: 'production', ...KUBERNETES, ...env, PORT: String(port) },
       stdio: ['ignore', 'ignore', 'pipe', 'ipc'],
       timeout: LONGEST_LIFE,
       killSignal: 'SIGKILL',
@@ -53,8 +58,12 @@ class ServerProcess {
     this.exited = once(this.#child, 'exit').then(([code, signal]) => ({ at: now(), code, signal }))
   }
 
+  get pid() {
+    return this.#child.pid
+  }
+
   async listening() {
-    const deadline = now() + START_TIMEOUT
+    const deadline = now() + this.#startTimeoutMs
     while (!(await accepts(this.port))) {
       if (this.#child.exitCode !== null || now() > deadline) throw this.failure('did not start')
       await sleep(10)
