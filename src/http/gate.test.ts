@@ -8,7 +8,7 @@ test('before the stop, a burst counts as one arrival, a scrape as none, and late
   onTestFinished(() => clock.mockRestore())
   const requestArrived = vi.fn()
   const gate = new Gate({ requestArrived }, undefined)
-  const get = (url) => gate.wavesThrough({ method: 'GET', url, headers: {} })
+  const get = (url) => gate.isFastPath({ method: 'GET', url, headers: {} })
 
   get('/metrics')
   expect(requestArrived).toHaveBeenCalledTimes(0)

@@ -42,12 +42,13 @@ export class Gate {
   }
 
   /** The path of nearly every request: if true, it goes to the app with no more ado. */
-  wavesThrough(request: IncomingMessage): boolean {
+  isFastPath(request: IncomingMessage): boolean {
     const { url = '' } = request
     if (this.stopping || this.#isProbe(url)) return false
     // A timer would spare this reading of the clock, but waking an idle process for it costs as much.
     const now = performance.now()
-    if (now >= this.#countFrom && this.noteArrival(request)) this.#countFrom = now + COUNT_INTERVAL
+    this.outgoing.latestRequestAt = now
+    if (now >= this.#countFrom && this.noteArrival(request, now)) this.#countFrom = now + COUNT_INTERVAL
     return true
   }
 
@@ -72,10 +73,11 @@ export class Gate {
   }
 
   /** Returns whether the request is traffic. */
-  noteArrival({ method, url = '', headers }: Pick<IncomingMessage, 'method' | 'url' | 'headers'>): boolean {
+  noteArrival({ method, url = '', headers }: Pick<IncomingMessage, 'method' | 'url' | 'headers'>, now = performance.now()): boolean {
+    this.outgoing.latestRequestAt = now
     if (!isTraffic(method, url, headers['user-agent'], this.#options.healthPaths)) return false
     this.#context.requestArrived()
-    this.outgoing.lastArrivalAt = performance.now()
+    this.outgoing.lastTrafficAt = now
     if (this.pastLimit) {
       this.servedLate++
       this.#portsClosed = this.#options.onLateRequest?.()

@@ -44,12 +44,16 @@ export class Http1 {
 
   request(emit: Emit, event: string, request: IncomingMessage, response: ServerResponse): boolean {
     const { gate } = this.#around
-    // A response with no socket yet is pipelined behind another. Only we would remember it.
-    const isUsual = response.socket !== null && gate.wavesThrough(request)
-    if (isUsual && !gate.outgoing.followsHandlers) return emit(event, request, response)
-    const dispatch = () => gate.outgoing.inHandler(request, response, () => emit(event, request, response))
-    if (isUsual) return dispatch()
+    // A response with no socket yet is pipelined behind another. Node does not list it, so it needs a record.
+    if (response.socket === null || !gate.isFastPath(request)) return this.#recordRequest(emit, event, request, response)
+    if (!gate.outgoing.followsHandlers) return emit(event, request, response)
+    return gate.outgoing.runHandler(request, response, emit, event, request, response)
+  }
 
+  /** Handles a probe, a pipelined request, or any request during the stop. */
+  #recordRequest(emit: Emit, event: string, request: IncomingMessage, response: ServerResponse): boolean {
+    const { gate } = this.#around
+    const dispatch = () => gate.outgoing.runHandler(request, response, emit, event, request, response)
     const connection = this.#connections.get(request.socket) ?? this.connected(request.socket)
     if (response.socket === null) connection.catchUp()
     // A checkContinue listener may pass the same request on as a request event.

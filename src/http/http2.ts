@@ -125,7 +125,7 @@ export class Http2 {
     })
     const pass = (yes: boolean) => {
       reachedApp = yes && !stream.destroyed
-      return !reachedApp || gate.outgoing.inHandler(stream, stream, dispatch)
+      return !reachedApp || gate.outgoing.runHandler(stream, stream, dispatch)
     }
     const admitted = gate.admit(exchange, () => exchange.askApp(dispatch))
     if (typeof admitted === 'boolean') return pass(admitted)

@@ -1,11 +1,9 @@
 import { AsyncLocalStorage } from 'node:async_hooks'
 import type { EventEmitter } from 'node:events'
 import type { Socket } from 'node:net'
-import { wrapMethod } from '../common/wrap-method.js'
 import type { ComponentContext } from '../lifecycle/component.js'
 import { TransferProgress } from '../lifecycle/progress.js'
 import { type CallObserver, type ClientCall, watchClientCalls } from './client-calls.js'
-import { intercept } from './intercept.js'
 
 /** A call counts for this long after its end, in which the code that waited for it may begin the next. */
 const FOLLOW_UP_MS = 20
@@ -35,8 +33,10 @@ interface Call {
  * request is taken for a handler's.
  */
 export class OutgoingCalls {
-  /** When the last request arrived, roughly. The gate sets it. */
-  lastArrivalAt = Number.NEGATIVE_INFINITY
+  /** The time at which the latest request of any kind arrived. The gate sets it, since it reads the clock anyway. */
+  latestRequestAt = Number.NEGATIVE_INFINITY
+  /** The rough time at which the latest request arrived that was no probe or scrape. The gate sets it. */
+  lastTrafficAt = Number.NEGATIVE_INFINITY
   readonly #context: ComponentContext
   readonly #origins = new AsyncLocalStorage<Origin>()
   readonly #calls = new Set<Call>()
@@ -61,22 +61,33 @@ export class OutgoingCalls {
     return this.#earlierRequests !== undefined
   }
 
-  /** Calls `dispatch`, which hands a request to the app. `input` and `output` are its body and its response. */
-  inHandler(input: EventEmitter, output: object, dispatch: () => boolean): boolean {
-    if (!this.followsHandlers) return dispatch()
-    const origin = { arrivedAt: performance.now() }
-    // A body's events come from the socket, which belongs to no one request.
-    intercept(
-      input,
-      (emit) =>
-        (event, ...args) =>
-          this.#origins.run(origin, emit, event, ...args),
-    )
-    wrapMethod(output, 'end', (end, args) => {
-      if (this.#origins.getStore() !== origin) this.#attributeCallbackTo(origin)
-      return end(...args)
-    })
-    return this.#origins.run(origin, dispatch)
+  /**
+   * Calls `dispatch` with `args`, which hands a request to the app. `input` is the request's body, and `output` is its
+   * response. This runs for every request, so it wraps two methods by assignment, which costs far less than `wrapMethod`.
+   */
+  runHandler<Args extends unknown[]>(
+    input: EventEmitter,
+    output: { end(...args: never[]): unknown },
+    dispatch: (...args: Args) => boolean,
+    ...args: Args
+  ): boolean {
+    if (!this.followsHandlers) return dispatch(...args)
+    const origins = this.#origins
+    const origin = { arrivedAt: this.latestRequestAt }
+    // Inherited methods are looked up at each call, because Express changes both prototypes after this point.
+    const ownEmit = Object.hasOwn(input, 'emit') ? input.emit : undefined
+    const ownEnd = Object.hasOwn(output, 'end') ? output.end : undefined
+    // A body's events come from the socket, which belongs to no one request, so its listeners need the context back.
+    input.emit = (...event) => {
+      const emit = ownEmit ?? Object.getPrototypeOf(input).emit
+      if (input.listenerCount(event[0]) === 0) return emit.apply(input, event)
+      return origins.run(origin, Reflect.apply, emit, input, event) as boolean
+    }
+    output.end = (...endArgs) => {
+      if (origins.getStore() !== origin) this.#attributeCallbackTo(origin)
+      return (ownEnd ?? Object.getPrototypeOf(output).end).apply(output, endArgs)
+    }
+    return origins.run(origin, dispatch, ...args)
   }
 
   *inFlight(): Iterable<string> {
@@ -106,7 +117,7 @@ export class OutgoingCalls {
 
   #begin({ method, host, path, headerText }: ClientCall): CallObserver | undefined {
     const isPoll = POLL_HEADER.test(headerText) || POLL_QUERY.test(path)
-    this.#earlierRequests ??= { arrivedAt: this.lastArrivalAt }
+    this.#earlierRequests ??= { arrivedAt: this.lastTrafficAt }
     const origin = this.#justAnswered ?? this.#origins.getStore() ?? this.#earlierRequests
     // A library that a request happened to start keeps that request's context for good.
     if (isPoll || performance.now() - origin.arrivedAt > this.#context.budget.gracePeriod * 2) return undefined

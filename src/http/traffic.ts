@@ -27,8 +27,8 @@ export function isTraffic(
   if (isSessionPoll(url)) return false
   if (isGrpcHealthCall(url)) return userAgent === DRILL_AGENT
   if (method !== 'GET' && method !== 'HEAD') return true
-  if (HEALTH_PATH.test(url) || MONITORING_PATH.test(url) || healthPaths.includes(url.split('?', 1)[0] as string))
-    return false
+  if (HEALTH_PATH.test(url) || MONITORING_PATH.test(url)) return false
+  if (healthPaths.length > 0 && healthPaths.includes(url.split('?', 1)[0] as string)) return false
   return !(userAgent !== undefined && MONITORING_AGENT.test(userAgent))
 }
 

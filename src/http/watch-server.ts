@@ -23,6 +23,7 @@ export function watchServer(server: Server, http1: Http1, http2: Http2, handOver
   // Told by shape, so that a plain HTTP service does not load the TLS and HTTP/2 modules.
   const secure = 'setSecureContext' in server
   const speaksHttp2 = 'updateSettings' in server
+  const isHttp2 = (request: IncomingMessage) => speaksHttp2 && 'stream' in request
   let newest: Socket | undefined
   const connectionEvent = secure ? 'secureConnection' : 'connection'
   const onConnection = (socket: TLSSocket) => {
@@ -37,27 +38,36 @@ export function watchServer(server: Server, http1: Http1, http2: Http2, handOver
   server.prependListener(connectionEvent, onConnection).prependListener('session', onSession)
   http1.adopt(server)
 
-  const endInterception = intercept(server, (emit) => (event, ...args) => {
-    switch (event) {
-      case 'request':
-      case 'checkContinue':
-      case 'checkExpectation':
-      case 'connect':
-      case 'upgrade': {
-        const request = args[0] as IncomingMessage
-        if (speaksHttp2 && 'stream' in request) http2.compatibilityResponse(args[1] as Http2ServerResponse)
-        else if (event !== 'upgrade' && event !== 'connect') {
-          return http1.request(emit, event, request, args[1] as ServerResponse)
-        } else http1.upgrade(request, args[1] as Socket)
-        break
+  let watching = true
+  intercept(server, (emit) => {
+    function route(event: string | symbol, args: unknown[]): boolean {
+      const request = args[0] as IncomingMessage
+      switch (event) {
+        case 'request':
+        case 'checkContinue':
+        case 'checkExpectation':
+          if (!isHttp2(request)) return http1.request(emit, event, request, args[1] as ServerResponse)
+          http2.compatibilityResponse(args[1] as Http2ServerResponse)
+          break
+        case 'connect':
+        case 'upgrade':
+          if (isHttp2(request)) http2.compatibilityResponse(args[1] as Http2ServerResponse)
+          else http1.upgrade(request, args[1] as Socket)
+          break
+        case 'stream':
+          return http2.stream(args[0] as ServerHttp2Stream, args[1] as IncomingHttpHeaders, () => emit(event, ...args))
       }
-      case 'stream':
-        return http2.stream(args[0] as ServerHttp2Stream, args[1] as IncomingHttpHeaders, () => emit(event, ...args))
+      return emit(event, ...args)
     }
-    return emit(event, ...args)
+    return (event, ...args) => {
+      if (!watching) return emit(event, ...args)
+      // The usual event bypasses `route`, whose closure and array would be allocated for every request.
+      if (event !== 'request' || speaksHttp2) return route(event, args)
+      return http1.request(emit, event, args[0] as IncomingMessage, args[1] as ServerResponse)
+    }
   })
   return () => {
     server.off(connectionEvent, onConnection).off('session', onSession)
-    endInterception()
+    watching = false
   }
 }
