@@ -1,11 +1,13 @@
 import type { Server } from 'node:net'
 import { invalidOption } from '../common/errors.js'
 
-/** The mark is on the server itself, where the preload's copy of this code and the package's both find it. */
+/** The claim is stored on the server, because the preload and the package each have a copy of this module. */
 const CLAIM = Symbol.for('lameduck.server')
 
-interface Claim {
-  /** Set if the preload holds the server. It lets go as soon as the app adds that server itself. */
+interface ServerClaim {
+  /**
+   * Set if the preload holds the server. Calling it makes the preload release the server, so that the app can add it.
+   */
   handOver: (() => void) | undefined
 }
 
@@ -13,12 +15,12 @@ export function isClaimed(server: Server): boolean {
   return CLAIM in server
 }
 
-/** Makes the caller the only one that drains this server. */
+/** Makes the caller the only one that drains this server. A caller that gives `handOver` yields to a later caller. */
 export function claimServer(server: Server, handOver?: () => void): void {
-  const earlier: Claim | undefined = Reflect.get(server, CLAIM)
+  const earlier: ServerClaim | undefined = Reflect.get(server, CLAIM)
   if (earlier && !earlier.handOver) throw invalidOption('This server has been added before. Add it once.')
   earlier?.handOver?.()
-  Object.defineProperty(server, CLAIM, { value: { handOver } satisfies Claim, configurable: true })
+  Object.defineProperty(server, CLAIM, { value: { handOver } satisfies ServerClaim, configurable: true })
 }
 
 export function releaseClaim(server: Server): void {

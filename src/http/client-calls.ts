@@ -1,18 +1,20 @@
 import { channel, subscribe, unsubscribe } from 'node:diagnostics_channel'
 import { ClientRequest, type IncomingMessage } from 'node:http'
 import type { Socket } from 'node:net'
+import { wrapMethod } from '../common/wrap-method.js'
 import { intercept } from './intercept.js'
 
 /** A request that this process makes, through `fetch` or `node:http`. */
 export interface ClientCall {
   readonly method: string
   readonly host: string
-  /** With its query. */
+  /** The path includes the query. */
   readonly path: string
-  /** Names and values, in no set form. */
+  /** The headers' names and values, joined by commas. The text is only fit for matching a pattern. */
   readonly headerText: string
 }
 
+/** Is told when a call's response begins, and when the call has ended or failed. */
 export interface CallObserver {
   answered(status: number, contentType: string, socket: Socket | null | undefined): void
   ended(): void
@@ -24,10 +26,13 @@ interface UndiciMessage {
   socket?: Socket
 }
 
-const CREATED = 'lameduck.client.request'
-const PATCHED = Symbol.for(CREATED)
+const REQUEST_CHANNEL = 'lameduck.client.request'
+const PATCHED = Symbol.for(REQUEST_CHANNEL)
 
-/** Calls `began` for each call, in the context of the code that makes it. Returns a function that ends the watch. */
+/**
+ * Calls `began` for each outgoing call, in the async context of the code that makes the call. Returns a function that
+ * ends the watch.
+ */
 export function watchClientCalls(began: (call: ClientCall) => CallObserver | undefined): () => void {
   const fetches = new WeakMap<object, { observer: CallObserver; socket?: Socket | undefined }>()
   const end = ({ request }: UndiciMessage) => fetches.get(request)?.observer.ended()
@@ -51,33 +56,35 @@ export function watchClientCalls(began: (call: ClientCall) => CallObserver | und
     },
     'undici:request:trailers': end,
     'undici:request:error': end,
-    [CREATED]: (request: ClientRequest) => watchRequest(request, began),
+    [REQUEST_CHANNEL]: (request: ClientRequest) => watchRequest(request, began),
   }) as [string, (message: unknown) => void][]
-  announceRequests()
+  publishClientRequests()
   for (const [name, listener] of listeners) subscribe(name, listener)
   return () => {
     for (const [name, listener] of listeners) unsubscribe(name, listener)
   }
 }
 
-/** Node 20's own channel announces a request only once its body has been written, which would hide every upload. */
-function announceRequests(): void {
+/**
+ * Publishes each `node:http` request as soon as it is made. Node 20's own diagnostics channel publishes a request only
+ * once its body has been written, which would hide every upload in progress.
+ */
+function publishClientRequests(): void {
   const { prototype } = ClientRequest
   if (PATCHED in prototype) return
-  const { onSocket } = prototype
-  const created = channel(CREATED)
+  const created = channel(REQUEST_CHANNEL)
   Object.defineProperty(prototype, PATCHED, { value: true })
-  prototype.onSocket = function (this: ClientRequest, ...args) {
-    created.publish(this)
-    return onSocket.apply(this, args)
-  }
+  wrapMethod(prototype, 'onSocket', (onSocket, args, request) => {
+    created.publish(request)
+    return onSocket(...args)
+  })
 }
 
 function watchRequest(request: ClientRequest, began: (call: ClientCall) => CallObserver | undefined): void {
   const { method, host, path } = request
   const observer = began({ method, host, path, headerText: String(Object.entries(request.getHeaders())) })
   if (!observer) return
-  // A listener for the response would stop Node from discarding a body that nobody reads.
+  // A listener for `response` would stop Node from discarding a body that nobody reads, so `emit` is intercepted.
   intercept(request, (emit) => (event, ...args) => {
     if (event === 'response') {
       const { statusCode = 0, headers } = args[0] as IncomingMessage

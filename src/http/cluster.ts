@@ -5,7 +5,10 @@ import { setTimeout as sleep } from 'node:timers/promises'
 
 /** When all workers are stopped, their signals arrive within this time of each other. */
 const SIGNAL_SKEW_MS = 100
-/** Workers beyond this many go unnoticed by their siblings, which is safe: those then drain. */
+/**
+ * Workers beyond this number go unnoticed by their siblings. That is safe, since a worker with no known sibling keeps
+ * accepting.
+ */
 const MAX_SLOTS = 128
 
 export interface SiblingCheck {
@@ -14,13 +17,15 @@ export interface SiblingCheck {
 }
 
 /**
- * A worker that stops alone must stop accepting, or the primary would feed it for ever. Workers that stop together
- * must not, since the port would close. To tell these apart with no help from the primary, each running worker holds
- * a numbered slot: an abstract Unix socket, which the primary never sees and the kernel frees if its holder dies. The
- * last worker to leave always finds every slot empty, so the port is served to the end in any order of events.
+ * Lets a cluster worker find out whether it stops alone. A worker that stops alone must stop accepting, or the primary
+ * would send it connections for ever. Workers that stop together must keep accepting, or the port would close.
+ *
+ * To tell the two cases apart with no help from the primary, each running worker holds a numbered slot. A slot is an
+ * abstract Unix socket, which the primary never sees and which the kernel frees if its holder dies. The last worker to
+ * leave always finds every slot empty, so the port is served to the end in any order of events.
  */
 export function joinSiblings(server: Server): SiblingCheck | undefined {
-  // Only Linux has abstract sockets. Elsewhere a worker always drains.
+  // Only Linux has abstract sockets. Elsewhere a worker keeps accepting through its drain.
   if (!cluster.isWorker || process.platform !== 'linux') return undefined
   const address = server.address()
   // PM2 is the primary of unrelated apps, so each of the app's ports has slots of its own.

@@ -8,10 +8,10 @@ import { AppReadiness } from './app-readiness.js'
 import { joinSiblings, type SiblingCheck } from './cluster.js'
 import { EventStreams } from './event-streams.js'
 import { type Exchange, isWork, labelOf, type Reply } from './exchange.js'
-import { Gate } from './gate.js'
+import { RequestGate } from './gate.js'
 import { Http1 } from './http1.js'
 import { Http2 } from './http2.js'
-import { Listener } from './listener.js'
+import { PortListener } from './listener.js'
 import { askOverLoopback, listenForProbes, type ProbeListener } from './probe-listener.js'
 import { type Probes, readinessReply } from './probes.js'
 import { watchServer } from './watch-server.js'
@@ -22,48 +22,51 @@ const FINISH_SWEEP_MS = 10
 export interface DrainSettings {
   probes: Probes | undefined
   healthPaths: readonly string[]
-  /** Set if the preload found the server, which then says nothing of its start-up. Called if the app adds it after all. */
+  /**
+   * Set if the preload found the server, in which case lameduck knows nothing of the app's start-up. It is called if
+   * the app later adds the server itself.
+   */
   handOver?: (() => void) | undefined
 }
 
-/** What a set of HTTP servers does in each phase of the stop. */
+/** Takes a set of HTTP servers through the stop. Most methods implement the `Component` hook of the same name. */
 export class HttpDrain {
   readonly probeListener: ProbeListener | undefined
   readonly #context: ComponentContext
   readonly #settings: DrainSettings
-  readonly #listeners = new Map<Server, Listener>()
+  readonly #listeners = new Map<Server, PortListener>()
   readonly #appReadiness: AppReadiness
-  readonly #gate: Gate
+  readonly #gate: RequestGate
   readonly #abandoned: PendingHandlers
   readonly #eventStreams: EventStreams
   readonly #http1: Http1
   readonly #http2: Http2
-  readonly #siblingChecks = new Map<Listener, SiblingCheck>()
+  readonly #siblingChecks = new Map<PortListener, SiblingCheck>()
   readonly #detachers: (() => void)[] = []
   #sweeper: NodeJS.Timeout | undefined
-  /** The exchanges whose handlers were at work at the abort deadline. */
+  /** The exchanges whose handlers were still running at the abort deadline. */
   #aborted: { exchange: Exchange; wasStreaming: boolean }[] = []
   #lost: string[] = []
-  #carryingTunnels = new Map<Socket, string>()
+  #transferringTunnels = new Map<Socket, string>()
 
   constructor(servers: Server[], settings: DrainSettings, context: ComponentContext) {
     const { probes, healthPaths, handOver } = settings
     this.#context = context
     this.#settings = settings
     this.#appReadiness = new AppReadiness(handOver !== undefined)
-    this.#gate = new Gate(context, {
+    this.#gate = new RequestGate(context, {
       probes: probes?.port === undefined ? probes : undefined,
       healthPaths,
       appReadiness: this.#appReadiness,
-      // Proxies retry a refused connection on another replica, and would pass a 503 on to the user.
+      // The port closes instead of answering 503, because proxies retry a refused connection and pass a 503 on.
       onLateRequest: () =>
         Promise.all([...this.#listeners.values()].map((listener) => listener.stopListeningSoon(context.timeLeft()))),
     })
     this.#abandoned = new PendingHandlers(context)
     this.#eventStreams = new EventStreams(context)
-    const around = { context, gate: this.#gate, abandoned: (exchange: Exchange) => abandon(exchange, this.#abandoned) }
-    this.#http1 = new Http1(around)
-    this.#http2 = new Http2(around)
+    const shared = { context, gate: this.#gate, abandoned: (exchange: Exchange) => abandon(exchange, this.#abandoned) }
+    this.#http1 = new Http1(shared)
+    this.#http2 = new Http2(shared)
     for (const server of servers) this.watch(server)
     this.#detachers.push(
       context.on('phase', ({ phase }) => {
@@ -75,7 +78,7 @@ export class HttpDrain {
 
   watch(server: Server): void {
     const unwatch = watchServer(server, this.#http1, this.#http2, this.#settings.handOver)
-    const listener = new Listener(server)
+    const listener = new PortListener(server)
     this.#listeners.set(server, listener)
     this.#detachers.push(unwatch, () => listener.detach())
     const onListening = () => {
@@ -86,7 +89,7 @@ export class HttpDrain {
     else server.once('listening', onListening)
   }
 
-  /** Lets go of the servers, with no effect on their connections. */
+  /** Stops watching the servers, with no effect on their connections. */
   detach(): void {
     for (const detach of this.#detachers) detach()
     for (const check of this.#siblingChecks.values()) check.leave()
@@ -128,7 +131,7 @@ export class HttpDrain {
 
   *inFlight(): Iterable<string> {
     for (const exchange of this.#awaitedExchanges()) yield labelOf(exchange)
-    yield* this.#workBesideRequests()
+    yield* this.#workOutsideRequests()
     yield* this.#http1.transfers()
     yield* this.#http2.transfers()
     yield* this.#http1.tunnels.inFlight()
@@ -139,10 +142,14 @@ export class HttpDrain {
   abort(): void {
     const unanswered = [...this.#awaitedExchanges()].filter(({ ended }) => !ended)
     this.#aborted = unanswered.map((exchange) => ({ exchange, wasStreaming: exchange.headersSent }))
-    if (mayBeObeyed(this.#context.aborting)) this.#lost = [...this.#workBesideRequests()]
+    if (mayBeObeyed(this.#context.aborting)) this.#lost = [...this.#workOutsideRequests()]
   }
 
-  /** An answer that begins after the abort shows by its status how it went. A stream that obeys the abort just ends. */
+  /**
+   * Returns the work that the abort cost. A response that began after the abort shows by its status whether it failed.
+   * A response that was already streaming just ends when its handler obeys the abort, so it counts as lost if the
+   * handler may have done so.
+   */
   lost(): string[] {
     const mayHaveObeyed = mayBeObeyed(this.#context.aborting)
     const failed = this.#aborted.filter(({ exchange: { status }, wasStreaming }) =>
@@ -156,23 +163,29 @@ export class HttpDrain {
     this.#http2.cut()
   }
 
-  /** Closes the port and every connection before any resource, so that no request can find one closed. */
+  /**
+   * Closes the ports and every connection. This runs before any resource closes, so no request can find a resource
+   * closed.
+   */
   async closeServers(): Promise<void> {
     clearInterval(this.#sweeper)
     this.#eventStreams.sweep(this.#exchanges(), 'finish')
     this.#gate.outgoing.close()
-    this.#carryingTunnels = this.#http1.tunnels.carrying()
+    this.#transferringTunnels = this.#http1.tunnels.transferring()
     for (const listener of this.#listeners.values()) listener.stopListening()
     this.#http1.closeConnections()
     this.#http2.refuseStreams()
-    // Node sends the reset of a cut HTTP/2 stream a turn later. Without it, half a body would pass for a whole one.
+    // Node sends the reset of a cut HTTP/2 stream a turn later. Without the reset, half a body would look complete.
     for (let turn = 0; turn < 2; turn++) await nextTurn()
     this.#http2.destroy()
   }
 
-  /** The app has had its chance to say goodbye on the sockets that it took over, which now hold nothing up. */
+  /**
+   * Runs after the app's clean-up, which may have closed upgraded sockets. Sockets that are still open no longer keep
+   * the process alive.
+   */
   async close(): Promise<void> {
-    this.#lost.push(...(await this.#http1.tunnels.awaitGoodbyes(this.#carryingTunnels)))
+    this.#lost.push(...(await this.#http1.tunnels.awaitClose(this.#transferringTunnels)))
     await Promise.all([...this.#listeners.values()].map((listener) => listener.close()))
     for (const socket of this.#sockets()) socket.unref()
   }
@@ -190,7 +203,7 @@ export class HttpDrain {
     }
   }
 
-  /** What a stream or a tunnel does during the drain shows whether it is in use. */
+  /** Samples event streams and tunnels. What they send during the drain shows whether they are in use. */
   #watchTransfers(phase: 'announce' | 'drain'): void {
     this.#eventStreams.sweep(this.#exchanges(), phase)
     this.#http1.tunnels.sample()
@@ -202,7 +215,7 @@ export class HttpDrain {
     }
   }
 
-  *#workBesideRequests(): Iterable<string> {
+  *#workOutsideRequests(): Iterable<string> {
     yield* this.#abandoned.inFlight()
     yield* this.#gate.outgoing.inFlight()
   }
@@ -217,15 +230,15 @@ export class HttpDrain {
     yield* this.#http2.exchanges()
   }
 
-  /** The reply on the probes' own port. */
+  /** Resolves to the readiness reply for probes that have a port of their own. */
   async #readiness(servers: Server[], { ready }: Probes): Promise<Reply> {
     const probedAt = performance.now()
     const readiness = await this.#context.readiness()
     if (readiness.status !== 'ready') return readinessReply(readiness)
     const [server] = servers
     if (!server || !servers.every((each) => each.listening)) return readinessReply({ status: 'starting' })
-    const objection =
-      this.#settings.handOver && (await this.#appReadiness.objection(probedAt, () => askOverLoopback(server, ready)))
-    return this.#gate.stopping ? readinessReply({ status: 'stopping' }) : (objection ?? readinessReply(readiness))
+    const failure =
+      this.#settings.handOver && (await this.#appReadiness.failure(probedAt, () => askOverLoopback(server, ready)))
+    return this.#gate.stopping ? readinessReply({ status: 'stopping' }) : (failure ?? readinessReply(readiness))
   }
 }

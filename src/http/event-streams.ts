@@ -4,7 +4,7 @@ import { wrapMethod } from '../common/wrap-method.js'
 import type { ComponentContext } from '../lifecycle/component.js'
 import { TransferProgress } from '../lifecycle/progress.js'
 import type { Exchange, Reply } from './exchange.js'
-import { isHeartbeat } from './heartbeats.js'
+import { isHeartbeat } from './traffic.js'
 
 type Output = ServerResponse | Http2ServerResponse | ServerHttp2Stream
 
@@ -12,8 +12,8 @@ const EVENT_STREAM = /text\/event-stream/i
 const ONLY_EVENT_STREAM = /^\s*text\/event-stream\s*$/i
 const HAS_DATA = /^data: ?\S/m
 const MAX_HEARTBEAT_LENGTH = 1024
-/** A stream is ended this long before the abort deadline, so that its end has left by then. */
-const LAST_CALL_MS = 50
+/** A stream is ended this long before the abort deadline, so that its last bytes have been sent by then. */
+const END_MARGIN_MS = 50
 const OUTPUT_METHODS = [
   'write',
   'end',
@@ -25,14 +25,14 @@ const OUTPUT_METHODS = [
   'flushHeaders',
   'respond',
 ]
-const ORIGIN = /^[!-~]+$/
+const VALID_ORIGIN = /^[!-~]+$/
 
 /**
- * Makes an EventSource reconnect. Any status but 200 would stop it for good, and so could a failed CORS check.
- * The reply holds no data, so any origin may read it.
+ * Returns a reply that makes an EventSource reconnect. Any status but 200 would stop the EventSource for good, and so
+ * could a failed CORS check. The reply holds no data, so any origin may read it.
  */
 function emptyStream({ headers: { origin = '' } }: Exchange): Reply {
-  const cors = ORIGIN.test(origin) && {
+  const cors = VALID_ORIGIN.test(origin) && {
     'access-control-allow-origin': origin,
     'access-control-allow-credentials': 'true',
   }
@@ -40,24 +40,27 @@ function emptyStream({ headers: { origin = '' } }: Exchange): Reply {
   return { status: 200, headers, body: 'retry: 1000\n\n' }
 }
 
-/** The mark is on the response itself, where the preload's copy of this code finds it too. */
-const LENGTH = Symbol.for('lameduck.streamLength')
+/** The mark is stored on the response, because the preload and the package each have a copy of this module. */
+const LENGTH_MARK = Symbol.for('lameduck.streamLength')
 
-/** Marks the event stream of a GET as one that ends by itself: a stop waits for it, and fails if it has to cut it. */
+/**
+ * Marks the event stream of a GET as one that ends by itself, such as an export's progress. A stop waits for the
+ * stream, and reports it as lost if it has to be cut.
+ */
 export function finiteStream(response: Output): void {
-  Reflect.set(response, LENGTH, 'finite')
+  Reflect.set(response, LENGTH_MARK, 'finite')
 }
 
 /**
  * Marks a response as one that never ends by itself and whose client will reconnect, such as a subscription over POST.
- * A stop ends it cleanly after the drain, whatever it is sending.
+ * A stop ends the response cleanly after the drain, even if it is still sending.
  */
 export function endlessStream(response: Output): void {
-  Reflect.set(response, LENGTH, 'endless')
+  Reflect.set(response, LENGTH_MARK, 'endless')
 }
 
 function markedLength({ outputs }: Exchange): 'finite' | 'endless' | undefined {
-  return outputs.map((output) => Reflect.get(output, LENGTH)).find(Boolean)
+  return outputs.map((output) => Reflect.get(output, LENGTH_MARK)).find(Boolean)
 }
 
 /** Whether the stop may end this response with no loss. */
@@ -76,32 +79,37 @@ export class EventStreams {
   ended = 0
   readonly #context: ComponentContext
   readonly #progress: TransferProgress<Exchange>
-  readonly #goodbyes: TransferProgress<Exchange>
-  /** How many events with content each has sent since the signal. */
+  /** Limits the wait for a client to read the end of a stream that the stop has ended. */
+  readonly #endDelivery: TransferProgress<Exchange>
+  /** The number of events with content that each stream has sent since the signal. */
   readonly #watched = new WeakMap<Exchange, { events: number }>()
   readonly #ended = new WeakSet<Exchange>()
 
   constructor(context: ComponentContext) {
     this.#context = context
     this.#progress = new TransferProgress(context)
-    this.#goodbyes = new TransferProgress(context)
+    this.#endDelivery = new TransferProgress(context)
   }
 
-  /** Called repeatedly from the signal on, since a response only shows what it is when its headers go out. */
+  /**
+   * Ends the streams that are due. It is called repeatedly from the signal on, since a response shows its type only
+   * when its headers are sent.
+   */
   sweep(exchanges: Iterable<Exchange>, phase: 'announce' | 'drain' | 'finish'): void {
-    const isLastCall = this.#context.timeLeft() <= LAST_CALL_MS
+    const isNearDeadline = this.#context.timeLeft() <= END_MARGIN_MS
     for (const exchange of exchanges) {
       if (exchange.ended || this.#ended.has(exchange) || !mayBeEnded(exchange)) continue
       const isSending = this.#progress.isBusy(exchange, this.#watch(exchange, phase !== 'announce').events)
       // A client that did not ask for an event stream by name may not reconnect.
       const isIdle = !isSending && EVENT_STREAM.test(exchange.headers.accept ?? '')
-      if (isLastCall || (phase === 'finish' && (isIdle || markedLength(exchange) === 'endless'))) this.#end(exchange)
+      if (isNearDeadline || (phase === 'finish' && (isIdle || markedLength(exchange) === 'endless')))
+        this.#end(exchange)
     }
   }
 
   /** Whether the stop still waits for this exchange. A client that does not read the end of its stream loses no work. */
   isAwaited(exchange: Exchange): boolean {
-    if (this.#ended.has(exchange)) return this.#context.timeLeft() > 0 && this.#goodbyes.isBusy(exchange, 0)
+    if (this.#ended.has(exchange)) return this.#context.timeLeft() > 0 && this.#endDelivery.isBusy(exchange, 0)
     return this.#context.timeLeft() > 0 || !mayBeEnded(exchange)
   }
 
@@ -118,7 +126,7 @@ export class EventStreams {
       const text = typeof chunk === 'string' ? chunk : Buffer.from(chunk as Uint8Array).toString('latin1')
       const events = (unfinished + text).split(/\r?\n\r?\n/)
       unfinished = events.pop() ?? ''
-      // What compression has made unreadable may be content too.
+      // A compressed stream cannot be parsed, so binary data counts as content.
       if (unfinished.length > MAX_HEARTBEAT_LENGTH || text.includes('\0') || events.some(hasContent)) stream.events++
       if (unfinished.length > MAX_HEARTBEAT_LENGTH) unfinished = 'data: more'
       return write(...args)
@@ -127,7 +135,7 @@ export class EventStreams {
   }
 
   #end(exchange: Exchange): void {
-    // Nothing is appended to a stream in use: that could complete an event that is half written.
+    // Nothing is appended to a stream that has begun, because extra bytes could complete a half-written event.
     if (exchange.headersSent) exchange.end()
     else exchange.reply(emptyStream(exchange))
     for (const output of exchange.outputs) ignoreLaterWrites(output)
@@ -142,11 +150,13 @@ function hasContent(event: string): boolean {
   )
 }
 
-/** The handler does not know that its stream has ended, and a write after the end would crash the process. */
+/**
+ * Discards all further output. The handler does not know that its response has ended, and a write after the end would
+ * crash the process.
+ */
 export function ignoreLaterWrites(output: object): void {
   for (const method of OUTPUT_METHODS) {
-    if (!(method in output)) continue
-    Reflect.set(output, method, (...args: unknown[]) => {
+    wrapMethod(output, method, (_original, args) => {
       const callback = args.at(-1)
       if (typeof callback === 'function') setImmediate(() => callback())
       return method === 'write' ? false : output

@@ -2,6 +2,7 @@ import type { EventEmitter } from 'node:events'
 import type { IncomingHttpHeaders, OutgoingHttpHeaders } from 'node:http'
 import { isIdleWatch } from './traffic.js'
 
+/** A whole response that lameduck sends in the app's place. */
 export interface Reply {
   status: number
   headers: OutgoingHttpHeaders
@@ -16,11 +17,11 @@ export interface Exchange {
   /** The objects through which the handler writes its response. */
   readonly outputs: readonly EventEmitter[]
   readonly headersSent: boolean
-  /** Meaningful once the headers are sent. */
+  /** The status is meaningful only once the headers are sent. */
   readonly status: number
   readonly contentType: string | undefined
   readonly ended: boolean
-  /** Probes go on to the end, and are no work to wait for. */
+  /** Whether the request is a probe. Probes keep arriving until the exit, so the stop does not wait for them. */
   isProbe: boolean
   /** Answers in the app's place. */
   reply(reply: Reply): void
@@ -28,8 +29,9 @@ export interface Exchange {
   end(): void
 }
 
-const LONGEST_LABEL = 120
+const MAX_LABEL_LENGTH = 120
 
+/** Whether the stop must wait for this exchange. */
 export function isWork({ isProbe, method, url }: Exchange): boolean {
   return !isProbe && !isIdleWatch(method, url)
 }
@@ -39,13 +41,14 @@ export function pathOf(url: string): string {
   return query === -1 ? url : url.slice(0, query)
 }
 
+/** Whether `url` is `path`, with or without a query. It runs for every request, so it allocates nothing. */
 export function hasPath(url: string, path: string): boolean {
   return url.length === path.length ? url === path : url[path.length] === '?' && url.startsWith(path)
 }
 
-/** Labels end up in logs, so they leave out the query, which may hold secrets. */
+/** Names a request in logs and reports. The label leaves out the query, which may hold secrets. */
 export function labelOf({ method, url }: Pick<Exchange, 'method' | 'url'>): string {
-  return `${method} ${pathOf(url).slice(0, LONGEST_LABEL)}`
+  return `${method} ${pathOf(url).slice(0, MAX_LABEL_LENGTH)}`
 }
 
 export function jsonReply(status: number, body: object, headers?: OutgoingHttpHeaders): Reply {

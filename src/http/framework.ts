@@ -4,13 +4,15 @@ import type { Component, ComponentContext } from '../lifecycle/component.js'
 import type { HttpDrain } from './drain.js'
 import { type AnyHttpServer, drainingComponent, type HttpServerOptions } from './http-server.js'
 
+/** Describes a framework's app that has a close sequence of its own, as Fastify's and Nest's do. */
 export interface Framework {
   server: AnyHttpServer
   /** The object whose `close` users call. */
   app: object
+  /** Called inside `life.add()`, so that the framework can give the drain more servers. */
   attach(drain: HttpDrain, context: ComponentContext): void
-  /** Ends long connections, once the drain is over. */
-  sayGoodbye(context: ComponentContext): unknown
+  /** Ends long-lived connections. It is called once the drain is over. */
+  endLongConnections(context: ComponentContext): unknown
   close(context: ComponentContext): unknown
 }
 
@@ -19,12 +21,15 @@ export function frameworkComponent(owner: string, framework: Framework, options:
   const { server, app } = framework
   const closePhase = deferred<void>()
   let closing: Promise<unknown> | undefined
-  let awaitsOwnCall = false
+  let expectsOwnCall = false
 
-  /** The first caller begins the close, whether that is the stop, a signal handler or an `onClose` step. */
+  /**
+   * Closes the app in the close phase. The stop, a signal handler and an `onClose` step may all ask, and share one
+   * close.
+   */
   function closeOnce(context: ComponentContext): Promise<unknown> {
     closing ??= closePhase.promise.then(() => {
-      awaitsOwnCall = true
+      expectsOwnCall = true
       return framework.close(context)
     })
     return closing
@@ -35,12 +40,12 @@ export function frameworkComponent(owner: string, framework: Framework, options:
       framework.attach(drain, context)
       context.on('phase', ({ phase }) => phase === 'close' && closePhase.resolve())
       wrapMethod(app, 'close', (close, args) => {
-        if (awaitsOwnCall || !context.stopping.aborted) {
-          awaitsOwnCall = false
+        if (expectsOwnCall || !context.stopping.aborted) {
+          expectsOwnCall = false
           return close(...args)
         }
         const [callback] = args
-        // The component's own step reports a failure.
+        // The component's `close` hook reports a failure, so this caller need not see it.
         const closed = closeOnce(context).catch(() => {})
         return closed.then(() => (typeof callback === 'function' ? callback() : undefined))
       })
@@ -51,7 +56,7 @@ export function frameworkComponent(owner: string, framework: Framework, options:
     ...http,
     finish(context) {
       http.finish?.(context)
-      return framework.sayGoodbye(context)
+      return framework.endLongConnections(context)
     },
     async close(context) {
       await closeOnce(context).finally(() => http.close?.(context))

@@ -1,5 +1,5 @@
 import { expect, test, vi } from 'vitest'
-import { Gate } from './gate.js'
+import { RequestGate } from './gate.js'
 
 test('before the stop, a burst counts as one arrival, a scrape as none, and later traffic counts again', ({
   onTestFinished,
@@ -7,7 +7,7 @@ test('before the stop, a burst counts as one arrival, a scrape as none, and late
   const clock = vi.spyOn(performance, 'now').mockReturnValue(1000)
   onTestFinished(() => clock.mockRestore())
   const requestArrived = vi.fn()
-  const gate = new Gate({ requestArrived }, undefined)
+  const gate = new RequestGate({ requestArrived }, undefined)
   const get = (url) => gate.isFastPath({ method: 'GET', url, headers: {} })
 
   get('/metrics')

@@ -7,26 +7,43 @@ import { OutgoingCalls } from './outgoing.js'
 import { LIVE_REPLY, type Probes, readinessReply } from './probes.js'
 import { isTraffic } from './traffic.js'
 
-/** Before the stop, arrivals only gauge the rate, and any rate above one in this many milliseconds drains alike. */
-const COUNT_INTERVAL = 10
+/**
+ * Before the stop, at most one arrival is counted in this time. The count only estimates the request rate, and all
+ * higher rates lead to the same drain.
+ */
+const COUNT_INTERVAL_MS = 10
+
+/** The parts of a drain that its HTTP/1.1 side and its HTTP/2 side share. */
+export interface DrainContext {
+  readonly context: ComponentContext
+  readonly gate: RequestGate
+  /** Called when a client has left before its handler answered. */
+  abandoned(exchange: Exchange): void
+}
 
 interface GateOptions {
-  /** The probes on the app's own port. */
+  /** The probes, if they are served on the app's own port. */
   probes?: Probes | undefined
   /** More paths whose requests are not traffic. */
   healthPaths?: readonly string[]
   appReadiness?: AppReadiness
-  /** Called for each real request that arrives past the drain limit. Requests wait for a promise that it returns. */
+  /**
+   * Called for each request that is traffic and arrives past the drain limit. Requests wait for the promise that it
+   * returns.
+   */
   onLateRequest?(): Promise<unknown> | undefined
 }
 
-/** Sees each request of both protocols first. It answers the probes, and counts the rest, which all go to the app. */
-export class Gate {
+/**
+ * Sees each request of both protocols before the app does. It answers probes, and counts the other requests, which all
+ * go to the app.
+ */
+export class RequestGate {
   stopping = false
   pastLimit = false
   servedLate = 0
   readonly outgoing: OutgoingCalls
-  #countFrom = 0
+  #nextCountAt = 0
   #portsClosed: Promise<unknown> | undefined
   readonly #context: ComponentContext
   readonly #options: GateOptions
@@ -41,14 +58,17 @@ export class Gate {
     this.outgoing = new OutgoingCalls(context)
   }
 
-  /** The path of nearly every request: if true, it goes to the app with no more ado. */
+  /**
+   * Returns true if the request can go straight to the app with no record, as all but probes can before the stop. It
+   * also counts the arrival of such a request.
+   */
   isFastPath(request: IncomingMessage): boolean {
     const { url = '' } = request
     if (this.stopping || this.#isProbe(url)) return false
-    // A timer would spare this reading of the clock, but waking an idle process for it costs as much.
+    // A timer could replace this reading of the clock, but waking an idle process for the timer costs as much.
     const now = performance.now()
     this.outgoing.latestRequestAt = now
-    if (now >= this.#countFrom && this.noteArrival(request, now)) this.#countFrom = now + COUNT_INTERVAL
+    if (now >= this.#nextCountAt && this.noteArrival(request, now)) this.#nextCountAt = now + COUNT_INTERVAL_MS
     return true
   }
 
@@ -68,12 +88,16 @@ export class Gate {
     }
 
     this.noteArrival(exchange)
-    // Handlers would slow the turns that empty the kernel's queue, and a busy server would never reach its end.
+    // A late request waits until the ports have closed. Running handlers would slow the emptying of the kernel's accept
+    // queue, and a busy server would never get to the end of that queue.
     return this.#portsClosed?.then(() => true) ?? true
   }
 
-  /** Returns whether the request is traffic. */
-  noteArrival({ method, url = '', headers }: Pick<IncomingMessage, 'method' | 'url' | 'headers'>, now = performance.now()): boolean {
+  /** Tells the lifecycle of a request if it is traffic, and returns whether it is. */
+  noteArrival(
+    { method, url = '', headers }: Pick<IncomingMessage, 'method' | 'url' | 'headers'>,
+    now = performance.now(),
+  ): boolean {
     this.outgoing.latestRequestAt = now
     if (!isTraffic(method, url, headers['user-agent'], this.#options.healthPaths)) return false
     this.#context.requestArrived()
@@ -90,10 +114,9 @@ export class Gate {
     const readiness = await this.#context.readiness()
     const ready = readiness.status === 'ready'
     if (ready && answeredBy === 'app') return true
-    const objection =
-      ready && answeredBy === undefined ? await this.#appReadiness.objection(probedAt, askApp) : undefined
+    const failure = ready && answeredBy === undefined ? await this.#appReadiness.failure(probedAt, askApp) : undefined
     // The signal may have come while the app was answering.
-    exchange.reply(this.stopping ? readinessReply({ status: 'stopping' }) : (objection ?? readinessReply(readiness)))
+    exchange.reply(this.stopping ? readinessReply({ status: 'stopping' }) : (failure ?? readinessReply(readiness)))
     return false
   }
 

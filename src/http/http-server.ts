@@ -1,3 +1,9 @@
+// This folder drains HTTP servers, and this file is its entry. `HttpDrain` (drain.ts) implements the phases of the
+// stop. watch-server.ts routes a server's events to http1.ts or http2.ts, which track connections and exchanges (an
+// exchange is one request with its response). Both ask gate.ts about each request, and listener.ts closes the port.
+//
+// Until the signal, an ordinary HTTP/1.1 request leaves no record. The stop reads the requests in flight from Node's
+// own state instead (node-internals.ts).
 import type { Server as HttpServer } from 'node:http'
 import type { Http2SecureServer, Http2Server } from 'node:http2'
 import { Server } from 'node:net'
@@ -10,9 +16,9 @@ import { requireSupportedRuntime } from './self-test.js'
 export type AnyHttpServer = HttpServer | Http2Server | Http2SecureServer
 
 export interface HttpServerOptions {
-  /** Its name in logs and in the report. Default: `http`. */
+  /** The component's name in logs and in the report. Default: `http`. */
   name?: string
-  /** False turns the probes off. */
+  /** Where the liveness and readiness probes are served, and who answers them. `false` turns the probes off. */
   probes?: ProbeOptions | false
   /** More paths that only monitors ask for, and that must not prolong the drain. Default: `LAMEDUCK_HEALTH_PATHS`. */
   healthPaths?: readonly string[]
@@ -20,7 +26,8 @@ export interface HttpServerOptions {
 
 /**
  * Drains `node:http`, `https` and `http2` servers, and answers `/health/live` and `/health/ready` on them.
- * Listen before or after adding it, and leave closing to it. Upgraded sockets need a goodbye of their own.
+ * A server may listen before or after it is added, and the component closes it. To close WebSockets with a proper
+ * handshake, also add `webSockets` from `lameduck/ws`.
  *
  * @example
  * life.add(httpServer(app.listen(3000)))
@@ -34,13 +41,16 @@ export function isHttpServer(server: unknown): server is AnyHttpServer {
 }
 
 interface DrainHooks {
-  /** Gets the drain inside `life.add()`. */
+  /** Called with the drain inside `life.add()`. */
   attached?(drain: HttpDrain, context: ComponentContext): void
-  /** Lets the app add the server itself later, and is called if it does. */
+  /** If this hook is given, the app may add the same server later. The hook is called when the app does. */
   handOver?(): void
 }
 
-/** `httpServer` for the integrations and the preload. `owner` is the name in errors. */
+/**
+ * Builds the component behind `httpServer`, the framework integrations and the preload. `owner` names the caller in
+ * errors.
+ */
 export function drainingComponent(
   owner: string,
   server: AnyHttpServer | AnyHttpServer[],

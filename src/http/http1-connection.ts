@@ -1,43 +1,49 @@
 import type { Socket } from 'node:net'
+import { wrapMethod } from '../common/wrap-method.js'
 import { idleAfterMs } from '../lifecycle/progress.js'
-import type { DrainContext } from './drain-context.js'
+import type { DrainContext } from './gate.js'
 import { Http1Exchange } from './http1-exchange.js'
 import { mayHoldOutput, stillLingers } from './linger.js'
 import { currentResponse, isReceivingBody } from './node-internals.js'
 
-/** One HTTP/1.1 connection: its open requests, and how it closes without losing any. */
+/** Tracks the open requests of one HTTP/1.1 connection, and closes the connection without losing any. */
 export class Http1Connection {
   readonly socket: Socket
-  /** Oldest first. Until the stop, the one being answered is here only after `catchUp`. */
+  /** The open exchanges, oldest first. A request that took the fast path is listed only after `recordCurrentRequest`. */
   readonly exchanges: Http1Exchange[] = []
-  readonly #around: DrainContext
-  #saidClose = false
+  readonly #drain: DrainContext
+  #sentConnectionClose = false
   #lingeringSince: number | undefined
 
-  constructor(socket: Socket, around: DrainContext) {
+  constructor(socket: Socket, drain: DrainContext) {
     this.socket = socket
-    this.#around = around
+    this.#drain = drain
   }
 
-  /** A request that follows our goodbye could never be answered, and the client knows to send it again. */
+  /**
+   * Whether the client has been told that the connection closes. A later request cannot be answered, and the client
+   * knows to send it again.
+   */
   get closing(): boolean {
-    return this.#saidClose || this.socket.writableEnded
+    return this.#sentConnectionClose || this.socket.writableEnded
   }
 
-  /** The client has yet to confirm, by closing its side, that it has read everything. */
+  /**
+   * Whether the stop still waits for the client to close its side, which confirms that the client has read everything.
+   */
   get lingering(): boolean {
-    if (!stillLingers(this.#lingeringSince, this.#around.context)) return false
+    if (!stillLingers(this.#lingeringSince, this.#drain.context)) return false
     return isReceivingBody(this.socket) || mayHoldOutput(this.socket)
   }
 
   open(exchange: Http1Exchange): void {
     this.exchanges.push(exchange)
     exchange.response.on('close', this.#onResponseClose)
-    if (this.#around.gate.stopping) this.#sayCloseOn(exchange)
+    if (this.#drain.gate.stopping) this.#closeAfter(exchange)
   }
 
-  /** Records the request being answered, if it went to the app with no record. */
-  catchUp(): void {
+  /** Records the request that is being answered, if that request took the fast path. */
+  recordCurrentRequest(): void {
     const response = currentResponse(this.socket)
     if (!response || this.exchanges.some((exchange) => exchange.response === response)) return
     this.open(new Http1Exchange(response.req, response))
@@ -45,46 +51,51 @@ export class Http1Connection {
 
   announce(): void {
     const last = this.exchanges.at(-1)
-    if (last) this.#sayCloseOn(last)
-    this.catchUp()
+    if (last) this.#closeAfter(last)
+    this.recordCurrentRequest()
   }
 
-  /** Asks an idle client with much to read for its confirmation. */
+  /**
+   * Closes the server's side of an idle connection with unread output, so that the client closes its side once it has
+   * read all.
+   */
   halfCloseIfLingering(): void {
     if (this.lingering && this.exchanges.length === 0) this.socket.end()
   }
 
   closed(): void {
-    this.catchUp()
+    this.recordCurrentRequest()
     for (const exchange of this.exchanges.splice(0)) {
-      // Node marks a response as destroyed only after this, so here that means its handler gave up.
+      // Node marks a response as destroyed only after this listener, so a destroyed one means that its handler gave up.
       if (!exchange.response.destroyed) this.#abandonIfUnanswered(exchange)
     }
   }
 
-  #sayCloseOn(exchange: Http1Exchange): void {
+  /** Makes the exchange's response say `Connection: close`, unless another request is pipelined behind it by then. */
+  #closeAfter(exchange: Http1Exchange): void {
     exchange.closeConnectionIf(() => {
       if (this.exchanges.at(-1) !== exchange) return false
-      this.#saidClose = true
-      // Node would close fully. With data still arriving that resets the connection, and wipes the unread response.
-      this.socket.destroySoon = () => {
+      this.#sentConnectionClose = true
+      // Node would close both directions. If data is still arriving, that resets the connection and discards the unread
+      // response.
+      wrapMethod(this.socket, 'destroySoon', () => {
         this.socket.end()
-        setTimeout(() => this.socket.destroy(), idleAfterMs(this.#around.context.budget)).unref()
-      }
+        setTimeout(() => this.socket.destroy(), idleAfterMs(this.#drain.context.budget)).unref()
+      })
       return true
     })
   }
 
-  /** Responses close in the order of their requests. */
+  /** Responses close in the order of their requests, so the one that closed belongs to the oldest exchange. */
   readonly #onResponseClose = () => {
     const exchange = this.exchanges.shift()
     if (!exchange) return
-    const { gate } = this.#around
+    const { gate } = this.#drain
     if (this.socket.destroyed) this.#abandonIfUnanswered(exchange)
     if (gate.stopping) this.#lingeringSince = performance.now()
   }
 
   #abandonIfUnanswered(exchange: Http1Exchange): void {
-    if (!exchange.ended) this.#around.abandoned(exchange)
+    if (!exchange.ended) this.#drain.abandoned(exchange)
   }
 }

@@ -14,7 +14,7 @@ export class Http1Exchange implements Exchange {
 
   constructor(request: IncomingMessage, response: ServerResponse) {
     this.method = request.method ?? ''
-    // Routers rewrite `url`, and by convention keep what arrived here.
+    // Routers rewrite `url`, and by convention keep the URL that arrived in `originalUrl`.
     this.url = Reflect.get(request, 'originalUrl') ?? request.url ?? ''
     this.request = request
     this.response = response
@@ -53,7 +53,7 @@ export class Http1Exchange implements Exchange {
     this.response.end()
   }
 
-  /** Hands the app the request with a response that leads nowhere, and resolves to what the app put in it. */
+  /** Hands the app the request with a response that is connected to no client, and resolves to what the app wrote. */
   askApp(dispatch: (response: ServerResponse) => void): Promise<Reply> {
     const { request } = this
     const response = new (this.response.constructor as typeof ServerResponse)(request)
@@ -86,18 +86,20 @@ export class Http1Exchange implements Exchange {
   /** Makes the response say `Connection: close`, if `decide` agrees when the headers are written. */
   closeConnectionIf(decide: () => boolean): void {
     const { response } = this
-    const writeHead = response.writeHead as (...args: unknown[]) => ServerResponse
-    response.writeHead = (...args: unknown[]) => {
-      if (response.headersSent || !decide()) return writeHead.apply(response, args)
+    wrapMethod(response, 'writeHead', (writeHead, args) => {
+      if (response.headersSent || !decide()) return writeHead(...args)
       refuseKeepAlive(response)
-      // A keep-alive header of the app's own, as proxies and event streams set, would overrule that flag.
+      // A `Connection: keep-alive` header from the app, as proxies and event streams set, would overrule Node's flag.
       if (response.hasHeader('connection')) response.setHeader('connection', 'close')
-      return writeHead.apply(response, args.map(withConnectionClose))
-    }
+      return writeHead(...args.map(withConnectionClose))
+    })
   }
 }
 
-/** `writeHead` takes its headers as an object, as pairs, or as one flat list. */
+/**
+ * Sets any `Connection` header in an argument of `writeHead` to `close`. Headers come as an object, as pairs, or as a
+ * flat list.
+ */
 function withConnectionClose(argument: unknown): unknown {
   if (typeof argument !== 'object' || argument === null) return argument
   const replace = (name: unknown, value: unknown) => (String(name).toLowerCase() === 'connection' ? 'close' : value)

@@ -1,8 +1,8 @@
 import type { IncomingMessage, ServerResponse } from 'node:http'
 import type { Server, Socket } from 'node:net'
 import { idleAfterMs, TransferProgress } from '../lifecycle/progress.js'
-import type { DrainContext } from './drain-context.js'
 import type { Exchange } from './exchange.js'
+import type { DrainContext } from './gate.js'
 import { Http1Connection } from './http1-connection.js'
 import { Http1Exchange } from './http1-exchange.js'
 import type { Emit } from './intercept.js'
@@ -10,31 +10,35 @@ import { LINGER_LABEL } from './linger.js'
 import { existingSockets, socketsReceivingHeaders, takeStalledSockets } from './node-internals.js'
 import { Tunnels } from './tunnels.js'
 
-/** The HTTP/1.1 side of a server. */
+/** Tracks the HTTP/1.1 connections of a set of servers. */
 export class Http1 {
   readonly tunnels: Tunnels
   readonly #connections = new Map<Socket, Http1Connection>()
   readonly #servers: Server[] = []
-  readonly #around: DrainContext
-  /** Those whose headers had long been unfinished at the signal, until they make a request of them. */
+  readonly #drain: DrainContext
+  /**
+   * The sockets whose headers had long been unfinished at the signal. A socket leaves the set when its request is
+   * complete.
+   */
   readonly #stalled = new Set<Socket>()
   readonly #headerProgress: TransferProgress<Socket>
 
-  constructor(around: DrainContext) {
-    this.#around = around
-    this.tunnels = new Tunnels(around.context)
-    this.#headerProgress = new TransferProgress(around.context)
+  constructor(drain: DrainContext) {
+    this.#drain = drain
+    this.tunnels = new Tunnels(drain.context)
+    this.#headerProgress = new TransferProgress(drain.context)
   }
 
+  /** Starts to track a server, including the connections that it has already accepted. */
   adopt(server: Server): void {
     this.#servers.push(server)
     for (const socket of existingSockets(server)) this.connected(socket)
   }
 
   connected(socket: Socket): Http1Connection {
-    const connection = new Http1Connection(socket, this.#around)
+    const connection = new Http1Connection(socket, this.#drain)
     this.#connections.set(socket, connection)
-    // Ahead of Node's listener, which marks the response as destroyed.
+    // This listener must run before Node's own, which marks the response as destroyed.
     socket.prependListener('close', () => {
       this.#connections.delete(socket)
       connection.closed()
@@ -43,19 +47,20 @@ export class Http1 {
   }
 
   request(emit: Emit, event: string, request: IncomingMessage, response: ServerResponse): boolean {
-    const { gate } = this.#around
+    const { gate } = this.#drain
     // A response with no socket yet is pipelined behind another. Node does not list it, so it needs a record.
-    if (response.socket === null || !gate.isFastPath(request)) return this.#recordRequest(emit, event, request, response)
+    if (response.socket === null || !gate.isFastPath(request))
+      return this.#recordRequest(emit, event, request, response)
     if (!gate.outgoing.followsHandlers) return emit(event, request, response)
     return gate.outgoing.runHandler(request, response, emit, event, request, response)
   }
 
   /** Handles a probe, a pipelined request, or any request during the stop. */
   #recordRequest(emit: Emit, event: string, request: IncomingMessage, response: ServerResponse): boolean {
-    const { gate } = this.#around
+    const { gate } = this.#drain
     const dispatch = () => gate.outgoing.runHandler(request, response, emit, event, request, response)
     const connection = this.#connections.get(request.socket) ?? this.connected(request.socket)
-    if (response.socket === null) connection.catchUp()
+    if (response.socket === null) connection.recordCurrentRequest()
     // A checkContinue listener may pass the same request on as a request event.
     if (connection.exchanges.some((open) => open.request === request)) return emit(event, request, response)
     if (gate.stopping && connection.closing) {
@@ -68,16 +73,17 @@ export class Http1 {
     this.#stalled.delete(request.socket)
     const admitted = gate.admit(exchange, () => exchange.askApp((other) => emit(event, request, other)))
     if (admitted === true && !gate.stopping) return dispatch()
-    // Requests pipelined behind this one must be parsed before its response decides whether to say close.
-    const dispatchIf = (yes: boolean) => yes && setImmediate(dispatch)
+    // The dispatch waits a turn, so that requests pipelined behind this one are parsed before its response decides
+    // whether to say `Connection: close`.
+    const dispatchIf = (isAdmitted: boolean) => isAdmitted && setImmediate(dispatch)
     if (typeof admitted === 'boolean') dispatchIf(admitted)
     else admitted.then(dispatchIf)
     return true
   }
 
-  /** The app is about to take the socket over. */
+  /** Called just before the app takes a socket over, for a WebSocket or `CONNECT`. */
   upgrade(request: IncomingMessage, socket: Socket): void {
-    this.#around.gate.noteArrival(request)
+    this.#drain.gate.noteArrival(request)
     this.#connections.delete(socket)
     this.tunnels.add(request, socket)
   }
@@ -85,7 +91,7 @@ export class Http1 {
   announce(): void {
     for (const connection of this.#connections.values()) connection.announce()
     for (const { socket } of this.#receivingHeaders()) this.#headerProgress.declare(socket, 'moving', socket.bytesRead)
-    const idleAfter = idleAfterMs(this.#around.context.budget)
+    const idleAfter = idleAfterMs(this.#drain.context.budget)
     for (const socket of this.#servers.flatMap((server) => takeStalledSockets(server, idleAfter))) {
       this.#stalled.add(socket)
       this.#headerProgress.declare(socket, 'idle', socket.bytesRead)
@@ -101,14 +107,17 @@ export class Http1 {
 
   *exchanges(): Iterable<Exchange> {
     for (const connection of this.#connections.values()) {
-      if (!this.#around.gate.stopping) connection.catchUp()
+      if (!this.#drain.gate.stopping) connection.recordCurrentRequest()
       yield* connection.exchanges
     }
   }
 
-  /** Requests whose headers are still arriving, and responses that may not have been read yet. */
+  /**
+   * Yields a label for each request whose headers are still arriving, and each response that may not have been read
+   * yet.
+   */
   *transfers(): Iterable<string> {
-    if (!this.#around.gate.stopping) return
+    if (!this.#drain.gate.stopping) return
     for (const { socket } of this.#receivingHeaders()) {
       if (!this.#headerProgress.has(socket)) this.#headerProgress.declare(socket, 'moving', socket.bytesRead)
       if (this.#headerProgress.isBusy(socket, socket.bytesRead)) yield 'request with unfinished headers'
@@ -116,7 +125,7 @@ export class Http1 {
     for (const connection of this.#connections.values()) if (connection.lingering) yield LINGER_LABEL
   }
 
-  /** Upgraded sockets are the app's, and stay open. */
+  /** Destroys every connection except upgraded sockets, which belong to the app. */
   closeConnections(): void {
     for (const socket of this.#connections.keys()) socket.destroy()
   }

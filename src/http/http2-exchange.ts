@@ -1,5 +1,6 @@
 import type { EventEmitter } from 'node:events'
 import type { Http2ServerResponse, IncomingHttpHeaders, OutgoingHttpHeaders, ServerHttp2Stream } from 'node:http2'
+import { wrapMethod } from '../common/wrap-method.js'
 import { AnswerRecorder } from './app-readiness.js'
 import { ignoreLaterWrites } from './event-streams.js'
 import type { Exchange, Reply } from './exchange.js'
@@ -11,7 +12,7 @@ export class Http2Exchange implements Exchange {
   readonly url: string
   readonly headers: IncomingHttpHeaders
   readonly stream: ServerHttp2Stream
-  /** Set if the app uses the compatibility API. */
+  /** The response is set only if the app uses Node's compatibility API. */
   response: Http2ServerResponse | undefined
   isProbe = false
   #askedApp = false
@@ -59,8 +60,8 @@ export class Http2Exchange implements Exchange {
     const { stream } = this
     const recorder = new AnswerRecorder()
     const divert = (name: string, record: (...args: never[]) => void) => {
-      Reflect.set(stream, name, (...args: never[]) => {
-        record(...args)
+      wrapMethod(stream, name, (_original, args) => {
+        record(...(args as never[]))
         const callback: unknown = args.at(-1)
         if (typeof callback === 'function') setImmediate(() => callback())
         return stream

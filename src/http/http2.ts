@@ -1,43 +1,50 @@
 import type { Http2ServerResponse, IncomingHttpHeaders, ServerHttp2Session, ServerHttp2Stream } from 'node:http2'
 import type { Socket } from 'node:net'
-import type { DrainContext } from './drain-context.js'
 import type { Exchange } from './exchange.js'
+import type { DrainContext } from './gate.js'
 import { Http2Exchange } from './http2-exchange.js'
 import { intercept } from './intercept.js'
 import { LINGER_LABEL, mayHoldOutput, stillLingers } from './linger.js'
 
 const NO_ERROR = 0
 const REFUSED_STREAM = 7
-const ANY_STREAM = 2 ** 31 - 1
+const MAX_STREAM_ID = 2 ** 31 - 1
 /**
- * Node stops reading from an idle session at its first GOAWAY, so the answer to a PING may never be seen, and a stream
- * that crossed the GOAWAY waits for the second one to learn that it must be sent again.
+ * The fixed time between the two GOAWAY frames. A PING cannot measure the round trip, because Node stops reading from
+ * an idle session at its first GOAWAY. The time is short, because a stream that crossed the first GOAWAY learns only
+ * from the second that it must be sent again.
  */
-const ROUND_TRIP = 100
-const SHORTEST_RESPITE = 250
+const GOAWAY_INTERVAL_MS = 100
+const MIN_GOAWAY_DELAY_MS = 250
 
-interface Connection {
-  /** `session.socket` is gone as soon as the session's last stream is. Unknown for a session older than we are. */
+interface Http2Connection {
+  /**
+   * The socket is kept here because `session.socket` is gone after the last stream. It is unknown for a session that
+   * opened before the server was added.
+   */
   readonly socket: Socket | undefined
-  used: boolean
-  leaving: boolean
+  hasHadStream: boolean
+  sentGoAway: boolean
   lingeringSince: number | undefined
 }
 
-/** The HTTP/2 side of a server. */
+/** Tracks the HTTP/2 sessions and streams of a set of servers. */
 export class Http2 {
-  readonly #sessions = new Map<ServerHttp2Session, Connection>()
+  readonly #sessions = new Map<ServerHttp2Session, Http2Connection>()
   readonly #exchanges = new Map<ServerHttp2Stream, Http2Exchange>()
-  readonly #around: DrainContext
+  readonly #drain: DrainContext
   #refusing = false
 
-  constructor(around: DrainContext) {
-    this.#around = around
+  constructor(drain: DrainContext) {
+    this.#drain = drain
   }
 
-  /** Streams are caught at the session, because apps may listen there instead of on the server. */
-  connected(session: ServerHttp2Session, socket?: Socket): Connection {
-    const connection: Connection = { socket, used: false, leaving: false, lingeringSince: undefined }
+  /**
+   * Starts to track a session. Streams are intercepted on the session, because apps may listen there instead of on the
+   * server.
+   */
+  connected(session: ServerHttp2Session, socket?: Socket): Http2Connection {
+    const connection: Http2Connection = { socket, hasHadStream: false, sentGoAway: false, lingeringSince: undefined }
     this.#sessions.set(session, connection)
     session.once('close', () => this.#sessions.delete(session))
     intercept(session, (emit) => (event, ...args) => {
@@ -45,11 +52,14 @@ export class Http2 {
       const [stream, headers] = args as [ServerHttp2Stream, IncomingHttpHeaders]
       return this.#admit(connection, stream, headers, () => emit(event, ...args))
     })
-    if (this.#around.gate.stopping) this.#goAwayLater(session)
+    if (this.#drain.gate.stopping) this.#goAwayLater(session)
     return connection
   }
 
-  /** A stream as the server sees it. It is news only if its session is older than our interception. */
+  /**
+   * Handles the server's `stream` event. The stream is already known, unless its session opened before the server was
+   * added.
+   */
   stream(stream: ServerHttp2Stream, headers: IncomingHttpHeaders, dispatch: () => boolean): boolean {
     const session = stream.session as ServerHttp2Session | undefined
     if (!session || this.#sessions.has(session)) return dispatch()
@@ -62,8 +72,8 @@ export class Http2 {
   }
 
   announce(): void {
-    for (const [session, { used }] of this.#sessions) {
-      if (used) this.#goAway(session)
+    for (const [session, { hasHadStream }] of this.#sessions) {
+      if (hasHadStream) this.#goAway(session)
       else this.#goAwayLater(session)
     }
   }
@@ -79,10 +89,13 @@ export class Http2 {
     }
   }
 
-  /** A client sends window updates as it reads, so closing early is sure to draw a reset. */
+  /**
+   * Yields a label for each session whose client may still be reading. A client sends window updates as it reads, so
+   * closing the socket early would be sure to cause a reset.
+   */
   *transfers(): Iterable<string> {
     for (const { socket, lingeringSince } of this.#sessions.values()) {
-      if (stillLingers(lingeringSince, this.#around.context) && (!socket || mayHoldOutput(socket))) yield LINGER_LABEL
+      if (stillLingers(lingeringSince, this.#drain.context) && (!socket || mayHoldOutput(socket))) yield LINGER_LABEL
     }
   }
 
@@ -92,7 +105,10 @@ export class Http2 {
     for (const stream of this.#exchanges.keys()) stream.on('error', () => {}).destroy(error)
   }
 
-  /** The resources are about to close. A client may safely send a refused stream again elsewhere. */
+  /**
+   * Refuses new streams, since the resources are about to close. A client may safely send a refused stream again
+   * elsewhere.
+   */
   refuseStreams(): void {
     this.#refusing = true
   }
@@ -103,7 +119,7 @@ export class Http2 {
   }
 
   #admit(
-    connection: Connection,
+    connection: Http2Connection,
     stream: ServerHttp2Stream,
     headers: IncomingHttpHeaders,
     dispatch: () => boolean,
@@ -112,10 +128,10 @@ export class Http2 {
       stream.on('error', () => {}).close(REFUSED_STREAM)
       return true
     }
-    const { gate, abandoned } = this.#around
+    const { gate, abandoned } = this.#drain
     const exchange = new Http2Exchange(stream, headers)
     this.#exchanges.set(stream, exchange)
-    connection.used = true
+    connection.hasHadStream = true
     let reachedApp = false
     stream.on('close', () => {
       this.#exchanges.delete(stream)
@@ -123,34 +139,34 @@ export class Http2 {
       // Node ends an aborted stream itself, so `ended` says nothing about the handler.
       if (stream.aborted && reachedApp) abandoned(exchange)
     })
-    const pass = (yes: boolean) => {
-      reachedApp = yes && !stream.destroyed
+    const dispatchIf = (isAdmitted: boolean) => {
+      reachedApp = isAdmitted && !stream.destroyed
       return !reachedApp || gate.outgoing.runHandler(stream, stream, dispatch)
     }
     const admitted = gate.admit(exchange, () => exchange.askApp(dispatch))
-    if (typeof admitted === 'boolean') return pass(admitted)
+    if (typeof admitted === 'boolean') return dispatchIf(admitted)
     stream.on('error', () => {})
-    admitted.then(pass)
+    admitted.then(dispatchIf)
     return true
   }
 
   /**
-   * Every GOAWAY can cross a stream, so a client that has just been routed here is not sent off again at once. It
-   * must be before the drain limit, though, or its session would keep the drain from going quiet.
+   * Delays the GOAWAY for a client that has only just been routed here, because every GOAWAY can cross a new stream.
+   * The GOAWAY must still come well before the drain limit, or the session would keep the drain from going quiet.
    */
   #goAwayLater(session: ServerHttp2Session): void {
-    const { budget, timeLeft } = this.#around.context
+    const { budget, timeLeft } = this.#drain.context
     const untilLimit = timeLeft() - (budget.deadlines.abort - budget.drainLimit)
-    setTimeout(() => this.#goAway(session), Math.max(untilLimit / 3, SHORTEST_RESPITE)).unref()
+    setTimeout(() => this.#goAway(session), Math.max(untilLimit / 3, MIN_GOAWAY_DELAY_MS)).unref()
   }
 
-  /** The two steps of RFC 9113, section 6.8. Open streams run on. */
+  /** Sends the two GOAWAY frames of RFC 9113, section 6.8. Open streams continue. */
   #goAway(session: ServerHttp2Session): void {
     const connection = this.#sessions.get(session)
-    if (!connection || connection.leaving || session.closed || session.destroyed) return
-    connection.leaving = true
+    if (!connection || connection.sentGoAway || session.closed || session.destroyed) return
+    connection.sentGoAway = true
     connection.lingeringSince = performance.now()
-    session.goaway(NO_ERROR, ANY_STREAM)
-    setTimeout(() => session.close(), ROUND_TRIP).unref()
+    session.goaway(NO_ERROR, MAX_STREAM_ID)
+    setTimeout(() => session.close(), GOAWAY_INTERVAL_MS).unref()
   }
 }

@@ -10,16 +10,19 @@ const FIRST_REQUEST_MS = 250
 const MAX_BACKLOG_MS = 1000
 
 /**
- * Closes a server when the stop says so, while the app's own clean-up sees it close when the app expects that.
+ * Closes a server's port when the stop requires it, while the app's own clean-up still sees an ordinary close.
  *
  * From the signal on, the app's `server.close()` waits for the close phase, and then succeeds although the port is
- * closed already. The `close` event waits too, since apps release their resources on it.
+ * closed already. The `close` event waits too, since apps release their resources on that event.
  */
-export class Listener {
+export class PortListener {
   readonly #server: Server
   readonly #closeServer: () => void
   readonly #waitingCalls: (() => void)[] = []
-  /** Each with the time of its arrival. Also those that no protocol has: in a TLS handshake, or left half open. */
+  /**
+   * Every open socket, including those in a TLS handshake or left half open. The value is the time at which the socket
+   * was accepted, if that was during the stop.
+   */
   readonly #sockets = new Map<Socket, number>()
   #lastAcceptAt = Number.NEGATIVE_INFINITY
   #closedSoon: Promise<void> | undefined
@@ -69,31 +72,37 @@ export class Listener {
     })
   }
 
-  /** Closing the port resets the connections in the kernel's queue, and Node takes only one of them in each turn. */
+  /**
+   * Closes the port once the kernel's accept queue is empty. Closing resets the connections in that queue, and Node
+   * accepts only one of them in each turn of the event loop.
+   */
   stopListeningSoon(timeLeft: number): Promise<void> {
     this.#closedSoon ??= this.#emptyBacklog(Math.min(MAX_BACKLOG_MS, timeLeft / 4))
     return this.#closedSoon
   }
 
-  /** An HTTP server's own `close()` also truncates responses that have ended but are not yet flushed. */
+  /**
+   * Closes only the port. An HTTP server's own `close()` would also truncate responses that have ended but are not yet
+   * flushed.
+   */
   stopListening(): void {
     const server = this.#server
     if (!server.listening || Object.hasOwn(server, 'listening')) return
     const address = server.address()
     this.#owesCloseEvent = true
     Server.prototype.close.call(server)
-    // Clean-up may skip a server that is not listening, or need its address to deregister it.
+    // The server still appears to listen, because the app's clean-up may otherwise skip it, or may need its address.
     Object.defineProperty(server, 'listening', { value: true, configurable: true })
     wrapMethod(server, 'address', (read) => (Object.hasOwn(server, 'listening') ? address : read()))
   }
 
-  /** The close phase has begun. */
+  /** Runs the app's deferred `close()` calls. It is called when the close phase begins. */
   releaseCalls(): void {
     this.#state = 'closing'
     for (const call of this.#waitingCalls.splice(0)) call()
   }
 
-  /** Closes the server, unless the app has done so. Its own `close()` also stops its timers. */
+  /** Calls the server's own `close()`, which also stops the server's timers, unless the app has already done so. */
   close(): Promise<void> {
     return new Promise((resolve) => (this.#owesCloseEvent ? this.#closeForApp(resolve) : resolve()))
   }
@@ -118,7 +127,7 @@ export class Listener {
 
   #closeForApp(callback: unknown): void {
     const server = this.#server
-    // Node emits nothing while an upgraded socket is open, and those stay open until the exit.
+    // Node emits no `close` event while an upgraded socket is open, and upgraded sockets stay open until the exit.
     const fallback = setImmediate(() => server.emit('close'))
     server.once('close', () => {
       clearImmediate(fallback)

@@ -18,19 +18,19 @@ function listedSockets(server: Server, which: keyof ConnectionList, ...args: num
   return (connectionList(server)[which]?.(...args) ?? []).flatMap(({ socket }) => socket ?? [])
 }
 
-/** No public API lists the connections that a server accepted before we got it. */
+/** Returns the connections that a server has already accepted. No public API lists them. */
 export function existingSockets(server: Server): Socket[] {
   return listedSockets(server, 'all')
 }
 
-/** No event marks a request's first byte. */
+/** Returns the sockets that are in the middle of a request's headers. No event marks a request's first byte. */
 export function socketsReceivingHeaders(server: Server): Socket[] {
   return listedSockets(server, 'active').filter((socket) => socket.bytesRead > 0 && !isReceivingBody(socket))
 }
 
 /**
- * Those that began to send a request's headers over `ms` ago, and have not finished. They are then missing from
- * `socketsReceivingHeaders` until their next request.
+ * Returns the sockets that began a request's headers over `ms` ago and have not finished them. Node then leaves these
+ * sockets out of `socketsReceivingHeaders` until their next request.
  */
 export function takeStalledSockets(server: Server, ms: number): Socket[] {
   return listedSockets(server, 'expired', Math.ceil(ms), 0).filter((socket) => socket.bytesRead > 0)
@@ -45,12 +45,15 @@ export function isReceivingBody(socket: Socket): boolean {
   return parser?.incoming?.complete === false
 }
 
-/** Node keeps this anyway. Asking it spares every request a record of ours, and finds those that came before us. */
+/**
+ * Returns the response that a socket is sending. Reading Node's record saves making one for each request, and also
+ * finds requests that began before the server was added.
+ */
 export function currentResponse(socket: Socket): ServerResponse | undefined {
   return Reflect.get(socket, '_httpMessage') ?? undefined
 }
 
-/** `getHeader` does not see headers that were given to `writeHead`. */
+/** Returns the content type that was sent. `getHeader` does not see headers that were given to `writeHead`. */
 export function sentContentType(response: ServerResponse): string | undefined {
   const head: unknown = Reflect.get(response, '_header')
   return typeof head === 'string' ? /^content-type: *(.*)$/im.exec(head)?.[1] : undefined
@@ -61,7 +64,7 @@ export function refuseKeepAlive(response: ServerResponse): void {
   response.shouldKeepAlive = false
 }
 
-/** A socket that is connected to nothing, and takes every write. */
+/** Returns a socket that is connected to nothing and discards every write. */
 export function discardingSocket(): Socket {
   const socket = new Socket()
   socket._write = (_chunk, _encoding, done) => done()

@@ -5,32 +5,39 @@ import type { ComponentContext } from '../lifecycle/component.js'
 import { TransferProgress } from '../lifecycle/progress.js'
 import { type CallObserver, type ClientCall, watchClientCalls } from './client-calls.js'
 
-/** A call counts for this long after its end, in which the code that waited for it may begin the next. */
+/**
+ * During the stop, a call counts as work for this long after its end, so that the code that awaited it can begin the
+ * next call.
+ */
 const FOLLOW_UP_MS = 20
-/** The long polls of SQS, Kubernetes, etcd and Consul say what they are, as does the relay of our own probes. */
+/**
+ * The long polls of SQS, Kubernetes, etcd and Consul can be recognised by a header or a query. So can the probes that
+ * lameduck relays to the app.
+ */
 const POLL_HEADER = /x-amz-target,\w+\.ReceiveMessage|user-agent,lameduck(,|$)/i
 const POLL_QUERY = /[?&](watch=(true|1)|wait=(true|\d+[sm]))(&|$)/
 
 /** The request whose handler makes a call. */
-interface Origin {
+interface OriginRequest {
   readonly arrivedAt: number
-  /** The URLs that it has fetched with GET. */
+  /** The URLs that the handler has fetched with GET. */
   fetched?: Set<string>
 }
 
-interface Call {
+interface OutgoingCall {
   readonly label: string
-  /** Set once the answer has begun. */
+  /** The response is set once its headers have arrived. */
   response?: { socket: Socket | null | undefined }
 }
 
 /**
- * The calls through `fetch` and `node:http` that a request's handler has started. One that the handler does not await,
- * such as the mail after a 202, is work too. The polling of a library belongs to no request, and is not.
+ * Tracks the calls through `fetch` and `node:http` that request handlers have started. A call that its handler does not
+ * await, such as the mail after a 202, is work in flight too. A library's polling belongs to no request, and is not
+ * work.
  *
- * Following a handler through its promises slows every promise on Node 20 and 22. It therefore begins only once the
- * process is seen to call out. A library that polls does so from start-up on, so a first call that comes after a
- * request is taken for a handler's.
+ * Following a handler with `AsyncLocalStorage` slows every promise on Node 20 and 22, so it begins only once the
+ * process is seen to call out. A library that polls does so from start-up on. A first call that comes after a request
+ * is therefore attributed to a handler.
  */
 export class OutgoingCalls {
   /** The time at which the latest request of any kind arrived. The gate sets it, since it reads the clock anyway. */
@@ -38,20 +45,23 @@ export class OutgoingCalls {
   /** The rough time at which the latest request arrived that was no probe or scrape. The gate sets it. */
   lastTrafficAt = Number.NEGATIVE_INFINITY
   readonly #context: ComponentContext
-  readonly #origins = new AsyncLocalStorage<Origin>()
-  readonly #calls = new Set<Call>()
-  readonly #progress: TransferProgress<Call>
+  readonly #origins = new AsyncLocalStorage<OriginRequest>()
+  readonly #calls = new Set<OutgoingCall>()
+  readonly #progress: TransferProgress<OutgoingCall>
   readonly #unwatch: () => void
-  /** Stands for the requests that began before handlers were followed. Undefined until then. */
-  #earlierRequests: Origin | undefined
-  /** The request that the running callback has answered. */
-  #justAnswered: Origin | undefined
+  /**
+   * Stands for all requests that began before handlers were followed. It is undefined while handlers are not followed.
+   */
+  #earlierRequests: OriginRequest | undefined
+  /** The request whose response the running callback has just ended. */
+  #justAnswered: OriginRequest | undefined
 
   constructor(context: ComponentContext) {
     this.#context = context
     this.#progress = new TransferProgress(context)
     this.#unwatch = watchClientCalls((call) => this.#begin(call))
-    // A call that is under way already may be a long poll, whose renewal must not pass for a first call.
+    // An open socket may carry a long poll. Handlers are then followed from the start, so that the poll's renewal is
+    // not mistaken for a handler's first call.
     if (process.getActiveResourcesInfo().some((type) => /^(TCPSocket|GetAddrInfo|Connect)/.test(type))) {
       this.#earlierRequests = { arrivedAt: Number.NEGATIVE_INFINITY }
     }
@@ -93,7 +103,7 @@ export class OutgoingCalls {
   *inFlight(): Iterable<string> {
     if (!this.#context.stopping.aborted) return
     for (const call of this.#calls) {
-      // A caller may leave a body unread.
+      // A caller may never read the body, so an answered call counts only while its bytes keep arriving.
       if (!call.response || this.#progress.isBusy(call, call.response.socket?.bytesRead ?? 0)) yield call.label
     }
   }
@@ -104,8 +114,11 @@ export class OutgoingCalls {
     this.#origins.disable()
   }
 
-  /** A callback from a pooled connection has lost its request's context, but shows whose it is by answering. */
-  #attributeCallbackTo(origin: Origin): void {
+  /**
+   * Attributes the running callback's calls to `origin`. A callback from a connection pool has lost its request's async
+   * context, but shows which request it serves by ending that request's response.
+   */
+  #attributeCallbackTo(origin: OriginRequest): void {
     this.#justAnswered = origin
     // A tick that a microtask schedules runs once all microtasks have, those of `fetch` included.
     queueMicrotask(() =>
@@ -119,21 +132,21 @@ export class OutgoingCalls {
     const isPoll = POLL_HEADER.test(headerText) || POLL_QUERY.test(path)
     this.#earlierRequests ??= { arrivedAt: this.lastTrafficAt }
     const origin = this.#justAnswered ?? this.#origins.getStore() ?? this.#earlierRequests
-    // A library that a request happened to start keeps that request's context for good.
+    // An old request does not count, because a library that a request happened to start keeps that context for good.
     if (isPoll || performance.now() - origin.arrivedAt > this.#context.budget.gracePeriod * 2) return undefined
-    // A handler may well send one mail after another, but has no reason to fetch one URL again and again.
+    // A repeated GET is polling. A handler may send one mail after another, but has no reason to fetch a URL twice.
     if (method === 'GET' && origin.fetched?.has(host + path)) return undefined
 
-    // The path may hold a secret, as a webhook's does.
-    const call: Call = { label: `outgoing ${method} to ${host}` }
+    // The label leaves out the path, which may hold a secret, as a webhook's path does.
+    const call: OutgoingCall = { label: `outgoing ${method} to ${host}` }
     this.#calls.add(call)
     return {
       answered: (status, contentType, socket) => {
         call.response = { socket }
-        // A GET that follows such an answer is a retry, and no poll.
+        // A GET that follows a 429 or a 5xx is a retry, and so is not taken for polling.
         if (method !== 'GET' || status === 429 || status >= 500) return
         origin.fetched = (origin.fetched ?? new Set()).add(host + path)
-        // Such a feed has no end to wait for. If a handler passes it on, that response is waited for in its own right.
+        // An event stream has no end to wait for. If a handler relays it, the stop waits for that handler's response.
         if (/text\/event-stream/i.test(contentType)) this.#calls.delete(call)
       },
       ended: () => {

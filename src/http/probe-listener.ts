@@ -13,16 +13,18 @@ export interface ProbeListener {
 }
 
 interface SharedListener extends ProbeListener {
-  /** One for each component that answers on this port. */
+  /** Each component that answers on this port has one source here. */
   readonly readinessSources: Set<() => Promise<Reply>>
 }
 
-/** The preload's copy of this code and the package's share the listeners, by port. */
+/**
+ * The listeners are stored on `process`, by port, because the preload and the package each have a copy of this module.
+ */
 const LISTENERS = Symbol.for('lameduck.probeListeners')
 
 /**
- * Serves the probes on their own port, until the exit. It never keeps the process alive. Components that name the same
- * port share it, and it is ready when they all are.
+ * Serves the probes on their own port until the exit, without keeping the process alive. Components that name the same
+ * port share one listener, which reports ready when all of them are ready.
  */
 export function listenForProbes(probes: Probes, readiness: () => Promise<Reply>): ProbeListener {
   if (!(LISTENERS in process)) Object.defineProperty(process, LISTENERS, { value: new Map() })
@@ -54,7 +56,8 @@ function listen(probes: Probes): SharedListener {
   claimServer(server)
   server.on('connection', (socket) => socket.unref())
   const listening = once(server, 'listening')
-  // In a cluster worker, Node adds a listener for this event that would announce the port to the primary.
+  // In a cluster worker, Node adds a `listening` listener that would announce the port to the primary. Only the
+  // listeners that exist now are called.
   const ownListeners = server.rawListeners('listening')
   intercept(server, (emit) => (event, ...args) => {
     if (event !== 'listening') return emit(event, ...args)
@@ -62,7 +65,7 @@ function listen(probes: Probes): SharedListener {
     return true
   })
   server.listen({ port: probes.port, host: probes.host }).unref()
-  // The error surfaces in life.start(), which may be called much later.
+  // An error from `listen` surfaces in `life.start()`, which may be called much later.
   listening.catch(() => {})
   return {
     readinessSources,

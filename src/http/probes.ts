@@ -5,17 +5,18 @@ import type { Readiness } from '../lifecycle/readiness.js'
 import { jsonReply, type Reply } from './exchange.js'
 
 export interface ProbeOptions {
-  /** Default: `LAMEDUCK_LIVE_PATH`, else `/health/live`. */
+  /** The liveness probe's path. Default: `LAMEDUCK_LIVE_PATH`, else `/health/live`. */
   live?: string
-  /** Default: `LAMEDUCK_READY_PATH`, else `/health/ready`. */
+  /** The readiness probe's path. Default: `LAMEDUCK_READY_PATH`, else `/health/ready`. */
   ready?: string
-  /** Moves the probes to a listener of their own. Default: `LAMEDUCK_PROBE_PORT`. */
+  /** Serves the probes on this port instead of the app's. Default: `LAMEDUCK_PROBE_PORT`. */
   port?: number
-  /** That listener's address. Default: all addresses, as a kubelet needs. */
+  /** The address on which `port` is opened. Default: all addresses, as a kubelet needs. */
   host?: string
   /**
-   * By default lameduck answers, but passes on a 5xx from the app's own readiness route. With `'lameduck'` the app is
-   * never asked. With `'app'` its routes answer at both paths, and its readiness is overruled only while not ready.
+   * Who answers the probes. By default lameduck answers, but passes on a 5xx from the app's own readiness route. With
+   * `'lameduck'` the app is never asked. With `'app'` the app's routes answer at both paths, except that lameduck fails
+   * readiness while the service is not ready.
    */
   answeredBy?: 'lameduck' | 'app'
 }
@@ -59,7 +60,7 @@ export function resolveProbes(options: ProbeOptions, env: Environment): Probes {
   return { live, ready, port, host, answeredBy }
 }
 
-/** The port that a variable names. An empty variable is how templates spell "unset". */
+/** Returns the port that a variable names. An empty variable counts as unset, since templates often render one. */
 export function portIn(env: Environment, variable: string): number | undefined {
   if (!env[variable]) return undefined
   const port = Number(env[variable])

@@ -15,8 +15,8 @@ import {
 let passed = false
 
 /**
- * Takes one request through a server in memory, and throws unless Node shows all that the drain relies on. If any of it
- * changed unnoticed, a stop would cut requests and report none.
+ * Takes one request through a server in memory, and throws unless Node exposes every private field that the drain
+ * relies on. If such a field changed unnoticed, a stop would cut requests and report no loss.
  */
 export function requireSupportedRuntime(): void {
   if (passed) return

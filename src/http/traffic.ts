@@ -1,4 +1,5 @@
-// Probes and scrapes go on after routing has moved, so a drain that counted them would never go quiet.
+// This file tells real traffic from probes, scrapes and heartbeats. Those continue after routing has moved, so a drain
+// that counted them would never go quiet.
 
 /** These names mean a health check behind any short prefix, such as `/api/v1` or a service's name, but not behind an id. */
 const HEALTH_PATH =
@@ -13,11 +14,22 @@ const MONITORING_AGENT =
 /** The load of `lameduck drill --grpc` is by default health calls, which stand in for the calls of real clients. */
 const DRILL_AGENT = 'lameduck-drill'
 
-/** A request of an open Socket.IO session on the polling transport. It comes wherever routing has moved to. */
+const HEARTBEAT_WORD = '(ping|pong|heartbeat|keep-?alive)'
+/** Matches a message that is a heartbeat word, or a flat JSON object that gives such a word as its kind. */
+const HEARTBEAT = new RegExp(
+  `^\\s*("?${HEARTBEAT_WORD}"?|\\{[^{}]*"(type|event|op|action)" ?: ?"${HEARTBEAT_WORD}"[^{}]*\\})\\s*$`,
+  'i',
+)
+
+/**
+ * Whether a request belongs to an open Socket.IO session on the polling transport. Such requests keep coming after
+ * routing has moved.
+ */
 function isSessionPoll(url: string): boolean {
   return url.includes('transport=polling') && /[?&]EIO=\d/.test(url) && /[?&]sid=/.test(url)
 }
 
+/** Whether a request shows that clients are still being routed to this process. */
 export function isTraffic(
   method: string | undefined,
   url: string,
@@ -32,11 +44,19 @@ export function isTraffic(
   return !(userAgent !== undefined && MONITORING_AGENT.test(userAgent))
 }
 
-/** Whether a request only waits for news, and so would never end by itself. Its client reconnects if it is closed. */
+/**
+ * Whether a request only waits for updates, and so would never end by itself. Its client reconnects if the request is
+ * closed.
+ */
 export function isIdleWatch(method: string, url: string): boolean {
   return (method === 'GET' && isSessionPoll(url)) || isGrpcHealthCall(url)
 }
 
 function isGrpcHealthCall(url: string): boolean {
   return url.startsWith('/grpc.health.v1.Health/')
+}
+
+/** Whether a message on a WebSocket or an event stream only keeps its connection alive. */
+export function isHeartbeat(message: string): boolean {
+  return HEARTBEAT.test(message)
 }

@@ -5,27 +5,29 @@ import { wrapMethod } from '../common/wrap-method.js'
 import type { ComponentContext } from '../lifecycle/component.js'
 import { TransferProgress } from '../lifecycle/progress.js'
 import { labelOf } from './exchange.js'
-import { isHeartbeat } from './heartbeats.js'
+import { isHeartbeat } from './traffic.js'
 
 /** A WebSocket's ping with its pong, or Socket.IO's, takes fewer bytes than this. */
 const MIN_MESSAGE_BYTES = 32
 /** A WebSocket frame with a one-byte length holds no more than this. */
 const MAX_HEARTBEAT_BYTES = 127
-/** The headers of a heartbeat and of its answer, with the client's mask. */
+/** The size of the frame headers of a heartbeat and its answer, including the client's mask. */
 const FRAMING_BYTES = 8
-/** The time for a peer to answer the goodbye of the app's own signal handler. */
-const GOODBYE_MS = 250
+/** The time that a peer gets to answer a closing handshake that the app's own clean-up began. */
+const CLOSE_HANDSHAKE_MS = 250
 
 interface Tunnel {
   readonly label: string
+  /** A change in the byte count that is smaller than this does not count as progress. */
   readonly minBytes: number
-  /** The bytes of the app's own heartbeats and of their answers, from the signal on. Undefined before that. */
+  /** The bytes of the app's own heartbeats and their answers since the signal. It is undefined before the signal. */
   heartbeatBytes?: number
 }
 
 /**
- * The sockets that the app has taken over, for WebSockets or `CONNECT`. Their bytes are all that can be seen of their
- * work, so the stop waits while those move. The app's clean-up may still say goodbye on them, so none is judged before it.
+ * Tracks the sockets that the app has taken over, for WebSockets or `CONNECT`. Only their byte counts show whether they
+ * are in use, so the stop waits while a count grows. The app's clean-up may still close a tunnel properly, so no tunnel
+ * counts as lost before the clean-up has run.
  */
 export class Tunnels {
   readonly #context: ComponentContext
@@ -54,39 +56,42 @@ export class Tunnels {
     socket.once('close', () => this.#open.delete(socket))
   }
 
-  /** Reads every socket's count, so that a later change shows. */
+  /** Records every socket's byte count, so that a later change can be seen. */
   sample(): void {
     for (const [socket, { minBytes }] of this.#open) this.#progress.isBusy(socket, this.#bytesOf(socket), minBytes)
   }
 
   *inFlight(): Iterable<string> {
     if (!this.#context.stopping.aborted || this.#context.timeLeft() === 0) return
+    yield* this.#withOutputOr('isBusy').values()
+  }
+
+  /**
+   * Returns the tunnels whose transfer the exit would cut, with their labels. Call it before the app's clean-up, whose
+   * closing handshake would look like a transfer.
+   */
+  transferring(): Map<Socket, string> {
+    return this.#withOutputOr('isMoving')
+  }
+
+  /** Waits briefly for the given tunnels to close, and resolves to the labels of the tunnels that stay open. */
+  async awaitClose(transferring: Map<Socket, string>): Promise<string[]> {
+    const open = () => [...transferring].filter(([socket]) => this.#open.has(socket))
+    const closes = open().map(([socket]) => new Promise((resolve) => socket.once('close', resolve)))
+    await within(Math.min(CLOSE_HANDSHAKE_MS, this.#context.timeLeft() / 2), Promise.all(closes))
+    return open().flatMap(([socket, label]) => (socket.writable || socket.writableLength > 0 ? label : []))
+  }
+
+  /** Returns the tunnels that have unsent output, or whose byte count passes `test`, with their labels. */
+  #withOutputOr(test: 'isBusy' | 'isMoving'): Map<Socket, string> {
+    const labels = new Map<Socket, string>()
     for (const [socket, { label, minBytes }] of this.#open) {
-      if (
-        socket.writableLength > 0 ||
-        (socket.writable && this.#progress.isBusy(socket, this.#bytesOf(socket), minBytes))
-      ) {
-        yield label
+      const hasOutput = socket.writableLength > 0
+      if (hasOutput || (socket.writable && this.#progress[test](socket, this.#bytesOf(socket), minBytes))) {
+        labels.set(socket, label)
       }
     }
-  }
-
-  /** Those whose transfer the exit would cut. Sample before the app's clean-up, whose goodbye is no transfer. */
-  carrying(): Map<Socket, string> {
-    const carrying = [...this.#open].filter(
-      ([socket, { minBytes }]) =>
-        socket.writableLength > 0 ||
-        (socket.writable && this.#progress.isMoving(socket, this.#bytesOf(socket), minBytes)),
-    )
-    return new Map(carrying.map(([socket, { label }]) => [socket, label]))
-  }
-
-  /** Resolves to the labels of those among `carrying` that are not closed in time. */
-  async awaitGoodbyes(carrying: Map<Socket, string>): Promise<string[]> {
-    const open = () => [...carrying].filter(([socket]) => this.#open.has(socket))
-    const closes = open().map(([socket]) => new Promise((resolve) => socket.once('close', resolve)))
-    await within(Math.min(GOODBYE_MS, this.#context.timeLeft() / 2), Promise.all(closes))
-    return open().flatMap(([socket, label]) => (socket.writable || socket.writableLength > 0 ? label : []))
+    return labels
   }
 
   #bytesOf(socket: Socket): number {
@@ -96,7 +101,10 @@ export class Tunnels {
   }
 }
 
-/** A server's frames are not masked, so a heartbeat can be read as it is written, with its header or after it. */
+/**
+ * Counts the heartbeats that the app writes. A server's frames are not masked, so each write can be read, whether or
+ * not it includes the frame's header.
+ */
 function countHeartbeats(socket: Socket, tunnel: Tunnel): void {
   tunnel.heartbeatBytes = 0
   wrapMethod(socket, 'write', (write, args) => {

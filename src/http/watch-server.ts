@@ -7,34 +7,38 @@ import type { Http1 } from './http1.js'
 import type { Http2 } from './http2.js'
 import { intercept } from './intercept.js'
 
-const NODE_KEEP_ALIVE = 5000
-/** Above the 60 s for which load balancers pool connections, so that they close first and no reuse races our close. */
+const NODE_KEEP_ALIVE_MS = 5000
+/**
+ * Load balancers pool connections for 60 s. With a longer timeout here, the balancer closes first, and never reuses a
+ * connection that the server is closing.
+ */
 export const KEEP_ALIVE_MS = 65_000
 
 /**
- * Routes a server's events through the protocol that they belong to, before the app's listeners see them. `handOver` is
- * as for `claimServer`. Returns a function that ends the watch.
+ * Routes a server's events to `http1` or `http2` before the app's listeners see them. `handOver` is passed to
+ * `claimServer`. Returns a function that ends the watch.
  */
 export function watchServer(server: Server, http1: Http1, http2: Http2, handOver?: () => void): () => void {
   claimServer(server, handOver)
-  if (Reflect.get(server, 'keepAliveTimeout') === NODE_KEEP_ALIVE)
+  if (Reflect.get(server, 'keepAliveTimeout') === NODE_KEEP_ALIVE_MS) {
     Reflect.set(server, 'keepAliveTimeout', KEEP_ALIVE_MS)
+  }
 
-  // Told by shape, so that a plain HTTP service does not load the TLS and HTTP/2 modules.
+  // The kind of server is told by its methods, so that a plain HTTP service does not load the TLS and HTTP/2 modules.
   const secure = 'setSecureContext' in server
   const speaksHttp2 = 'updateSettings' in server
   const isHttp2 = (request: IncomingMessage) => speaksHttp2 && 'stream' in request
-  let newest: Socket | undefined
+  let newestSocket: Socket | undefined
   const connectionEvent = secure ? 'secureConnection' : 'connection'
   const onConnection = (socket: TLSSocket) => {
-    if (speaksHttp2 && (!secure || socket.alpnProtocol === 'h2')) newest = socket
+    if (speaksHttp2 && (!secure || socket.alpnProtocol === 'h2')) newestSocket = socket
     else http1.connected(socket)
   }
   const onSession = (session: ServerHttp2Session) => {
-    http2.connected(session, newest)
-    newest = undefined
+    http2.connected(session, newestSocket)
+    newestSocket = undefined
   }
-  // Ahead of Node's own listener, which creates the socket's session before it returns.
+  // `onConnection` must run before Node's own listener, which creates the socket's HTTP/2 session synchronously.
   server.prependListener(connectionEvent, onConnection).prependListener('session', onSession)
   http1.adopt(server)
 

@@ -26,7 +26,7 @@ export function fastifyApp(app: FastifyApp, options: HttpServerOptions = {}): Co
     app,
     server: app.server,
     attach: (drain) => forEachExtraServer((server) => drain.watch(server)),
-    sayGoodbye: (context) => runPreCloseHooks(app, context),
+    endLongConnections: (context) => runPreCloseHooks(app, context),
     close: () => app.close(),
   }
   return frameworkComponent('fastifyApp', framework, options)

@@ -2,10 +2,10 @@ import type { ServerHttp2Session, ServerHttp2Stream } from 'node:http2'
 import type { Server } from '@grpc/grpc-js'
 import { within } from '../../common/wait.js'
 import { type Exchange, isWork, labelOf } from '../../http/exchange.js'
-import { Gate } from '../../http/gate.js'
+import { RequestGate } from '../../http/gate.js'
 import { Http1 } from '../../http/http1.js'
 import { Http2 } from '../../http/http2.js'
-import { Listener } from '../../http/listener.js'
+import { PortListener } from '../../http/listener.js'
 import { watchServer } from '../../http/watch-server.js'
 import type { ComponentContext } from '../../lifecycle/component.js'
 import { idleAfterMs } from '../../lifecycle/progress.js'
@@ -23,11 +23,11 @@ const streamOf = (exchange: Exchange) => exchange.outputs[0] as ServerHttp2Strea
 export class GrpcDrain {
   readonly #server: Server
   readonly #internals: Internals
-  readonly #gate: Gate
+  readonly #gate: RequestGate
   readonly #http2: Http2
   readonly #handlers: RunningHandlers
   readonly #context: ComponentContext
-  readonly #listeners: Listener[] = []
+  readonly #listeners: PortListener[] = []
   #aborted: string[] = []
   readonly #pingedAt = new WeakMap<object, number>()
   #deadStreams = 0
@@ -37,7 +37,7 @@ export class GrpcDrain {
     this.#server = server
     this.#internals = internals
     this.#context = context
-    this.#gate = new Gate(context, {
+    this.#gate = new RequestGate(context, {
       // A client tries another replica if its connection is refused, but passes UNAVAILABLE on to its caller.
       onLateRequest: () => {
         for (const listener of this.#listeners) listener.stopListeningSoon(context.timeLeft())
@@ -54,7 +54,7 @@ export class GrpcDrain {
       watchServer(listener, new Http1(around), this.#http2)
       for (const session of sessions) this.#http2.connected(session)
       listener.on('session', (session) => this.#gate.stopping && this.#ping(session))
-      this.#listeners.push(new Listener(listener))
+      this.#listeners.push(new PortListener(listener))
     })
   }
 

@@ -32,7 +32,7 @@ export function httpApp(app: HttpApp, options: HttpServerOptions): Component {
     app,
     server: app.getHttpServer(),
     attach: (drain) => forEachExtraServer?.((server) => drain.watch(server)),
-    sayGoodbye: (context) => fastify && runPreCloseHooks(fastify, context),
+    endLongConnections: (context) => fastify && runPreCloseHooks(fastify, context),
     close: (context) => app.close(signalOf(context)),
   }
   return frameworkComponent('nestApp', framework, options)
