@@ -22,3 +22,12 @@ export const PEERS = [
 
 export const CONTENDERS = [LAMEDUCK, BARE, ...PEERS]
 export const PEER_PACKAGES = PEERS.map(({ name }) => name)
+
+/** Keeps the contenders that `BENCH_SUBJECTS` names, such as `lameduck,lightship`. If it is unset, all are kept. */
+export function selected(contenders) {
+  if (!process.env.BENCH_SUBJECTS) return contenders
+  const wanted = process.env.BENCH_SUBJECTS.toLowerCase().split(',')
+  const kept = contenders.filter(({ name }) => wanted.some((part) => name.toLowerCase().includes(part.trim())))
+  if (kept.length > 0) return kept
+  throw new Error(`BENCH_SUBJECTS matches none of: ${contenders.map(({ name }) => name).join('; ')}`)
+}

@@ -10,23 +10,8 @@ const TURN = 250
 const BLOCK = 2000
 
 /** `duration` is spent on generations. Each one narrows the interval, so a faster machine is more precise. */
-export const FULL_PLAN = { duration: 270_000, warmUp: 12_000, requests: 6000 }
+export const FULL_PLAN = { duration: 75_000, warmUp: 12_000, requests: 6000 }
 export const QUICK_PLAN = { duration: 3000, warmUp: 500, requests: BLOCK }
-
-/**
- * A table of each contender's server CPU per request, as a ratio to `baseline`. A contender may carry a `target`.
- * A second copy of the baseline shows the noise that remains.
- */
-export async function compareCpuPerRequest({ title, baseline, contenders, plan }) {
-  const subjects = [baseline, { ...baseline, name: `${baseline.name} again (noise floor)` }, ...contenders]
-  const [generations] = await measureGenerations([subjects], plan)
-  const rows = subjects.map(({ name, target }, index) => ({
-    label: name,
-    target,
-    ...costRatio(generations, index, 0),
-  }))
-  return { title, unit: 'ratio', digits: 3, rows, notes: [describeMethod(generations, plan)] }
-}
 
 /**
  * Two processes of one script differ for life, by how they were compiled and laid out in memory. So the unit of
