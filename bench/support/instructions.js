@@ -10,8 +10,13 @@ import { median, range } from './statistics.js'
 
 const runProgram = promisify(execFile)
 
-/** A count does not depend on what else the machine runs, so both cores can be used. */
+/** A count hardly depends on what else the machine runs, so both cores can be used. */
 const SERVERS_AT_ONCE = 2
+/**
+ * Several connections keep the server busy. With one, the server would wait for the scheduler between requests, and
+ * work that runs by the clock would weigh more on a loaded machine.
+ */
+const CONNECTIONS = 32
 /** Node and a framework take many times longer to load under valgrind. */
 const START_TIMEOUT_MS = 300_000
 
@@ -37,7 +42,7 @@ export function countRatio(blocks, baselineBlocks) {
 export function describeCount({ warmUp, blocks, blockSize }) {
   return (
     `Counted by callgrind in user space, with V8 on one thread. Median of ${blocks} blocks of ${blockSize} requests ` +
-    `on one keep-alive connection, after ${warmUp} of warm-up.`
+    `on ${CONNECTIONS} keep-alive connections, after ${warmUp} of warm-up.`
   )
 }
 
@@ -58,7 +63,7 @@ async function countOne(contender, { warmUp, blocks, blockSize }) {
   try {
     const counted = { ...contender, launcher, startTimeoutMs: START_TIMEOUT_MS }
     await withServer(counted, { KEEP_ALIVE_MS: '120000' }, async (server) => {
-      const connections = await openConnections(server.port, 1)
+      const connections = await openConnections(server.port, CONNECTIONS)
       await sendRequests(connections, warmUp)
       await runProgram('callgrind_control', ['--instr=on', String(server.pid)])
       await server.cpu()
