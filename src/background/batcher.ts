@@ -1,9 +1,9 @@
 import { pause } from '../common/wait.js'
 import { backoff } from './backoff.js'
 
-/** About half a minute of tries while running, and about a second once the stop has begun. */
-const TRIES = { running: 10, stopping: 5 }
-const PAUSE = { first: 100, longest: 10_000 }
+/** These tries take about half a minute while the service runs, and about a second once the stop has begun. */
+const MAX_TRIES = { running: 10, stopping: 5 }
+const PAUSE_MS = { first: 100, max: 10_000 }
 
 interface BatcherOptions<Message> {
   /** Resolves to the messages that the broker rejected. */
@@ -17,8 +17,8 @@ interface BatcherOptions<Message> {
 }
 
 /**
- * Sends messages to one broker call in batches, and retries those that fail. No timer delays a batch: one that is not
- * full leaves as soon as no other is under way, so a stop never waits for it to fill.
+ * Passes messages to one kind of broker call in batches, and retries the messages that fail. No timer delays a batch. A
+ * batch that is not full is sent as soon as no other call is under way, so a stop never waits for a batch to fill.
  */
 export class Batcher<Message> {
   readonly #options: BatcherOptions<Message>
@@ -62,10 +62,10 @@ export class Batcher<Message> {
       const failed = new Set(rejected)
       confirmed(messages.filter((message) => !failed.has(message)))
       messages = messages.filter((message) => failed.has(message))
-      if (tries >= TRIES[stopping.aborted ? 'stopping' : 'running']) {
+      if (tries >= MAX_TRIES[stopping.aborted ? 'stopping' : 'running']) {
         return gaveUp(messages, error ?? new Error('the broker rejected them'))
       }
-      await pause(backoff(tries, PAUSE.first, PAUSE.longest), stopping.aborted ? undefined : stopping)
+      await pause(backoff(tries, PAUSE_MS.first, PAUSE_MS.max), stopping.aborted ? undefined : stopping)
     }
   }
 }

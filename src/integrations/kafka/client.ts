@@ -1,7 +1,7 @@
 import { invalidOption, messageOf } from '../../common/errors.js'
 import { unsupportedLibrary } from '../../common/libraries.js'
 import { wrapMethod } from '../../common/wrap-method.js'
-import { Turns } from './turns.js'
+import { PollWindows } from './poll-windows.js'
 
 /** A record as both clients give it. */
 export interface KafkaRecord {
@@ -17,7 +17,7 @@ export interface TopicPartition {
   partition: number
 }
 
-interface Position extends TopicPartition {
+interface PartitionOffset extends TopicPartition {
   offset: string
 }
 
@@ -40,7 +40,7 @@ export interface KafkaClient {
     partitionsConsumedConcurrently?: number
     eachBatch?: (payload: BatchPayload) => Promise<void>
   }): Promise<void>
-  commitOffsets(offsets: Position[]): Promise<void>
+  commitOffsets(offsets: PartitionOffset[]): Promise<void>
   disconnect(): Promise<void>
 }
 
@@ -59,30 +59,34 @@ interface Confluent extends KafkaClient {
   _getInternalClient?(): { consume?: unknown } | null
 }
 
-interface Watcher {
+interface ClientListener {
   crashed(error: Error, restarts: boolean): void
   joined(): void
 }
 
-/** Where the two clients differ. */
-export interface Dialect {
+/** Hides the differences between kafkajs and Confluent's client. */
+export interface KafkaDialect {
   connect(): Promise<void>
   /** Resolves once the broker has the offset. `timeout` bounds a native call, which would hold up even process.exit(). */
-  commit(position: Position, timeout: number): Promise<void>
+  commit(position: PartitionOffset, timeout: number): Promise<void>
   /** Rejects if a disconnect could now block the exit. */
   prepareToLeave(timeout: number): Promise<void>
   subscribe(topics: (string | RegExp)[]): Promise<void>
   readonly runOptions: object
-  /** Limits the time between two polls. kafkajs needs none, since a heartbeat tells it of a rebalance. */
-  readonly turns?: Turns
-  watch(watcher: Watcher): void
+  /** Limits the time between two polls. kafkajs needs no limit, since it learns of a rebalance from a heartbeat. */
+  readonly pollWindows?: PollWindows
+  watch(watcher: ClientListener): void
   /** The partitions that the group last gave to this member. */
   assignment(): TopicPartition[]
 }
 
-export function dialectOf(consumer: KafkaClient, fromBeginning: boolean | undefined, concurrency: number): Dialect {
+export function dialectOf(
+  consumer: KafkaClient,
+  fromBeginning: boolean | undefined,
+  concurrency: number,
+): KafkaDialect {
   if (!('assignment' in consumer || 'committed' in consumer)) return kafkajs(consumer as Kafkajs, fromBeginning ?? true)
-  if (fromBeginning === undefined) return confluent(consumer as Confluent, new Turns(concurrency))
+  if (fromBeginning === undefined) return confluent(consumer as Confluent, new PollWindows(concurrency))
   throw invalidOption(
     "Confluent's client takes fromBeginning itself: kafka.consumer({ kafkaJS: { groupId, fromBeginning } }).",
   )
@@ -91,7 +95,7 @@ export function dialectOf(consumer: KafkaClient, fromBeginning: boolean | undefi
 export const unsupportedKafkajs = (problem: string) =>
   unsupportedLibrary('kafkaConsumer', 'kafkajs', '2.1 or later', problem)
 
-function kafkajs(consumer: Kafkajs, fromBeginning: boolean): Dialect {
+function kafkajs(consumer: Kafkajs, fromBeginning: boolean): KafkaDialect {
   const events = Object.values(consumer.events ?? {})
   if (!events.includes('consumer.crash') || !events.includes('consumer.group_join')) {
     throw unsupportedKafkajs('its consumer does not report crashes and joins')
@@ -104,7 +108,7 @@ function kafkajs(consumer: Kafkajs, fromBeginning: boolean): Dialect {
     async subscribe(topics) {
       const subscription = { topics, fromBeginning }
       await consumer.subscribe(subscription).catch((error) => {
-        // Nothing on a consumer of kafkajs 1 shows its version, but it looks for one `topic` here.
+        // A consumer of kafkajs 1 does not show its version, but it expects a single `topic` and fails with this error.
         throw /Invalid topic undefined/.test(messageOf(error))
           ? unsupportedKafkajs('it takes no list of topics')
           : error
@@ -131,7 +135,7 @@ const unsupportedConfluent = (problem: string) =>
 
 class CommitRejected extends Error {}
 
-function confluent(consumer: Confluent, turns: Turns): Dialect {
+function confluent(consumer: Confluent, pollWindows: PollWindows): KafkaDialect {
   if (typeof consumer.assignment !== 'function' || typeof consumer.committed !== 'function') {
     throw unsupportedConfluent('its consumer does not tell its partitions and their offsets')
   }
@@ -140,7 +144,7 @@ function confluent(consumer: Confluent, turns: Turns): Dialect {
     try {
       assignment = consumer.assignment()
     } catch {
-      // It answers only while connected, and the report comes later.
+      // The client answers only while connected, and the report is made after the disconnect. The last answer is kept.
     }
     return assignment
   }
@@ -149,42 +153,43 @@ function confluent(consumer: Confluent, turns: Turns): Dialect {
       try {
         await consumer.connect()
       } catch (error) {
-        // The user has connected it already. If it is in any other state, subscribing says so.
+        // This code may mean that the user has already connected the client. In any other wrong state, subscribing
+        // fails.
         if ((error as { code?: unknown }).code !== LIBRDKAFKA_WRONG_STATE) throw error
       }
     },
-    // Its commitOffsets resolves once the request is queued, and hides the answer, so the offset is read back.
+    // The client's commitOffsets resolves once the request is queued, and hides the answer, so the offset is read back.
     async commit({ topic, partition, offset }, timeout) {
       await consumer.commitOffsets([{ topic, partition, offset }])
       const [stored] = await consumer.committed([{ topic, partition }], Math.ceil(timeout))
-      // It gives offset 0 as null.
+      // The client gives offset 0 as null.
       if (Number(stored?.offset ?? 0) < Number(offset)) throw new CommitRejected('the broker rejected the commit')
     },
-    // Its disconnect is a native call with no timeout, so it is made only if the broker answers.
+    // The client's disconnect is a native call with no timeout, so it is made only if the broker answers.
     async prepareToLeave(timeout) {
       const partitions = currentAssignment()
       if (partitions.length > 0) await consumer.committed(partitions, Math.ceil(timeout))
     },
     async subscribe(topics) {
       await consumer.subscribe({ topics })
-      // Nothing public tells of a poll, and the inner client exists only after the connection.
+      // No public API reports a poll, and the inner client exists only once connected.
       const inner = consumer._getInternalClient?.()
       if (typeof inner?.consume !== 'function') throw unsupportedConfluent('the polls of its consumer cannot be seen')
       wrapMethod(inner, 'consume', (consume, args) => {
-        turns.polled()
+        pollWindows.polled()
         return consume(...args)
       })
     },
-    // Its auto-commit cannot be turned off from here, but sends only the offsets that were resolved.
+    // The client's auto-commit cannot be turned off from here, but it commits only the offsets of handled messages.
     runOptions: {},
-    turns,
-    // It has no events, and always restarts.
+    pollWindows,
+    // The client has no crash or join events, and always restarts.
     watch() {},
     assignment: currentAssignment,
   }
 }
 
-/** ILLEGAL_GENERATION, UNKNOWN_MEMBER_ID and REBALANCE_IN_PROGRESS. */
+/** These are the codes of ILLEGAL_GENERATION, UNKNOWN_MEMBER_ID and REBALANCE_IN_PROGRESS. */
 const REBALANCE_CODES: unknown[] = [22, 25, 27]
 
 /** Whether the group has moved on, so that the same call cannot succeed before this member joins again. */

@@ -5,15 +5,17 @@ import { messageOf } from '../../common/errors.js'
 import type { ComponentContext } from '../../lifecycle/component.js'
 import type { Delivery } from './channel.js'
 
-const ORIGINAL_EXCHANGE = 'x-lameduck-exchange'
+const ORIGINAL_EXCHANGE_HEADER = 'x-lameduck-exchange'
 /** A quorum queue counts in this header the deliveries that a message has spent. Other queues have no limit. */
-const DELIVERY_COUNT = 'x-delivery-count'
-/** This is half of the default delivery limit. */
-const MOST_SPENT_DELIVERIES = 10
-/** An outage that is shorter than this moves nothing. */
-const LONGEST_CLOG_MS = 60_000
-/** A copy has had its minute. This wait keeps copies from going round the queue in a hot loop. */
-const LONGEST_CLOG_BY_COPY_MS = 5000
+const DELIVERY_COUNT_HEADER = 'x-delivery-count'
+/** A message is moved once it has spent half of the default delivery limit. */
+const MAX_SPENT_DELIVERIES = 10
+/** A message may block a full prefetch for this long, so that a short outage moves nothing. */
+const MAX_BLOCKING_MS = 60_000
+/**
+ * The original of a copy has already waited. This shorter wait keeps copies from going round the queue in a hot loop.
+ */
+const MAX_BLOCKING_BY_COPY_MS = 5000
 const PAUSE_AFTER_REFUSAL_MS = 10_000
 
 /**
@@ -21,15 +23,18 @@ const PAUSE_AFTER_REFUSAL_MS = 10_000
  * goes through a fanout exchange that only this queue is bound to. The original exchange would give it to other queues
  * too, and the default exchange would replace the routing key, which handlers and dead-lettering depend on.
  */
-export class Tail {
+export class TailMover {
   readonly #name: string
   readonly #queue: string
   readonly #exchange: string
   readonly #openChannel: () => Promise<ConfirmChannel>
   readonly #context: ComponentContext
-  /** A refusal closes its channel, so the copies do not use the consumer's. */
+  /** A refused publish closes its channel, so copies do not use the consumer's channel. */
   #channel: ConfirmChannel | undefined
-  /** Copies go one at a time, so a return belongs to the current one, and a blocked broker is sent no pile of repeats. */
+  /**
+   * Copies are published one at a time, so that a `return` event belongs to the current copy, and repeats do not pile
+   * up at a blocked broker.
+   */
   #lastCopy: Promise<unknown> = Promise.resolve()
   #pausedUntil = 0
   copied = 0
@@ -44,7 +49,8 @@ export class Tail {
 
   /** A handler sees a copy as coming from the exchange of its original. */
   restoreExchange({ fields, properties }: ConsumeMessage): void {
-    if (fields.exchange === this.#exchange) fields.exchange = String(properties.headers?.[ORIGINAL_EXCHANGE] ?? '')
+    if (fields.exchange === this.#exchange)
+      fields.exchange = String(properties.headers?.[ORIGINAL_EXCHANGE_HEADER] ?? '')
   }
 
   /** Resolves to true once the queue has the copy. Only then may the message be acknowledged. */
@@ -55,7 +61,7 @@ export class Tail {
     return this.#copy(delivery, label, reason, {}, stopping)
   }
 
-  /** The same for a copy that the stop itself calls for, with more headers. */
+  /** Copies a message during the stop, and adds `headers`. Resolves to true once the queue has the copy. */
   copyAtStop(delivery: Delivery, label: string, reason: string, headers: object): Promise<boolean> {
     return this.#copy(delivery, label, reason, headers)
   }
@@ -91,7 +97,7 @@ export class Tail {
   async close(): Promise<void> {
     const channel = this.#channel
     this.#channel = undefined
-    // It fails only if the channel has closed already.
+    // Closing fails only if the channel has already closed.
     await channel?.close().catch(() => {})
   }
 
@@ -108,10 +114,10 @@ export class Tail {
     const channel = this.#channel ?? (await this.#open())
     requireOriginal()
     const { fields, properties, content } = message
-    const { [DELIVERY_COUNT]: _, ...headers } = properties.headers ?? {}
+    const { [DELIVERY_COUNT_HEADER]: _, ...headers } = properties.headers ?? {}
     const options = {
       ...properties,
-      headers: { ...headers, ...added, [ORIGINAL_EXCHANGE]: fields.exchange },
+      headers: { ...headers, ...added, [ORIGINAL_EXCHANGE_HEADER]: fields.exchange },
       mandatory: true,
     }
     await new Promise<void>((resolve, reject) => {
@@ -129,7 +135,7 @@ export class Tail {
   async #open(): Promise<ConfirmChannel> {
     const channel = await this.#openChannel()
     this.#channel = channel
-    // The call that caused the error fails too, and is logged.
+    // The call that caused the error also fails, and that failure is logged.
     channel.on('error', () => {})
     channel.on('close', () => {
       if (this.#channel === channel) this.#channel = undefined
@@ -141,14 +147,18 @@ export class Tail {
   }
 }
 
-/** A copy is not quite its original, so a message is moved only if it would otherwise be dropped, or block the queue. */
+/**
+ * Returns why the message must be moved, if it must. A copy differs from its original, as in its TTL, so a message is
+ * moved only if it would otherwise be dropped or block the queue.
+ */
 export function reasonToMove(
   { message, channel }: Delivery,
   { heldMs, isOver, failedAlone }: Hold,
 ): string | undefined {
   const { headers = {} } = message.properties
-  const spent = Number(headers[DELIVERY_COUNT] ?? 0)
-  if (spent >= (isOver ? 1 : MOST_SPENT_DELIVERIES)) return 'requeues would use up its delivery limit'
-  const mayMove = failedAlone || heldMs >= (ORIGINAL_EXCHANGE in headers ? LONGEST_CLOG_BY_COPY_MS : LONGEST_CLOG_MS)
-  return channel.isClogged && mayMove ? 'failed messages fill the prefetch' : undefined
+  const spent = Number(headers[DELIVERY_COUNT_HEADER] ?? 0)
+  if (spent >= (isOver ? 1 : MAX_SPENT_DELIVERIES)) return 'requeues would use up its delivery limit'
+  const mayMove =
+    failedAlone || heldMs >= (ORIGINAL_EXCHANGE_HEADER in headers ? MAX_BLOCKING_BY_COPY_MS : MAX_BLOCKING_MS)
+  return channel.isPrefetchFull && mayMove ? 'failed messages fill the prefetch' : undefined
 }
