@@ -1,6 +1,5 @@
-import { deferred } from '../common/wait.js'
-import { wrapMethod } from '../common/wrap-method.js'
 import type { Component, ComponentContext } from '../lifecycle/component.js'
+import { deferClose } from './deferred-close.js'
 import type { HttpDrain } from './drain.js'
 import { type AnyHttpServer, drainingComponent, type HttpServerOptions } from './http-server.js'
 
@@ -19,36 +18,12 @@ export interface Framework {
 /** Drains a framework's server, and runs the framework's own close once, in the close phase. */
 export function frameworkComponent(owner: string, framework: Framework, options: HttpServerOptions): Component {
   const { server, app } = framework
-  const closePhase = deferred<void>()
-  let closing: Promise<unknown> | undefined
-  let expectsOwnCall = false
-
-  /**
-   * Closes the app in the close phase. The stop, a signal handler and an `onClose` step may all ask, and share one
-   * close.
-   */
-  function closeOnce(context: ComponentContext): Promise<unknown> {
-    closing ??= closePhase.promise.then(() => {
-      expectsOwnCall = true
-      return framework.close(context)
-    })
-    return closing
-  }
+  let closeOnce: () => Promise<unknown>
 
   const http = drainingComponent(owner, server, options, {
     attached(drain, context) {
       framework.attach(drain, context)
-      context.on('phase', ({ phase }) => phase === 'close' && closePhase.resolve())
-      wrapMethod(app, 'close', (close, args) => {
-        if (expectsOwnCall || !context.stopping.aborted) {
-          expectsOwnCall = false
-          return close(...args)
-        }
-        const [callback] = args
-        // The component's `close` hook reports a failure, so this caller need not see it.
-        const closed = closeOnce(context).catch(() => {})
-        return closed.then(() => (typeof callback === 'function' ? callback() : undefined))
-      })
+      closeOnce = deferClose(app, context, () => framework.close(context))
     },
   })
 
@@ -59,7 +34,7 @@ export function frameworkComponent(owner: string, framework: Framework, options:
       return framework.endLongConnections(context)
     },
     async close(context) {
-      await closeOnce(context).finally(() => http.close?.(context))
+      await closeOnce().finally(() => http.close?.(context))
     },
   }
 }

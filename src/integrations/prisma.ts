@@ -1,4 +1,5 @@
-// Prisma hides its pool and its transactions' clients. Both are seen as its engine asks the pg adapter to begin.
+// Prisma hides its pool and its transactions' clients. This adapter captures both when Prisma's engine asks the pg
+// adapter to begin.
 import { AsyncLocalStorage } from 'node:async_hooks'
 import type { Pool, PoolClient } from 'pg'
 import { MAX_TIMER_MS } from '../common/duration.js'
@@ -11,7 +12,7 @@ import { queryAlone } from '../store/postgres/client.js'
 import { fromPgLibrary } from '../store/postgres/library.js'
 import { connectionsOf, isPool } from '../store/postgres/pg.js'
 
-/** What is used of a `PrismaClient`, with or without extensions. */
+/** The part of a `PrismaClient`, with or without extensions, that the adapter needs. */
 export interface PrismaClientLike<Tx> {
   $transaction(work: (tx: Tx) => Promise<unknown>, options?: { maxWait?: number; timeout?: number }): Promise<unknown>
 }
@@ -28,12 +29,12 @@ interface DriverAdapter {
 
 interface DriverTransaction {
   client: PoolClient
-  /** It sends nothing, and only gives the client back. */
+  /** This method sends nothing, and only gives the client back. */
   rollback(): Promise<void>
 }
 
-/** What has been seen of one Prisma engine, which a client shares with its extensions. */
-interface Watch {
+/** What the adapter has learned about one Prisma engine, which a client shares with its extensions. */
+interface EngineWatch {
   readonly ready: Promise<void>
   pool?: Pool
 }
@@ -41,10 +42,10 @@ interface Watch {
 /** The store's `idleTimeout` and the pool's own timeout take the place of Prisma's limits. */
 const NO_LIMITS = { maxWait: MAX_TIMER_MS, timeout: MAX_TIMER_MS }
 
-const watches = new WeakMap<object, Watch>()
+const watches = new WeakMap<object, EngineWatch>()
 const reporting = new WeakSet<object>()
-const starting = new AsyncLocalStorage<{ watch: Watch; begun?: DriverTransaction }>()
-/** The key is Prisma's id of the transaction. */
+const starting = new AsyncLocalStorage<{ watch: EngineWatch; begun?: DriverTransaction }>()
+/** The open transactions, by Prisma's id for each. */
 const open = new Map<unknown, DriverTransaction>()
 
 const unsupported = (problem: string) =>
@@ -95,7 +96,10 @@ export function fromPrisma<Tx>(prisma: PrismaClientLike<Tx>): PostgresAdapter<Tx
   })
 }
 
-/** Prisma tells each of a client's lazy promises which transaction it belongs to, as soon as it is awaited. */
+/**
+ * Returns the id of a client's transaction. Prisma passes that id to each of the client's lazy promises, as soon as the
+ * promise is awaited.
+ */
 function idOf(client: unknown): unknown {
   let id: unknown
   const note = async (transaction?: { id: unknown }) => {
@@ -105,13 +109,14 @@ function idOf(client: unknown): unknown {
   return id
 }
 
-function startWatching(engine: object, factory: AdapterFactory): Watch {
-  // An adapter that is never used opens no connection. This one only leads to the class of the one that Prisma holds.
-  const watch: Watch = { ready: factory.connect().then((spare) => reportStarts(Object.getPrototypeOf(spare))) }
+function startWatching(engine: object, factory: AdapterFactory): EngineWatch {
+  // An adapter that is never used opens no connection. This spare adapter only gives access to the prototype of the
+  // adapter that Prisma holds.
+  const watch: EngineWatch = { ready: factory.connect().then((spare) => reportStarts(Object.getPrototypeOf(spare))) }
   watches.set(engine, watch)
   wrapMethod(engine, 'transaction', async (transaction, args) => {
     if (args[0] !== 'start') return transaction(...args)
-    const start: { watch: Watch; begun?: DriverTransaction } = { watch }
+    const start: { watch: EngineWatch; begun?: DriverTransaction } = { watch }
     const info = await starting.run(start, transaction, ...args)
     // A nested transaction is a savepoint, and has the id of its parent.
     if (start.begun) keepWhileOpen(Object(info).id, start.begun)
@@ -120,20 +125,22 @@ function startWatching(engine: object, factory: AdapterFactory): Watch {
   return watch
 }
 
-/** The adapters of Prisma clients that no store uses work as before. */
+/**
+ * Captures the pool and the client of each transaction that a watched engine begins. The adapters of Prisma clients
+ * that no store uses work as before.
+ */
 function reportStarts(prototype: DriverAdapter): void {
   if (reporting.has(prototype)) return
   reporting.add(prototype)
-  const { startTransaction } = prototype
-  prototype.startTransaction = async function (this: DriverAdapter, ...args) {
+  wrapMethod<DriverAdapter>(prototype, 'startTransaction', async (startTransaction, args, adapter) => {
     const start = starting.getStore()
-    const pool = this.underlyingDriver?.()
-    if (!start || !isPool(pool)) return startTransaction.apply(this, args)
+    const pool = adapter.underlyingDriver?.()
+    if (!start || !isPool(pool)) return startTransaction(...args)
     start.watch.pool = pool
     connectionsOf(pool)
-    start.begun = await startTransaction.apply(this, args)
+    start.begun = (await startTransaction(...args)) as DriverTransaction
     return start.begun
-  }
+  })
 }
 
 /** The adapter's `commit` and `rollback` give the client back to the pool, also after one of Prisma's timeouts. */

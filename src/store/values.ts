@@ -2,32 +2,36 @@ import { createHash, randomUUID } from 'node:crypto'
 import { LameduckError, messageOf } from '../common/errors.js'
 import { hasHiddenContent } from './hidden-content.js'
 
-const LARGEST_PAYLOAD = 1024 * 1024
-const LONGEST_NAME = 255
+const MAX_PAYLOAD_BYTES = 1024 * 1024
+const MAX_NAME_CHARS = 255
 /** PostgreSQL cannot store NUL, and half a surrogate pair would be stored as another character. */
 const UNSTORABLE = /\0|\p{Surrogate}/u
 
-/** What a value is after a trip through JSON: a `Date`, for one, is a string. */
+/** The type that a value has after a round trip through JSON. For example, a `Date` becomes a string. */
 export type Stored<Value> = Value extends { toJSON(): infer Json }
   ? Json
   : Value extends object
     ? { [Key in keyof Value]: Stored<Value[Key]> }
     : Value
 
-/** A scope, key, id, topic or name. */
+/** Checks that a scope, key, id, topic or name can be stored, and returns it. */
 export function requireName(what: string, value: unknown): string {
-  if (typeof value === 'string' && value !== '' && value.length <= LONGEST_NAME && !UNSTORABLE.test(value)) return value
+  if (typeof value === 'string' && value !== '' && value.length <= MAX_NAME_CHARS && !UNSTORABLE.test(value))
+    return value
   const got = typeof value === 'string' ? `${value.length} characters` : value === null ? 'null' : typeof value
   throw new LameduckError(
     'LAMEDUCK_INVALID_NAME',
-    `The ${what} must be a string of 1 to ${LONGEST_NAME} characters, with no NUL or broken Unicode. Got ${got}.`,
+    `The ${what} must be a string of 1 to ${MAX_NAME_CHARS} characters, with no NUL or broken Unicode. Got ${got}.`,
   )
 }
 
-/** Null stands for `undefined`. */
+/**
+ * Returns the JSON to store for a value, or null for `undefined`. Throws if the value is too large, or if JSON would
+ * lose part of it.
+ */
 export function encode(what: string, value: unknown): string | null {
   const text = stringify(what, value, (member) => member)
-  if (text === undefined || text.length * 3 <= LARGEST_PAYLOAD || Buffer.byteLength(text) <= LARGEST_PAYLOAD) {
+  if (text === undefined || text.length * 3 <= MAX_PAYLOAD_BYTES || Buffer.byteLength(text) <= MAX_PAYLOAD_BYTES) {
     return text ?? null
   }
   throw new LameduckError(
@@ -40,7 +44,7 @@ export function decode<Value>(text: unknown): Value {
   return (text === null ? undefined : JSON.parse(text as string)) as Value
 }
 
-/** Equal for requests that differ only in the order of their properties. */
+/** Returns a hash that is equal for requests that differ only in the order of their properties. */
 export function fingerprintOf(request: unknown): string {
   const sorted = (member: unknown) => {
     if (typeof member !== 'object' || member === null || Array.isArray(member)) return member
@@ -63,12 +67,12 @@ export function newId(): string {
   return `${time.slice(0, 8)}-${time.slice(8)}-7${randomUUID().slice(15)}`
 }
 
-/** Error text as it can be stored. */
+/** Returns an error's message, cut to length and without the characters that cannot be stored. */
 export function storableMessage(error: unknown): string {
   return messageOf(error).slice(0, 2000).replace(new RegExp(UNSTORABLE, 'gu'), '\uFFFD')
 }
 
-/** JSON.stringify, but it refuses what that would silently drop or change. */
+/** Like JSON.stringify, but throws for a value that JSON.stringify would silently drop or change. */
 function stringify(
   what: string,
   value: unknown,
@@ -78,7 +82,7 @@ function stringify(
   function check(this: Record<string, unknown>, key: string, member: unknown): unknown {
     const replacement = standIn?.(this[key])
     if (replacement !== undefined) return replacement
-    const problem = unfit(this[key], member, Array.isArray(this))
+    const problem = whyNotJson(this[key], member, Array.isArray(this))
     if (problem) throw new TypeError(key === '' ? `it is ${problem}` : `"${key}" is ${problem}`)
     return arrange(member)
   }
@@ -90,8 +94,11 @@ function stringify(
   }
 }
 
-/** `member` is `original` after its own toJSON. */
-function unfit(original: unknown, member: unknown, inArray: boolean): string | undefined {
+/**
+ * Describes a value that JSON cannot hold, and returns undefined for any other. `member` is `original` after its own
+ * `toJSON`.
+ */
+function whyNotJson(original: unknown, member: unknown, inArray: boolean): string | undefined {
   switch (typeof member) {
     case 'number':
       return Number.isFinite(member) ? undefined : String(member)

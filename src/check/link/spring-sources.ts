@@ -2,12 +2,12 @@ import { posix } from 'node:path'
 import type { Repository } from '../files/repository.js'
 import { type SpringProject, springProjects } from '../readers/spring/projects.js'
 import type { Workload, WorkloadContainer } from '../workload.js'
-import { imageName } from './images/known.js'
+import { imageName, isDataStore } from './images/known.js'
 import { NearestByName } from './nearest.js'
 
 const ANY = '*'
 const JAVA_PROGRAM = /^(java|mvnw?|gradlew?)$|\.[jw]ar$/
-/** Too common to tell one service from another as part of a longer name. */
+/** These words are too common, as part of a longer name, to tell one service from another. */
 const GENERIC = /^(app|application|api|backend|server|service|web|worker)$/
 
 interface SpringSource {
@@ -15,7 +15,11 @@ interface SpringSource {
   readonly certain: boolean
 }
 
+/** Whether the container's variables, probes, arguments or mounted files show that it runs a Spring app. */
 export function showsSpring(container: WorkloadContainer): boolean {
+  // A database often shares an env_file or a ConfigMap with the Spring app that connects to it.
+  const base = container.project?.certain ? container.built?.base : undefined
+  if (isDataStore(base ?? container.image ?? '')) return false
   return (
     [...container.env.keys()].some((name) => /^spring[_.]|^SERVER_SHUTDOWN$/i.test(name)) ||
     [container.readiness, container.liveness].some((probe) => probe?.path?.includes('/actuator/')) ||
@@ -67,7 +71,8 @@ export class SpringSources {
       return { project, certain: imageAgrees && this.#byName.count(name, within) === 1 }
     }
     if (!evident) return undefined
-    // As in registry/shop/server, where the repository's one application is called shop.
+    // The image's folder may name the project, as in registry/shop/server where the repository's only application is
+    // shop.
     const owner =
       this.#byName.count(ANY) === 1
         ? normalName(container.image ?? '')
@@ -82,7 +87,7 @@ export class SpringSources {
 
 const normalName = (name: string) => name.toLowerCase().replaceAll('_', '-')
 
-/** The name without one or more of its first words, longest first. */
+/** Lists the name and each shorter form that drops leading words, longest first. */
 function shortened(name: string): string[] {
   const words = name.split('-').slice(-8)
   return words.map((_, start) => words.slice(start).join('-')).filter((each) => !GENERIC.test(each))

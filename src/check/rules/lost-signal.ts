@@ -19,7 +19,10 @@ export const entrypointWithoutExec: Rule = {
   judge: (container, workload) => lostSignals('script', container, workload),
 }
 
-/** Every process of this kind that stands between the platform and the app, and may keep the signal. */
+/**
+ * Returns a fault for each process of this kind that stands between the platform and the app, and may not pass the
+ * signal on.
+ */
 function lostSignals(
   kind: Hop['kind'],
   { signalPath = [], signalsAll, project, preStop }: WorkloadContainer,
@@ -30,6 +33,7 @@ function lostSignals(
     .filter((hop) => hop.kind === kind && hop.passesSignal !== 'yes')
     .map((hop) => {
       const certain = hop.passesSignal === 'no'
+      const cause = hop.why ?? `${hop.program} does not pass the signal on.`
       const outcome = `The app ${certain ? 'gets' : 'may get'} no chance to stop, and dies by SIGKILL with its work in flight.`
       // An image that nothing deploys may be a tool that is never signalled.
       const deployed = workload.platform !== 'image' && (hop.at.file === workload.at.file || project?.certain === true)
@@ -38,7 +42,8 @@ function lostSignals(
       return {
         at: hop.at,
         proven: certain && deployed && hookCannotSignal && !workload.mayBeJob,
-        message: `${hop.why ?? `${hop.program} does not pass the signal on.`} ${outcome}`,
+        message: `${cause} ${outcome}`,
+        cause,
         fix: hop.fix ?? 'Start the app directly, or with exec.',
       }
     })

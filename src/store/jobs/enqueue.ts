@@ -1,20 +1,24 @@
 import { inspect } from 'node:util'
 import { type Duration, parseDuration } from '../../common/duration.js'
 import { invalidOption, refuseUnknownOptions } from '../../common/errors.js'
-import { type Dialect, rowsOf, type Steps } from '../database.js'
+import { rowsOf, type SqlDialect, type Steps } from '../database.js'
 import type { Tables } from '../schema.js'
 import { raw, type Sql, sql } from '../sql.js'
 import { encode, requireName } from '../values.js'
 import { MAX_PRIORITY, newJobId } from './priority.js'
+import { IS_UNFINISHED } from './records.js'
 
 export interface EnqueueOptions {
   /** The job starts no sooner than this long from now, on the database's clock. */
   delay?: Duration | undefined
-  /** The job starts no sooner than this. Give either this or `delay`. */
+  /** The job starts no sooner than this time. Give either `runAt` or `delay`. */
   runAt?: Date | undefined
   /** Among due jobs of one name, a higher priority runs first. A whole number within ±32,767. Default: 0. */
   priority?: number | undefined
-  /** While a job with this name and key is waiting or running, no other is added, and its id is given. */
+  /**
+   * A key that prevents duplicates. While a job with the same name and key is waiting or running, `enqueue` adds
+   * nothing, and returns that job's id.
+   */
   unique?: string | undefined
 }
 
@@ -34,7 +38,7 @@ export interface CheckedJob {
 }
 
 const OPTIONS = ['delay', 'runAt', 'priority', 'unique']
-/** This is a thousand years, which keeps a due time inside its priority's range of sort keys. */
+/** A limit of a thousand years keeps a due time inside its priority's range of sort keys. */
 const MAX_DELAY_MS = 1000 * 365 * 86_400_000
 const MAX_STATEMENT_JOBS = 5000
 const MAX_STATEMENT_CHARS = 4_000_000
@@ -77,11 +81,11 @@ export function checkJobs(jobs: readonly NewJob[]): CheckedJob[] {
 
 /** The SQL that adds jobs. */
 export class Enqueuer<Tx> {
-  readonly #dialect: Dialect
+  readonly #dialect: SqlDialect
   readonly #jobs: Sql
   readonly #keys: Sql
 
-  constructor(dialect: Dialect, tables: Tables) {
+  constructor(dialect: SqlDialect, tables: Tables) {
     this.#dialect = dialect
     this.#jobs = tables.jobs
     this.#keys = tables.job_keys
@@ -92,7 +96,7 @@ export class Enqueuer<Tx> {
     return id as string
   }
 
-  /** Gives the ids in the order of the jobs. A duplicate gets the id of the job that holds its unique key. */
+  /** Returns the ids in the order of the jobs. A duplicate gets the id of the job that holds its unique key. */
   *add(jobs: readonly CheckedJob[]): Steps<Tx, string[]> {
     const holders = new Map<string, string>()
     for (const job of jobs) if (job.unique !== undefined && !holders.has(keyOf(job))) holders.set(keyOf(job), job.id)
@@ -130,14 +134,15 @@ export class Enqueuer<Tx> {
   }
 
   /**
-   * Locks every key, and gives the jobs that got theirs. This statement may wait for another transaction's key, and then cannot see that one's job.
-   * So a key is taken over only if its row is visible, and its job is not unfinished.
+   * Locks every unique key, and returns the jobs that got their keys. The statement may wait for another transaction's
+   * key, and then cannot see that transaction's job. So a key is taken over only if the key's row is visible, and its
+   * job has ended or is gone.
    */
   #takeKeys(jobs: readonly CheckedJob[]): Sql {
     const { listOf, itemOfValue: item } = this.#dialect
     const rows = jobs.map(({ name, unique, id }) => JSON.stringify([name, unique, id]))
     const isFree = sql`EXISTS (SELECT 1 FROM ${this.#keys} AS seen WHERE seen.job = held.job)
-      AND NOT EXISTS (SELECT 1 FROM ${this.#jobs} WHERE id = held.job AND state IN ('waiting', 'running'))`
+      AND NOT EXISTS (SELECT 1 FROM ${this.#jobs} WHERE id = held.job AND ${IS_UNFINISHED})`
     // Without a WHERE, SQLite would take ON CONFLICT for the start of a join.
     return sql`INSERT INTO ${this.#keys} AS held (name, unique_key, job)
       SELECT ${item(0)}, ${item(1)}, ${item(2)} FROM ${listOf(rows)} WHERE true
@@ -153,7 +158,7 @@ export class Enqueuer<Tx> {
   }
 }
 
-/** Neither part can hold a NUL. */
+/** Joins a name and a unique key with a NUL, which neither can contain. */
 function keyOf({ name, unique }: { name: unknown; unique: unknown }): string {
   return `${name}\0${unique}`
 }

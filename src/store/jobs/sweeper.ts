@@ -1,22 +1,20 @@
+import { CleanupSchedule } from '../cleanup-schedule.js'
 import type { Database } from '../database.js'
 import { raw, type Sql, sql } from '../sql.js'
 
-const WRITES_BETWEEN_SWEEPS = 200
-const MAX_PAUSE_MS = 60_000
 const MIN_SWEEP_ROWS = 1000
 const PAUSE_WHILE_EMPTY_MS = 5000
 
 /**
- * Deletes, from a table that has a column `job`, the rows of jobs that have ended or are gone. It walks the table, so
- * that completing a job costs nothing more, and so that it finds the jobs that version 1's code finished. A dead job's
- * rows are kept for its retry.
+ * Deletes, from a table that has a column `job`, the rows of jobs that have ended or are gone. The sweeper walks the
+ * table, so that completing a job costs no extra statement, and so that it finds the jobs that version 1's code
+ * finished. A dead job's rows are kept for its retry.
  */
 export class Sweeper<Tx> {
   readonly #db: Database<Tx>
   readonly #table: Sql
   readonly #jobs: Sql
-  #writes = 0
-  #sweptAt = Number.NEGATIVE_INFINITY
+  readonly #schedule = new CleanupSchedule()
   #sweptUpTo = ''
   #wasEmpty = false
 
@@ -26,15 +24,14 @@ export class Sweeper<Tx> {
     this.#jobs = jobs
   }
 
-  /** It deletes rows faster than `count` says that they are added, and never rejects. */
+  /**
+   * Counts `count` new rows, and sweeps if that is due. A sweep deletes rows faster than they are added. This never
+   * rejects.
+   */
   async afterWriting(count: number): Promise<void> {
-    this.#writes += count
-    const pauseMs = performance.now() - this.#sweptAt
-    if (this.#wasEmpty && pauseMs < PAUSE_WHILE_EMPTY_MS) return
-    if (this.#writes < WRITES_BETWEEN_SWEEPS && pauseMs < MAX_PAUSE_MS) return
-    const rows = Math.max(MIN_SWEEP_ROWS, this.#wasEmpty ? 0 : this.#writes * 2)
-    this.#writes = 0
-    this.#sweptAt = performance.now()
+    const writes = this.#schedule.countWrites(count, this.#wasEmpty ? PAUSE_WHILE_EMPTY_MS : 0)
+    if (writes === undefined) return
+    const rows = Math.max(MIN_SWEEP_ROWS, this.#wasEmpty ? 0 : writes * 2)
     // The caller's own work has committed, and must not be reported as failed. A later write tries again.
     await this.#sweep(rows).catch(() => {})
   }

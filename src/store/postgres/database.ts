@@ -1,34 +1,37 @@
 import { AsyncLocalStorage } from 'node:async_hooks'
 import { LameduckError } from '../../common/errors.js'
 import {
-  type Contest,
+  type ContendedLock,
   type Database,
   nestedTransaction,
+  type PipelinedEnding,
+  type PipelinedTransactions,
   type Row,
   rowsOf,
-  type ShortEnding,
-  type ShortTransactions,
   type Steps,
 } from '../database.js'
 import { raw, Sql, sql } from '../sql.js'
 import { type Bracket, codeOf, type PostgresAdapter } from './adapter.js'
 import { POSTGRES } from './dialect.js'
-import { OWN_STATEMENT } from './silence.js'
-import { Turns } from './turns.js'
+import { Semaphore } from './semaphore.js'
+import { OWN_STATEMENT } from './silent-connections.js'
 
 const SERIALIZATION_FAILURE = '40001'
 const LOCK_NOT_AVAILABLE = '55P03'
-/** in_failed_sql_transaction and no_active_sql_transaction. */
+/** These codes are in_failed_sql_transaction and no_active_sql_transaction. */
 const ENDED = ['25P02', '25P01']
-/** Fails in a transaction that has failed, and outside one. */
-const STILL_SOUND = raw('SAVEPOINT lameduck_check')
-/** The commit of a transaction that is not ours cannot be seen, but usually follows within this time. */
-const FOREIGN_COMMIT = 5
+/** This statement fails in a transaction that has failed, and outside a transaction. */
+const CHECK_STILL_OPEN = raw('SAVEPOINT lameduck_check')
+/**
+ * The store cannot see the commit of a transaction that the user began, but that commit usually follows within this
+ * time.
+ */
+const FOREIGN_COMMIT_MS = 5
 
 const READ_SESSION = raw(`SELECT current_setting('role') AS role, CAST(session_user AS text) AS login,
   current_setting('default_transaction_isolation') AS isolation`)
 
-/** The user's callback that the running code descends from. `pool` is cleared when it ends. */
+/** The user's callback that the running code descends from. `pool` is cleared when the callback ends. */
 const callbacks = new AsyncLocalStorage<{ pool: object | undefined }>()
 
 export function rolledBack(cause?: unknown): LameduckError {
@@ -46,13 +49,13 @@ export function notATransaction(): LameduckError {
 
 export class PostgresDatabase<Tx> implements Database<Tx> {
   readonly dialect = POSTGRES
-  readonly short: ShortTransactions<Tx> | undefined
+  readonly pipelined: PipelinedTransactions<Tx> | undefined
   readonly #adapter: PostgresAdapter<Tx>
   readonly #lockTimeoutMs: number
   readonly #setUp: Sql
   readonly #ownSetUp: Sql
   readonly #listeners = new Map<Tx, (() => void)[]>()
-  readonly #contests = new Map<string, Turns>()
+  readonly #locks = new Map<string, Semaphore>()
   #strictByDefault = false
   #role = 'none'
   #asOwnRole: Bracket
@@ -60,21 +63,25 @@ export class PostgresDatabase<Tx> implements Database<Tx> {
   constructor(adapter: PostgresAdapter<Tx>, lockTimeout: number, idleTimeout: number) {
     this.#adapter = adapter
     this.#lockTimeoutMs = lockTimeout
-    // Local to the transaction, as a transaction pooler needs. The second frees the locks of a node that has vanished.
+    // Both settings are local to the transaction, as a transaction pooler needs. The idle timeout frees the locks of a
+    // node that has vanished.
     this.#setUp = raw(
       `SET LOCAL lock_timeout = ${lockTimeout}; SET LOCAL idle_in_transaction_session_timeout = ${idleTimeout}`,
     )
     this.#ownSetUp = sql`SET TRANSACTION ISOLATION LEVEL READ COMMITTED; ${this.#setUp}`
     this.#asOwnRole = roleBracket(raw('true'), 'none')
-    this.short = adapter.transactionWith && {
+    this.pipelined = adapter.transactionWith && {
       lockTimeoutMs: lockTimeout,
       idleTimeoutMs: idleTimeout,
       role: () => this.#role,
-      run: (first, steps) => this.#leavingRoom(() => this.#transactShortly(first, steps)),
+      run: (first, steps) => this.#withSpareConnection(() => this.#transactPipelined(first, steps)),
     }
   }
 
-  /** An adapter learns only inside a transaction whether its library will do, and start-up is the time to say so. */
+  /**
+   * Reads the session's role and isolation level. It uses a transaction because only there can an adapter find out that
+   * its library is unsupported, which should fail at start-up.
+   */
   async readSession(): Promise<void> {
     const [{ role, login, isolation }] = (await this.ownTransaction(() => rowsOf(READ_SESSION))) as [Row]
     this.#strictByDefault = isolation !== 'read committed'
@@ -97,17 +104,19 @@ export class PostgresDatabase<Tx> implements Database<Tx> {
   }
 
   async transaction<Result>(steps: (tx: Tx) => Steps<Tx, Result>): Promise<Result> {
-    return this.#leavingRoom(() => this.#transact((work) => this.#adapter.transaction(this.#setUp, work), steps))
+    return this.#withSpareConnection(() =>
+      this.#transact((work) => this.#adapter.transaction(this.#setUp, work), steps),
+    )
   }
 
-  async inTurn<Result>(contest: Contest, run: () => Promise<Result>): Promise<Result> {
+  async runExclusively<Result>(lock: ContendedLock, run: () => Promise<Result>): Promise<Result> {
     this.#enter()
-    const turns = this.#contests.get(contest.name) ?? new Turns(1)
-    this.#contests.set(contest.name, turns)
+    const semaphore = this.#locks.get(lock.name) ?? new Semaphore(1)
+    this.#locks.set(lock.name, semaphore)
     try {
-      return await turns.take(this.#lockTimeoutMs, contest.busy, run)
+      return await semaphore.run(this.#lockTimeoutMs, lock.busy, run)
     } finally {
-      if (turns.isUnused && this.#contests.get(contest.name) === turns) this.#contests.delete(contest.name)
+      if (semaphore.isUnused && this.#locks.get(lock.name) === semaphore) this.#locks.delete(lock.name)
     }
   }
 
@@ -124,7 +133,7 @@ export class PostgresDatabase<Tx> implements Database<Tx> {
   afterCommit(tx: Tx, listener: () => void): void {
     const listeners = this.#listeners.get(tx)
     if (listeners) listeners.push(listener)
-    else setTimeout(listener, FOREIGN_COMMIT).unref()
+    else setTimeout(listener, FOREIGN_COMMIT_MS).unref()
   }
 
   isContention(error: unknown): boolean {
@@ -135,32 +144,41 @@ export class PostgresDatabase<Tx> implements Database<Tx> {
     return codeOf(error) === SERIALIZATION_FAILURE
   }
 
-  /** It is the same for stores that share a pool. Prisma shows its pool only once it has begun a transaction. */
+  /**
+   * Identifies the pool. The value is the same for stores that share a pool. Prisma shows its pool only once it has
+   * begun a transaction.
+   */
   get #pool(): object {
     return this.#adapter.connections ?? this.#adapter
   }
 
-  /** A callback that waited for a second connection could wait for ever, once such callbacks held all the others. */
+  /**
+   * Refuses a call from inside a callback on the same pool. Such a call could wait for ever for a second connection,
+   * once callbacks held all the others.
+   */
   #enter(): void {
     if (callbacks.getStore()?.pool === this.#pool) throw nestedTransaction()
     this.#adapter.connections?.watch()
   }
 
-  #leavingRoom<Result>(transact: () => Promise<Result>): Promise<Result> {
+  #withSpareConnection<Result>(transact: () => Promise<Result>): Promise<Result> {
     this.#enter()
-    return this.#adapter.connections?.leavingRoom(transact) ?? transact()
+    return this.#adapter.connections?.withSpareConnection(transact) ?? transact()
   }
 
-  async #transactShortly<Result>(first: Sql, steps: (rows: Row[]) => Steps<Tx, ShortEnding<Result>>): Promise<Result> {
-    let ending!: ShortEnding<Result>
-    const lastStatements = (given: ShortEnding<Result>) => {
+  async #transactPipelined<Result>(
+    first: Sql,
+    steps: (rows: Row[]) => Steps<Tx, PipelinedEnding<Result>>,
+  ): Promise<Result> {
+    let ending!: PipelinedEnding<Result>
+    const lastStatements = (given: PipelinedEnding<Result>) => {
       ending = given
       const { last, takesRole } = ending
       if (!last) return []
       return takesRole ? [last] : [this.#asOwnRole.before, last, this.#asOwnRole.after]
     }
     try {
-      await this.#transact<ShortEnding<Result>>(
+      await this.#transact<PipelinedEnding<Result>>(
         async (work) => {
           await this.#adapter.transactionWith?.(first, (tx, rows) => work(tx, rows).then(lastStatements))
           return ending
@@ -205,7 +223,10 @@ export class PostgresDatabase<Tx> implements Database<Tx> {
     return step.value
   }
 
-  /** COMMIT resolves even if the callback caught a failed statement, or rolled back. */
+  /**
+   * Runs a user's callback, and checks that the transaction is still open. COMMIT alone would resolve even if the
+   * callback had caught a failed statement, or had rolled back.
+   */
   async #call(work: (tx: Tx) => unknown, tx: Tx): Promise<unknown> {
     const callback: { pool: object | undefined } = { pool: this.#pool }
     let result: unknown
@@ -214,7 +235,7 @@ export class PostgresDatabase<Tx> implements Database<Tx> {
     } finally {
       callback.pool = undefined
     }
-    if (!this.#adapter.checksCommit) await this.#run(STILL_SOUND, tx)
+    if (!this.#adapter.checksCommit) await this.#run(CHECK_STILL_OPEN, tx)
     else if (!this.#adapter.isTransaction(tx)) throw rolledBack()
     return result
   }

@@ -7,9 +7,9 @@ import type { PostgresAdapter } from './adapter.js'
 import { queryInTransaction, textOf, unlessLost } from './client.js'
 import { Connections } from './connections.js'
 import { rolledBack } from './database.js'
-import { Guard, refuse } from './guard.js'
+import { refuse, TransactionGuard } from './guard.js'
 import { pipeline } from './pipeline.js'
-import { socketOf } from './silence.js'
+import { socketOf } from './silent-connections.js'
 import { followStatus, hasUnknownStatus, isInTransaction } from './transaction-status.js'
 
 /** A pool that lacks these private fields still works, but its silent connections are not found. */
@@ -25,37 +25,38 @@ export const isPool = (candidate: unknown): candidate is Pool => 'totalCount' in
 const [BEGIN, COMMIT] = [raw('BEGIN'), raw('COMMIT')]
 const ignore = () => {}
 
-function hearErrors(emitter: EventEmitter): void {
+function ignoreErrors(emitter: EventEmitter): void {
   if (!emitter.listeners('error').includes(ignore)) emitter.on('error', ignore)
 }
 
 /**
- * A lost connection emits an error, on the pool if it is idle and on itself if not. Unheard, either would crash the
- * process. Its statements fail too, and the pool replaces it, so there is nothing more to do.
+ * A lost connection emits an error: on the pool if the client is idle, and on the client if not. Without a listener,
+ * either error would crash the process. The client's statements fail too, and the pool replaces the client, so the
+ * listener does nothing.
  */
 function surviveLostConnections(pool: Pool): void {
-  hearErrors(pool)
-  if (!pool.listeners('acquire').includes(hearErrors)) pool.on('acquire', hearErrors)
+  ignoreErrors(pool)
+  if (!pool.listeners('acquire').includes(ignoreErrors)) pool.on('acquire', ignoreErrors)
 }
 
-/** Readies a pool for the store, whichever library draws on it. */
+/** Readies a pool for the store, whichever library uses the pool. */
 export function connectionsOf(pool: Pool): Connections {
   surviveLostConnections(pool)
   if (!pool.listeners('acquire').includes(followStatus)) pool.on('acquire', followStatus)
   const internals = pool as unknown as PoolInternals
   return Connections.of(pool, {
     size: pool.options?.max ?? Number.POSITIVE_INFINITY,
-    patienceMs: pool.options?.connectionTimeoutMillis || Number.POSITIVE_INFINITY,
+    acquireTimeoutMs: pool.options?.connectionTimeoutMillis || Number.POSITIVE_INFINITY,
     clients: () => internals._clients ?? [],
     dropIfFree(client) {
       if (!internals._remove || !internals._idle?.some((idle) => idle.client === client)) return
       internals._remove(client)
-      // The pool waits for the server's goodbye, which a silent connection never brings.
+      // The pool waits for the server to close its side, which never happens on a silent connection.
       socketOf(client)?.destroy?.()
     },
-    async connectBeside(timeoutMs) {
+    async connectOutsidePool(timeoutMs) {
       const client = new internals.Client(pool.options)
-      hearErrors(client)
+      ignoreErrors(client)
       setTimeout(() => socketOf(client)?.destroy?.(), timeoutMs).unref()
       await client.connect()
       return client
@@ -80,7 +81,10 @@ async function lend<Result>(client: PoolClient, work: (tx: PoolClient) => Promis
   }
 }
 
-/** Statements are unnamed, so that none outlives its transaction behind PgBouncer. */
+/**
+ * Returns the adapter for a plain pg pool. Statements are unnamed, so that none outlives its transaction behind
+ * PgBouncer.
+ */
 export function fromPool(
   pool: Pool,
 ): PostgresAdapter<PoolClient> & Required<Pick<PostgresAdapter<PoolClient>, 'transactionWith'>> {
@@ -122,7 +126,7 @@ async function transact<Begun, Result>(
   end: (client: PoolClient, result: Result) => Promise<unknown>,
 ): Promise<Result> {
   const client = await pool.connect()
-  const guard = Guard.of(client)
+  const guard = TransactionGuard.of(client)
   let broken: Error | undefined
   const onError = (error: Error) => {
     broken ??= error

@@ -1,9 +1,11 @@
-// The lists of `lameduck store`. Each page starts after a row and not at an offset, so rows that come or go between
-// two pages neither repeat nor hide another.
+// This file reads the lists that `lameduck store` prints. Each page starts after a row and not at an offset, so rows
+// that come or go between two pages neither repeat nor hide another.
+
 import type { Row } from '../database.js'
+import { HAS_FAILED } from '../outbox/outbox.js'
 import { raw, type Sql, sql } from '../sql.js'
 import { decode } from '../values.js'
-import type { Source } from './calls.js'
+import type { StoreSource } from './calls.js'
 import { type CountedState, createdAtOf } from './status.js'
 
 export const MESSAGE_STATES = ['ready', 'held', 'failing', 'parked', 'discarded'] as const
@@ -17,7 +19,7 @@ export interface Filter {
   key?: string | undefined
   /** Text that the last error's message contains. */
   error?: string | undefined
-  /** These bound the time of creation, in milliseconds since 1970. */
+  /** `since` and `until` bound the time of creation, in milliseconds since 1970. */
   since?: number | undefined
   until?: number | undefined
 }
@@ -30,7 +32,7 @@ export interface Page {
 
 export interface Listed<Item> {
   items: Item[]
-  /** Undefined on the last page. */
+  /** The `after` of the next page, or undefined on the last page. */
   next: string | undefined
 }
 
@@ -39,7 +41,7 @@ interface ListedWork {
   state: string
   attempts: number
   createdAt: Date
-  /** An earlier release, or a crash, leaves no stack and no time. */
+  /** The last error. It has no stack and no time if an earlier release recorded it, or if it was a crash. */
   error: { message: string; stack: string | undefined; at: Date | undefined } | undefined
 }
 
@@ -60,13 +62,13 @@ export interface ListedMessage extends ListedWork {
   payload: unknown
 }
 
-export type Subject = 'jobs' | 'messages'
+export type ListSubject = 'jobs' | 'messages'
 
 const FAILED_STATES = ['failing', 'parked']
 const dateOf = (ms: unknown) => (ms === null ? undefined : new Date(Number(ms)))
 const textOf = (text: unknown) => (text as string | null) ?? undefined
 
-/** Ids sort by time, so this comes before every id that was made at `ms` or later. */
+/** Ids sort by time, so this prefix comes before every id that was made at `ms` or later. */
 function idPrefixAt(ms: number): string {
   const time = Math.max(0, Math.floor(ms)).toString(16).padStart(12, '0')
   return `${time.slice(0, 8)}-${time.slice(8)}`
@@ -89,8 +91,8 @@ const messageIsIn = (state: string) => (state === 'ready' ? raw("state IN ('read
 
 /** Selects `columns` of one page, and of one row more if there is one. Each row's `position` can be an `after`. */
 function pageOf(
-  { db, tables }: Source,
-  subject: Subject,
+  { db, tables }: StoreSource,
+  subject: ListSubject,
   columns: string,
   filter: Filter,
   { limit, after }: Page,
@@ -109,7 +111,7 @@ function pageOf(
     ),
     // SQLite uses a partial index only for a statement that repeats its condition.
     ...(areUnfinished ? [raw('due_at IS NOT NULL')] : []),
-    ...(areAll(FAILED_STATES) ? [raw("state IN ('failing', 'parked')")] : []),
+    ...(areAll(FAILED_STATES) ? [HAS_FAILED] : []),
     ...given(name, (text) => sql`name = ${text}`),
     ...given(topic, (text) => sql`topic = ${text}`),
     ...given(key, (text) => sql`key = ${text}`),
@@ -119,7 +121,8 @@ function pageOf(
     ...given(after, (position) => (isJobs ? sql`id > ${position}` : sql`seq > CAST(${position} AS bigint)`)),
   ].reduce((all, condition) => sql`${all} AND (${condition})`, raw('true'))
   const position = isJobs ? 'id' : 'seq'
-  // Sorting the unfinished jobs is quicker than passing every finished one in the primary key, so that key is hidden.
+  // Sorting the unfinished jobs is quicker than passing every finished one in the primary key, so the expression hides
+  // that key from the planner.
   const order = areUnfinished ? "id || ''" : position
   return sql`SELECT ${raw(`${position} AS position, ${columns}`)} FROM ${isJobs ? tables.jobs : tables.outbox}
     WHERE ${conditions} ORDER BY ${raw(order)} LIMIT ${limit + 1}`
@@ -140,11 +143,16 @@ function workOf({ id, state, attempts, error, stack, failed_at }: Row): ListedWo
   }
 }
 
-export async function listIds(source: Source, subject: Subject, filter: Filter, page: Page): Promise<Listed<string>> {
+export async function listIds(
+  source: StoreSource,
+  subject: ListSubject,
+  filter: Filter,
+  page: Page,
+): Promise<Listed<string>> {
   return listed(await source.db.query(pageOf(source, subject, 'id', filter, page)), page, ({ id }) => id as string)
 }
 
-export async function listJobs(source: Source, filter: Filter, page: Page): Promise<Listed<ListedJob>> {
+export async function listJobs(source: StoreSource, filter: Filter, page: Page): Promise<Listed<ListedJob>> {
   const { db, tables } = source
   const columns = 'id, name, state, attempts, due_at, expires_at, input, cursor, result, error'
   const rows = await db.query(sql`SELECT j.*, stack, failed_at, ${db.dialect.now} AS now
@@ -165,7 +173,7 @@ export async function listJobs(source: Source, filter: Filter, page: Page): Prom
   })
 }
 
-export async function listMessages(source: Source, filter: Filter, page: Page): Promise<Listed<ListedMessage>> {
+export async function listMessages(source: StoreSource, filter: Filter, page: Page): Promise<Listed<ListedMessage>> {
   const columns = 'id, topic, key, payload, state, attempts, retry_at, error'
   const rows = await source.db.query(sql`SELECT m.*, stack, failed_at
     FROM (${pageOf(source, 'messages', columns, filter, page)}) AS m
