@@ -3,13 +3,15 @@ import { deferClose } from './deferred-close.js'
 import type { HttpDrain } from './drain.js'
 import { type AnyHttpServer, drainingComponent, type HttpServerOptions } from './http-server.js'
 
+/** Describes a framework's app that has a close sequence of its own, as Fastify's and Nest's do. */
 export interface Framework {
   server: AnyHttpServer
   /** The object whose `close` users call. */
   app: object
+  /** Called inside `life.add()`, so that the framework can give the drain more servers. */
   attach(drain: HttpDrain, context: ComponentContext): void
-  /** Ends long connections, once the drain is over. */
-  sayGoodbye(context: ComponentContext): unknown
+  /** Ends long-lived connections. It is called once the drain is over. */
+  endLongConnections(context: ComponentContext): unknown
   close(context: ComponentContext): unknown
 }
 
@@ -29,7 +31,7 @@ export function frameworkComponent(owner: string, framework: Framework, options:
     ...http,
     finish(context) {
       http.finish?.(context)
-      return framework.sayGoodbye(context)
+      return framework.endLongConnections(context)
     },
     async close(context) {
       await closeOnce().finally(() => http.close?.(context))
