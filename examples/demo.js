@@ -45,7 +45,7 @@ async function act(heading, args, options) {
     say(id, { lead: '  ', style: 'red' })
     say(message, { lead: '    ' })
   }
-  if (result.verdict === 'inconclusive') say(result.summary)
+  if (result.verdict === 'inconclusive') for (const reason of result.unproven) say(reason)
   console.log()
   return result
 }
