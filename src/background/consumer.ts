@@ -1,6 +1,6 @@
 // Background work: `every` and `cron` run on loop.ts, and `retry` stands alone. The consumers in this file and in
 // push-consumer.ts feed messages to engine.ts, which runs them (handlers.ts), renews their leases (leases.ts), paces
-// failures (brake.ts) and settles them in batches (batcher.ts). This file polls a queue for the engine.
+// failures (throttle.ts) and settles them in batches (batcher.ts). This file polls a queue for the engine.
 
 import { setImmediate as nextTurn } from 'node:timers/promises'
 import { refuseUnknownOptions, requireFunctions } from '../common/errors.js'

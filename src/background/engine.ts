@@ -4,13 +4,13 @@ import { deferred, pause, within } from '../common/wait.js'
 import type { ComponentContext, StopSignals } from '../lifecycle/component.js'
 import { backoff } from './backoff.js'
 import { Batcher } from './batcher.js'
-import { Brake } from './brake.js'
 import { brokerTimeoutMs, callBroker, callWithBatch } from './broker-call.js'
 import { HandlerRunner, labelFor } from './handlers.js'
 import { HeldRetries } from './held-retries.js'
 import { Leases } from './leases.js'
 import type { BatchCall, EngineQueue } from './queue.js'
 import { signalsOf } from './stop-context.js'
+import { FailureThrottle } from './throttle.js'
 import { FLUSH_MARGIN_MS, Unconfirmed } from './unconfirmed.js'
 
 const FAILURE_PAUSE_MS = { first: 500, max: 5000 }
@@ -44,7 +44,7 @@ const afterNextPoll = (send: () => void) => setImmediate(() => setImmediate(send
  */
 export class ConsumerEngine<Message> {
   readonly #handlers: HandlerRunner<Message>
-  readonly #brake: Brake
+  readonly #throttle: FailureThrottle
   readonly #retries: HeldRetries<Message> | undefined
   readonly #queue: EngineQueue<Message>
   readonly #context: ComponentContext
@@ -58,7 +58,7 @@ export class ConsumerEngine<Message> {
   readonly #dueRetries: Message[] = []
   #startsAheadOfRetry = 0
   readonly #busyGroups = new Set<string>()
-  /** A slot is taken from a handler's start until the outcome is dealt with and the brake's pause has ended. */
+  /** A slot is taken from a handler's start until the outcome is dealt with and the throttle's pause has ended. */
   #takenSlots = 0
   /** Counts the failed messages that are waiting out a pause. */
   #held = 0
@@ -76,7 +76,7 @@ export class ConsumerEngine<Message> {
     this.#noun = queue.noun ?? 'message'
     this.#unconfirmed = new Unconfirmed(this.#noun)
     this.#handlers = new HandlerRunner(queue.name, context, (message) => this.#label(message))
-    this.#brake = new Brake(this.#concurrency, context.stopping)
+    this.#throttle = new FailureThrottle(this.#concurrency, context.stopping)
     this.#retries = queue.retries && new HeldRetries(queue.name, queue.retries, context)
     this.#leases = new Leases(queue, this.#noun, context)
     this.#acknowledgements = this.#batcher('acknowledge', 'acknowledged')
@@ -88,7 +88,7 @@ export class ConsumerEngine<Message> {
    */
   get prefetchCount(): number {
     if (this.#queue.neverAhead) return 0
-    if (this.#averageDurationMs === undefined || this.#brake.failuresInARow > 0 || this.#concurrency === 1) return 0
+    if (this.#averageDurationMs === undefined || this.#throttle.failuresInARow > 0 || this.#concurrency === 1) return 0
     return Math.min(
       this.#queue.batchSize ?? 0,
       Math.floor((this.#concurrency * PREFETCH_WINDOW_MS) / Math.max(this.#averageDurationMs, 1)),
@@ -178,7 +178,7 @@ export class ConsumerEngine<Message> {
     const outcome = await this.#handlers.run(message, () => this.#queue.handle(message, this.#signals))
     if (outcome.kind === 'failed') return this.#failed(message, group, outcome.error)
     if (outcome.kind === 'finished') {
-      this.#brake.succeeded()
+      this.#throttle.succeeded()
       this.#retries?.succeeded(began)
       this.#noteDuration(performance.now() - began)
       this.#acknowledge(message)
@@ -195,11 +195,11 @@ export class ConsumerEngine<Message> {
 
   async #failed(message: Message, group: string | undefined, error: unknown): Promise<void> {
     const { reject, groupOf, idOf } = this.#queue
-    const braking = this.#brake.failed(idOf?.(message), this.#retries?.has(message))
+    const throttling = this.#throttle.failed(idOf?.(message), this.#retries?.has(message))
     const keepsSlot = reject || (!this.#retries && this.#held >= MAX_HELD_WITHOUT_SLOT)
-    if (!keepsSlot) braking.then(() => this.#freeSlot()).catch(this.#context.fail)
+    if (!keepsSlot) throttling.then(() => this.#freeSlot()).catch(this.#context.fail)
     await (reject ? this.#reject(message, () => reject(message, error)) : this.#hold(message, error))
-    if (keepsSlot) await braking
+    if (keepsSlot) await throttling
     if (group !== undefined) {
       for (const behind of this.#waiting.filter((other) => groupOf?.(other) === group)) this.#release(behind)
       this.#waiting = this.#waiting.filter((other) => groupOf?.(other) !== group)
@@ -225,7 +225,7 @@ export class ConsumerEngine<Message> {
     const { first, max } = FAILURE_PAUSE_MS
     this.#held++
     const next = await (this.#retries?.failed(message, this.#label(message), error) ??
-      pause(backoff(this.#brake.failuresInARow, first, max), this.#context.stopping))
+      pause(backoff(this.#throttle.failuresInARow, first, max), this.#context.stopping))
     this.#held--
     if (next === 'retry') this.#dueRetries.push(message)
     else if (next === 'acknowledge') this.#acknowledge(message)

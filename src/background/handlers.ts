@@ -2,7 +2,7 @@ import { causedBy, messageOf } from '../common/errors.js'
 import type { ComponentContext } from '../lifecycle/component.js'
 
 /** The counts that every consumer puts in the report. */
-export class ConsumerCounts {
+class ConsumerCounts {
   /** Handlers that returned in time. */
   finished = 0
   /** Handlers that threw. */

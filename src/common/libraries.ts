@@ -4,7 +4,7 @@ import { join } from 'node:path'
 import { LameduckError } from './errors.js'
 
 /** Returns the version of the service's copy of a library, or undefined if it has no manifest, as in a bundle. */
-export function installedVersion(library: string): string | undefined {
+function installedVersion(library: string): string | undefined {
   // A library's export map may hide its manifest from require().
   const manifest = [import.meta.url, join(process.cwd(), 'index.js')]
     .flatMap((from) => (from && createRequire(from).resolve.paths(library)) || [])

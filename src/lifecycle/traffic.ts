@@ -37,7 +37,8 @@ export class TrafficMonitor {
 
   /**
    * Whether the silence up to `now` is too long to be chance. A silence of `maxQuietMs` always is. Silence from
-   * before `signalledAt` does not count, since the router had no reason to stay away then.
+   * before `signalledAt` does not count, since the router had no reason to stay away then. The exception is a service
+   * that had no request for two windows before the signal, which is quiet at once.
    */
   isQuiet(now: number, maxQuietMs: number, signalledAt: number): boolean {
     if (signalledAt - this.lastArrival > 2 * WINDOW_MS) return true

@@ -35,7 +35,7 @@ export interface TrialSubject {
   readonly check: (trial: Trial) => unknown
 }
 
-/** A job needs one run for each point at most, and a few for transient errors. */
+/** A job needs one run for each point of interruption at most, and a few for transient errors. */
 const RUNS_PER_POINT = 2
 const SPARE_RUNS = 20
 /** A handler that has hung may never end, and the failure must still be reported. */

@@ -7,7 +7,7 @@ export interface ScriptRun {
   readonly main: Command
 }
 
-const MAX_RUNS = 8
+const MAX_SCRIPT_RUNS = 8
 /** A branch with one of these words is a one-off task or a development server, which no rollout stops. */
 const NOT_A_SERVICE =
   /migrat|seed|collectstatic|install|nodemon|runserver|\b(dev|debug|watch|reload|tests?|build|shell|console|help|version)\b| -[cev]\b/i
@@ -24,7 +24,7 @@ export function runsThrough(script: readonly Command[]): ScriptRun[] {
 
   const runs = [{ commands: commands.filter((each) => !excludes(each, last)), main: last }]
   for (const [index, main] of commands.entries()) {
-    if (runs.length === MAX_RUNS) break
+    if (runs.length === MAX_SCRIPT_RUNS) break
     const branch = main.branches.at(-1)
     if (!branch || main === last || main.inFunction || !(isExec(main) || startsApp(main.words))) continue
     if (NOT_A_SERVICE.test(main.words.join(' '))) continue

@@ -12,6 +12,7 @@ export type RequestOutcome = AnswerFacts & Pick<RequestFacts, 'replica' | 'conne
 /** A higher rate would exhaust the ephemeral ports, and show nothing new about the service. */
 const MAX_NEW_CONNECTIONS_PER_SECOND = 200
 const MAX_MID_REQUEST_WAIT_MS = 5000
+const IDLE_POLL_MS = 10
 
 /**
  * Stands for the load balancer, and sends to the replicas in turn. The router only follows `add` and `remove`: a failed
@@ -80,7 +81,7 @@ export class Router {
   }
 
   async untilIdle(replica: number, signal: AbortSignal): Promise<void> {
-    while (this.#inFlight.get(replica)) await sleep(10, undefined, { signal })
+    while (this.#inFlight.get(replica)) await sleep(IDLE_POLL_MS, undefined, { signal })
   }
 
   /**

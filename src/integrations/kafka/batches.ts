@@ -135,7 +135,7 @@ export class Batches {
     const admitted = pollWindows?.admit(keyOf(payload.batch)) ?? true
     let left = messages.length
     for (const message of admitted ? messages : []) {
-      if (this.#context.stopping.aborted || !claim.holds || pollWindows?.isOver) break
+      if (this.#context.stopping.aborted || !claim.isHeld || pollWindows?.isOver) break
       if (!(await this.#attempt({ topic, partition, message }, payload, claim))) break
       const next = BigInt(message.offset) + 1n
       left--
@@ -156,7 +156,7 @@ export class Batches {
     const { offset } = entry.message
     const failures = this.#setAside.failed(progress.failing?.offset === offset ? progress.failing.failures : undefined)
     progress.failing = { offset, failures }
-    if (claim.holds && (await this.#setAside.moveIfSpent(entry, labelOf(entry), failures, outcome.error))) return true
+    if (claim.isHeld && (await this.#setAside.moveIfSpent(entry, labelOf(entry), failures, outcome.error))) return true
     if (failures.all % FAILURES_PER_EXPLANATION === 0) this.#explainBlock(entry, failures)
     await this.#pausePartition(payload, claim, failures.all)
     return false

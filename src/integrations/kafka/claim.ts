@@ -8,6 +8,7 @@ import { type BatchPayload, isRebalance, type KafkaDialect, type TopicPartition 
  */
 const HEARTBEAT_INTERVAL_MS = 250
 const MAX_TRIES_IN_STOP = 4
+const MAX_COMMIT_PAUSE_MS = 2000
 
 /** Returns how long a commit, or another call to the broker, may take. */
 export function callTimeoutMs(context: ComponentContext): number {
@@ -51,8 +52,8 @@ export class PartitionClaim {
     return this.#payload.batch
   }
 
-  /** Is false once the partition may be going to another member. */
-  get holds(): boolean {
+  /** Whether this member still owns the partition. A rebalance that may move the partition makes this false. */
+  get isHeld(): boolean {
     return !this.#lost.signal.aborted && this.#payload.isRunning() && !this.#payload.isStale()
   }
 
@@ -73,7 +74,7 @@ export class PartitionClaim {
 
   async #sendCommits(): Promise<void> {
     const { name, context, confirmed, gaveUp } = this.#options
-    const outage = new Outage(name, context.log, 2000)
+    const outage = new Outage(name, context.log, MAX_COMMIT_PAUSE_MS)
     let failuresInStop = 0
     while (this.#unsent !== undefined) {
       const offset = this.#unsent
@@ -87,7 +88,7 @@ export class PartitionClaim {
       } catch (error) {
         if (isRebalance(error) || (context.stopping.aborted && ++failuresInStop >= MAX_TRIES_IN_STOP))
           this.#lost.abort()
-        if (this.holds) {
+        if (this.isHeld) {
           await outage.failed('commit', error, this.#lost.signal)
           continue
         }

@@ -5,7 +5,7 @@ export const MAX_EXTRA_PREFETCH = 100
 
 interface SubscriptionListener {
   delivered(message: ConsumeMessage): void
-  /** Is called when the broker has cancelled the main consumer. */
+  /** This callback runs when the broker has cancelled the main consumer. */
   cancelled(): void
 }
 
@@ -28,7 +28,7 @@ export class Subscriptions {
     this.#listener = listener
   }
 
-  /** Is undefined until `cancelAll` is called. The promise resolves when no more deliveries can come. */
+  /** `cancelAll` sets this promise, which resolves when no more deliveries can come. */
   get cancelling(): Promise<unknown> | undefined {
     return this.#cancelling
   }

@@ -3,7 +3,7 @@
 import { newId } from '../values.js'
 
 export const MAX_PRIORITY = 32_767
-const OFFSET = 50_000
+const PRIORITY_OFFSET = 50_000
 const VERSION_INDEX = 14
 const DIGITS_INDEX = 31
 
@@ -17,7 +17,7 @@ const DIGITS = `substr(id, ${DIGITS_INDEX + 1})`
  * written.
  */
 const PRIORITY = `(CASE WHEN substr(id, ${VERSION_INDEX + 1}, 1) <> '8' THEN 0
-  WHEN length(id) = 36 AND ltrim(${DIGITS}, '0123456789') = '' THEN CAST(${DIGITS} AS integer) - ${OFFSET} ELSE 0 END)`
+  WHEN length(id) = 36 AND ltrim(${DIGITS}, '0123456789') = '' THEN CAST(${DIGITS} AS integer) - ${PRIORITY_OFFSET} ELSE 0 END)`
 
 /**
  * The SQL for a number that orders jobs by falling priority, and then by due time. An index holds this expression, so
@@ -28,9 +28,9 @@ export const SORT_KEY = `(due_at - ${PRIORITY} * ${PRIORITY_SPAN})`
 export function newJobId(priority: number): string {
   const id = newId()
   if (priority === 0) return id
-  return `${id.slice(0, VERSION_INDEX)}8${id.slice(VERSION_INDEX + 1, DIGITS_INDEX)}${priority + OFFSET}`
+  return `${id.slice(0, VERSION_INDEX)}8${id.slice(VERSION_INDEX + 1, DIGITS_INDEX)}${priority + PRIORITY_OFFSET}`
 }
 
 export function priorityOf(id: string): number {
-  return id[VERSION_INDEX] === '8' ? Number(id.slice(DIGITS_INDEX)) - OFFSET || 0 : 0
+  return id[VERSION_INDEX] === '8' ? Number(id.slice(DIGITS_INDEX)) - PRIORITY_OFFSET || 0 : 0
 }

@@ -4,9 +4,9 @@ import type { JobClaim } from './queue.js'
 const byLifecycle = new WeakMap<AbortSignal, CrashSuspects>()
 
 /**
- * Tracks the running jobs that have failed before. Any such suspect may be the job that crashes the process, even if it
- * also threw. So a job that is on its last attempt after a crash runs beside no other suspect, and only the culprit
- * dies.
+ * Tracks the suspects: the running jobs that have failed before. Any suspect may be the job that crashes the process,
+ * even if its last failure was a thrown error. So a job that is on its last attempt after a crash runs beside no other
+ * suspect, and another job's crash cannot use up that attempt.
  */
 export class CrashSuspects {
   /** For each running suspect, whether it must run alone. */

@@ -54,7 +54,7 @@ export interface BacklogQuery {
 }
 
 const COLUMNS = raw('m.seq, m.id, m.topic, m.key, m.payload, m.state, m.attempts')
-/** These two repeat an index's expression exactly, so that only that index fits, whatever the statistics say. */
+/** These two SQL fragments repeat an index's expression exactly, so that only that index fits, whatever the statistics say. */
 const IN_LINE = raw("NULLIF(state, 'ready') IS NOT NULL")
 const DUE_AT = raw('retry_at + 0')
 const MAX_SWEEP_KEYS = 500

@@ -1,13 +1,13 @@
 import type { BacklogEntry } from './backlog.js'
 
-/** A send that has been open this long takes a slot from its own topic alone. */
+/** A slot is room for one open send. A send that has been open this long counts against its own topic's slots alone. */
 export const SLOW_SEND_MS = 250
 /** A send has hung once it has been open this many times as long as its topic's last success took. */
 const HUNG_FACTOR = 4
 /** A topic's hung sends hold no more payload than this. Further hung sends keep their slots. */
 const MAX_HUNG_BYTES = 32 * 1024 * 1024
 
-/** A quick send takes a slot from every topic, a slow one from its own topic, and a hung one from none. */
+/** A quick send counts against the slots of every topic, a slow one against its own topic's, and a hung one against none. */
 export type Pace = 'quick' | 'slow' | 'hung'
 
 export interface TimedSend {

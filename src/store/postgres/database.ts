@@ -196,14 +196,14 @@ export class PostgresDatabase<Tx> implements Database<Tx> {
     steps: (tx: Tx, rows?: Row[]) => Steps<Tx, Result>,
   ): Promise<Result> {
     const listeners: (() => void)[] = []
-    let lent: Tx | undefined
+    let callbackTx: Tx | undefined
     const result = await begin((tx, rows) => {
-      lent = tx
+      callbackTx = tx
       this.#listeners.set(tx, listeners)
       return this.#drive(tx, steps(tx, rows)).finally(() => this.#listeners.delete(tx))
     })
       // After a lost connection, the callback may never settle.
-      .finally(() => this.#listeners.delete(lent as Tx))
+      .finally(() => this.#listeners.delete(callbackTx as Tx))
     for (const listener of listeners) listener()
     return result
   }

@@ -68,14 +68,17 @@ export function connectionsOf(pool: Pool): Connections {
  * Gives `work` a client that stops working when `work` settles. After one branch of a Promise.all has thrown, the others
  * would otherwise write on: outside any transaction, or inside the next borrower's.
  */
-async function lend<Result>(client: PoolClient, work: (tx: PoolClient) => Promise<Result>): Promise<Result> {
+async function withGuardedClient<Result>(
+  client: PoolClient,
+  work: (tx: PoolClient) => Promise<Result>,
+): Promise<Result> {
   let over = false
   const query = (...args: unknown[]) => {
     return over ? refuse(client, args, transactionEnded()) : Reflect.apply(client.query, client, args)
   }
   try {
-    const lent = new Proxy(client, { get: (target, name) => (name === 'query' ? query : Reflect.get(target, name)) })
-    return await unlessLost(client, work(lent))
+    const guarded = new Proxy(client, { get: (target, name) => (name === 'query' ? query : Reflect.get(target, name)) })
+    return await unlessLost(client, work(guarded))
   } finally {
     over = true
   }
@@ -140,7 +143,7 @@ async function transact<Begun, Result>(
     }
     // The guard covers the COMMIT too, which would succeed behind a ROLLBACK that the callback did not await.
     guard.turnOn()
-    const result = await lend(client, (tx) => work(tx, begun))
+    const result = await withGuardedClient(client, (tx) => work(tx, begun))
     await end(client, result)
     return result
   } catch (error) {

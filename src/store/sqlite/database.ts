@@ -5,7 +5,7 @@ import type { ContendedLock, Database, Row, Steps } from '../database.js'
 import { nestedTransaction, rowsOf, transactionEnded } from '../database.js'
 import { Sql } from '../sql.js'
 import { SQLITE } from './dialect.js'
-import { lend } from './lend.js'
+import { guardHandle } from './guard-handle.js'
 
 /** The methods that node:sqlite, better-sqlite3 and libsql have in common. */
 export interface SqliteHandle {
@@ -28,10 +28,10 @@ export class SqliteDatabase<Handle extends SqliteHandle> implements Database<Han
   readonly dialect = SQLITE
   readonly #handle: Handle
   /**
-   * The `tx` that callbacks get: a stand-in for the handle that works only while a callback runs. Callbacks are
+   * The `tx` that callbacks get: a proxy for the handle that works only while a callback runs. Callbacks are
    * synchronous, so work that a callback leaves for later is always refused.
    */
-  readonly #lent: Handle
+  readonly #guardedHandle: Handle
   readonly #lockTimeout: number
   readonly #statements = new Map<string, Statement>()
   #inCallback = false
@@ -39,7 +39,7 @@ export class SqliteDatabase<Handle extends SqliteHandle> implements Database<Han
   constructor(handle: Handle, lockTimeout: number) {
     this.#handle = handle
     this.#lockTimeout = lockTimeout
-    this.#lent = lend(handle, () => {
+    this.#guardedHandle = guardHandle(handle, () => {
       if (!this.#inCallback) throw transactionEnded()
       if (!this.#inTransaction()) throw rolledBack()
     })
@@ -69,7 +69,7 @@ export class SqliteDatabase<Handle extends SqliteHandle> implements Database<Han
   }
 
   write<Result>(tx: Handle, steps: Steps<Handle, Result>): Result {
-    const isOurs = tx === this.#handle || (tx === this.#lent && this.#inCallback)
+    const isOurs = tx === this.#handle || (tx === this.#guardedHandle && this.#inCallback)
     if (!isOurs || !this.#inTransaction()) {
       if (isOurs && this.#inCallback) throw rolledBack()
       throw new LameduckError(
@@ -98,7 +98,7 @@ export class SqliteDatabase<Handle extends SqliteHandle> implements Database<Han
     if (this.#inCallback) throw nestedTransaction()
     return this.#whenUnlocked(begin, () => {
       try {
-        const result = this.#drive(steps(this.#lent))
+        const result = this.#drive(steps(this.#guardedHandle))
         this.#handle.exec('COMMIT')
         return result
       } catch (error) {
@@ -145,7 +145,7 @@ export class SqliteDatabase<Handle extends SqliteHandle> implements Database<Han
     if (work?.constructor?.name === 'AsyncFunction') throw asynchronous()
     this.#inCallback = true
     try {
-      const result = work(this.#lent)
+      const result = work(this.#guardedHandle)
       if (typeof (result as PromiseLike<unknown> | undefined)?.then === 'function') {
         Promise.resolve(result).catch(() => {})
         throw asynchronous()

@@ -1,5 +1,5 @@
-// The entry `lameduck/sqlite`. database.ts runs the store's steps synchronously on the user's handle, and lend.ts makes
-// the `tx` that callbacks get.
+// The entry `lameduck/sqlite`. database.ts runs the store's steps synchronously on the user's handle, and
+// guard-handle.ts makes the `tx` that callbacks get.
 
 import { invalidOption } from '../../common/errors.js'
 import { DEFAULT_PREFIX, migrationScript } from '../schema.js'

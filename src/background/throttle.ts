@@ -15,7 +15,7 @@ const MAX_REMEMBERED_IDS = 10_000
  * Slows a consumer while nothing succeeds, as when its database is down. A run of bad messages looks like an outage
  * until a good message is reached, so the pause grows slowly, and one success ends the pause of every slot.
  */
-export class Brake {
+export class FailureThrottle {
   readonly #slots: number
   readonly #stopping: AbortSignal
   /** Maps a message's id to the time of its last failure, with the oldest failure first. */
@@ -47,7 +47,7 @@ export class Brake {
     const now = performance.now()
     if (now - this.#lastFailureAt > RESET_AFTER_MS) this.#failuresInARow = 0
     this.#lastFailureAt = now
-    // A message that fails again is no evidence of an outage, and many such messages must not keep the brake on.
+    // A message that fails again is no evidence of an outage, and many such messages must not keep the throttle on.
     const isRepeat = isRetry || (id !== undefined && this.#remember(id, now) >= MIN_REDELIVERY_DELAY_MS)
     if (!isRepeat || this.#failuresInARow <= FAILURES_BEFORE_PAUSE) this.#failuresInARow++
     if (this.#failuresInARow <= FAILURES_BEFORE_PAUSE || this.#stopping.aborted) return
