@@ -20,8 +20,8 @@ const CONNECTIONS = 32
 /** Node and a framework take many times longer to load under valgrind. */
 const START_TIMEOUT_MS = 300_000
 
-/** With this warm-up, two counts of the bare server agree within 0.2%. With half as much, they differ by 1%. */
-export const COUNT_PLAN = { warmUp: 20_000, blocks: 9, blockSize: 400 }
+/** After a warm-up of only 20,000 requests, V8 has yet to optimise the smallest functions, and is still compiling. */
+export const COUNT_PLAN = { warmUp: 80_000, blocks: 9, blockSize: 400 }
 export const QUICK_COUNT_PLAN = { warmUp: 100, blocks: 1, blockSize: 100 }
 
 /** Resolves to the instructions that each contender executes for a request: one list each, with a figure per block. */

@@ -281,7 +281,7 @@ describe.skipIf(!installed('redis-server', 'apt-get install redis-server'))('Bul
     test('an adopted worker names and hands back the job that it already ran, if that never ends', async (t) => {
       const queue = await createQueue(t)
       await queue.send(['first'])
-      const life = createLifecycle({ signals: false, logger: false, gracePeriod: '3s' })
+      const life = createLifecycle({ signals: false, logger: false, gracePeriod: '8s' })
       const processor = vi.fn(() => new Promise(() => {}))
       const worker = new Worker('work', processor, { connection: queue.connection })
       await until(() => t.expect(processor).toHaveBeenCalled())
