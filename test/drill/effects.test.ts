@@ -97,7 +97,8 @@ describe.concurrent('a worker', () => {
       cwd,
       feed: ': > queue/{id}',
       effects: ['ls done'],
-      rate: 6,
+      // Arrivals are random. At a lower rate, a worker is now and then idle at its stop, and has nothing to drop.
+      rate: 20,
       warmUp: 2500,
       settle: 2500,
       ...options,
