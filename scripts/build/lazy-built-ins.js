@@ -9,6 +9,8 @@ const SLOW_BUILT_INS = [
   'os',
   'perf_hooks',
   'tty',
+  'v8',
+  'vm',
   'worker_threads',
 ]
 
