@@ -30,9 +30,7 @@ export async function startRabbitmq() {
     RABBITMQ_MNESIA_BASE: join(folder, 'db'),
     RABBITMQ_LOG_BASE: join(folder, 'log'),
     RABBITMQ_PID_FILE: join(folder, 'pid'),
-    // Erlang's schedulers would otherwise spin while idle, on cores that other tests need.
-    RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS:
-      '+sbwt none +sbwtdcpu none +sbwtdio none -start_epmd false -kernel inet_dist_use_interface {127,0,0,1}',
+    RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS: '-start_epmd false -kernel inet_dist_use_interface {127,0,0,1}',
   }
   const running = new Set()
   let output = ''
