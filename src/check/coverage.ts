@@ -1,6 +1,6 @@
 import { imageName } from './link/images/known.js'
 import type { CheckResult } from './result.js'
-import { mayBeProduction } from './rules/purpose.js'
+import { mayBeProduction, purposeOfStack } from './rules/purpose.js'
 import { timelineOf } from './timeline.js'
 import type { Workload, WorkloadContainer } from './workload.js'
 
@@ -57,8 +57,6 @@ function isUnseenPublicImage({ image = '', build, signalPath, app }: WorkloadCon
   return imageName(image).isPublic && !build && !signalPath?.length && !app
 }
 
-const PRODUCTION_PATH = /(^|[/._-])(prod|production|live|deploy|ec2|swarm|stack)[/._-]/i
-
 /**
  * Whether no deployment was judged. A Dockerfile or a development stack says nothing of a deployment that was skipped
  * beside it. Beside a chart or another tool's deployment, a Compose file is most often for development, so it counts
@@ -68,7 +66,7 @@ export function judgedNothing({ workloads, skipped }: CheckResult): boolean {
   const deploysOtherwise = skipped.some(({ kind }) => kind === 'template' || kind === 'unsupported')
   const isDeployment = (each: Workload) =>
     each.platform === 'compose'
-      ? mayBeProduction(each) && (!deploysOtherwise || PRODUCTION_PATH.test(each.at.file))
+      ? mayBeProduction(each) && (!deploysOtherwise || purposeOfStack(each) === 'production')
       : each.platform !== 'image'
   return workloads.length === 0 || (skipped.length > 0 && !workloads.some(isDeployment))
 }

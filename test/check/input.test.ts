@@ -134,6 +134,14 @@ describe('.gitignore', () => {
     execFileSync('git', ['add', '--force', 'k8s/api.yaml', 'k8s/link.yaml'], { cwd })
     t.expect((await runCheck({ cwd })).workloads.map(({ at }) => at.file)).toEqual(['k8s/api.yaml'])
   })
+
+  test('is listed as skipped where Git cannot say which files it tracks', async (t) => {
+    const files = { '.git/HEAD': 'unreadable', 'a/.gitignore': 'k8s\n', 'api.yaml': deployment() }
+    t.expect((await check(t, files)).skipped).toEqual([])
+    t.expect((await check(t, { ...files, 'a/k8s/api.yaml': deployment() })).skipped).toMatchObject([
+      { file: 'a/.gitignore', reason: t.expect.stringContaining('safe.directory') },
+    ])
+  })
 })
 
 test('no link is followed', async (t) => {

@@ -44,10 +44,11 @@ export function openRepository(input: Input): Repository {
   const { stdin } = input
   const { given, root } = locate(input)
   const fromRoot = (full: string) => relative(root, full).replaceAll(sep, '/') || '.'
-  const targets = new Set(
-    given.flatMap(({ full, folder }) => (full === folder ? walk(root, fromRoot(full)) : fromRoot(full))),
+  const listings = given.map(({ full, folder }) =>
+    full === folder ? walk(root, fromRoot(full)) : { files: [fromRoot(full)], skipped: [] },
   )
-  const linkable = stdin || given.some(({ full, folder }) => full !== folder) ? walk(root, '.') : []
+  const targets = new Set(listings.flatMap(({ files }) => files))
+  const linkable = stdin || given.some(({ full, folder }) => full !== folder) ? walk(root, '.').files : []
   const patterns = (input.exclude ?? []).map((pattern) => pattern.replace(/^(!?)\.\//, '$1/'))
   const excludes = ignore({ ignorecase: false, allowRelativePaths: true }).add(patterns)
   const all = [...new Set([...targets, ...linkable])]
@@ -55,6 +56,7 @@ export function openRepository(input: Input): Repository {
   for (const path of excluded) targets.delete(path)
   const repository = new Repository(root, all, [...(stdin ? [STDIN] : []), ...targets], stdin)
   for (const path of excluded) repository.excluded.add(path)
+  for (const each of listings.flatMap(({ skipped }) => skipped)) repository.skip(each)
   return repository
 }
 

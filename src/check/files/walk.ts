@@ -1,29 +1,38 @@
 import { spawnSync } from 'node:child_process'
 import { existsSync, readdirSync, readFileSync, realpathSync, statSync } from 'node:fs'
-import { join, posix } from 'node:path'
+import { dirname, join, posix } from 'node:path'
 import ignore, { type Ignore } from 'ignore'
+import type { Skipped } from '../result.js'
 
 const SKIPPED_FOLDERS = new Set(['.git', 'node_modules', '.terraform'])
 const UNREADABLE_CODES = new Set(['EACCES', 'EPERM', 'ENOENT'])
 
 type GitignoreRules = { folder: string; patterns: Ignore }[]
 
+const GIT_FAILED =
+  'Git did not run here, so the files that it matches were not read, although some may be committed. Install Git, ' +
+  'and if the checkout belongs to another user, add it to safe.directory'
+
 /**
  * Lists the files under `folder` in order, as paths from `root`. The walk obeys .gitignore as Git does, and follows no
- * link.
+ * link. `skipped` names a .gitignore if it may hide committed files.
  */
-export function walk(root: string, folder: string): string[] {
+export function walk(root: string, folder: string): { files: string[]; skipped: Skipped[] } {
   const files: string[] = []
+  let hiddenBy: string | undefined
   function visit(current: string, inherited: GitignoreRules): void {
     const entries = readdirSync(join(root, current), { withFileTypes: true }).sort((a, b) => (a.name < b.name ? -1 : 1))
     const hasOwn = entries.some((entry) => entry.name === '.gitignore' && entry.isFile())
     // Rules that exclude this very folder were overruled, by a deeper .gitignore or by the user, who named it.
-    const rules = inherited.filter((each) => !isIgnored(`${current}/`, [each]))
+    const rules = inherited.filter((each) => !ignoredBy(`${current}/`, [each]))
     if (hasOwn) rules.push(rulesIn(root, current))
     for (const entry of entries) {
       const path = current === '.' ? entry.name : posix.join(current, entry.name)
-      if (entry.isFile() && !isIgnored(path, rules)) files.push(path)
-      else if (entry.isDirectory() && !SKIPPED_FOLDERS.has(entry.name) && !isIgnored(`${path}/`, rules)) {
+      if (!entry.isFile() && (!entry.isDirectory() || SKIPPED_FOLDERS.has(entry.name))) continue
+      const gitignore = ignoredBy(entry.isFile() ? path : `${path}/`, rules)
+      if (gitignore) hiddenBy ??= gitignore
+      else if (entry.isFile()) files.push(path)
+      else {
         try {
           visit(path, rules)
         } catch (error) {
@@ -35,22 +44,32 @@ export function walk(root: string, folder: string): string[] {
     }
   }
   visit(folder, rulesAbove(root, folder))
-  return [...new Set([...files, ...trackedButIgnored(root, folder)])]
+  const tracked = trackedButIgnored(root, folder)
+  return {
+    files: [...new Set([...files, ...(tracked ?? [])])],
+    skipped: hiddenBy && !tracked ? [{ kind: 'broken', file: hiddenBy, line: 1, reason: GIT_FAILED }] : [],
+  }
 }
 
 /**
  * Lists the committed files that .gitignore matches, since they are deployed all the same. Outside a Git checkout the
- * list is empty.
+ * list is empty. Returns undefined if Git is missing, or refuses the checkout.
  */
-function trackedButIgnored(root: string, folder: string): string[] {
+function trackedButIgnored(root: string, folder: string): string[] | undefined {
+  const realFolder = realpathSync(join(root, folder))
+  if (!isInCheckout(realFolder)) return []
   // The file system monitor is turned off, because a checkout's configuration could name any program as the monitor.
   const args = ['-c', 'core.fsmonitor=false', 'ls-files', '-z', '--cached', '--ignored', '--exclude-standard']
-  const { stdout } = spawnSync('git', args, { cwd: join(root, folder), encoding: 'utf8', maxBuffer: Infinity })
-  const realFolder = realpathSync(join(root, folder))
-  return (stdout ?? '')
+  const { status, stdout } = spawnSync('git', args, { cwd: realFolder, encoding: 'utf8', maxBuffer: Infinity })
+  if (status !== 0) return undefined
+  return stdout
     .split('\0')
     .filter((path) => !path.split('/').some((name) => SKIPPED_FOLDERS.has(name)) && isPlainFile(join(realFolder, path)))
     .map((path) => posix.join(folder, path))
+}
+
+function isInCheckout(folder: string): boolean {
+  return existsSync(join(folder, '.git')) || (dirname(folder) !== folder && isInCheckout(dirname(folder)))
 }
 
 function isPlainFile(path: string): boolean {
@@ -70,11 +89,11 @@ function rulesIn(root: string, folder: string): GitignoreRules[number] {
   return { folder: folder === '.' ? '' : `${folder}/`, patterns }
 }
 
-/** The deepest .gitignore that has a matching pattern decides. */
-function isIgnored(path: string, rules: GitignoreRules): boolean {
+/** Returns the .gitignore that hides a path, if one does. The deepest file that has a matching pattern decides. */
+function ignoredBy(path: string, rules: GitignoreRules): string | undefined {
   for (const { folder, patterns } of rules.toReversed()) {
     const { ignored, unignored } = patterns.test(path.slice(folder.length))
-    if (ignored || unignored) return ignored
+    if (ignored || unignored) return ignored ? `${folder}.gitignore` : undefined
   }
-  return false
+  return undefined
 }

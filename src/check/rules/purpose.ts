@@ -10,6 +10,8 @@ const DEVELOPMENT_PATH = inPath('dev|development|(?<!usr/)local|\\.devcontainer'
 /** A Compose file is named for its purpose, while a manifest may be named for a product such as `dev-portal`. */
 const DEVELOPMENT_STACK = /(^|[._-])(dev|development|devcontainer|local|debug)[._-]/i
 const PRODUCTION_STACK = /(^|[/._-])(prod|production)[/._-]/i
+/** These words suggest production, but yield to any sign of development, as in `deploy/compose.dev.yml`. */
+const DEPLOYED_STACK = /(^|[/._-])(live|deploy|ec2|swarm|stack)[/._-]/i
 const DEVELOPMENT_COMMAND = /(^|\s)((npm|pnpm|yarn) (run )?(start:)?dev|manage\.py runserver\w*|nodemon)(\s|$)/
 const ONE_SHOT_COMMAND =
   /\b(manage\.py (migrate|collectstatic)|(rails|rake|sequelize(-cli)?) db:\S+|(artisan|flyway|knex|prisma) migrate\S*|(alembic|flask db) upgrade)(\s|$)/
@@ -22,8 +24,9 @@ const IDLE_PROGRAM = /^(sleep|date|echo|printf|true|:|test|\[|tail|wait|trap|set
 
 /** Returns false if the files show that the workload is for development or for tests. */
 export function mayBeProduction(workload: Workload): boolean {
-  const { development, at, containers } = workload
-  if (development || isDevelopmentPath(at.file) || isDevelopmentStack(workload)) return false
+  const { development, platform, at, containers } = workload
+  if (development || isDevelopmentPath(at.file)) return false
+  if (platform === 'compose' && purposeOfStack(workload) === 'development') return false
   return !containers.some((each) => isTest(each, workload))
 }
 
@@ -31,12 +34,12 @@ export function isDevelopmentPath(file: string): boolean {
   return DEVELOPMENT_PATH.test(file)
 }
 
-function isDevelopmentStack({ platform, at, containers }: Workload): boolean {
-  if (platform !== 'compose' || PRODUCTION_STACK.test(at.file)) return false
-  return (
-    DEVELOPMENT_STACK.test(posix.basename(at.file)) ||
-    containers.some((each) => DEVELOPMENT_COMMAND.test(lastCommandOf(each)))
-  )
+/** Returns what a Compose service's path and commands say that its stack is for, if they say. */
+export function purposeOfStack({ at, containers }: Workload): 'production' | 'development' | undefined {
+  if (PRODUCTION_STACK.test(at.file)) return 'production'
+  if (DEVELOPMENT_STACK.test(posix.basename(at.file))) return 'development'
+  if (containers.some((each) => DEVELOPMENT_COMMAND.test(lastCommandOf(each)))) return 'development'
+  return DEPLOYED_STACK.test(at.file) ? 'production' : undefined
 }
 
 /** A test and an idle loop have no work that a lost signal could cut, and no rollout stops a migration. */
