@@ -21,6 +21,8 @@ const root = fileURLToPath(new URL('.', import.meta.url)).replace(/[^\w/]/g, '\\
 export default defineConfig({
   test: {
     include: ['src/**/*.test.ts', 'test/**/*.test.ts'],
+    isolate: false,
+    setupFiles: 'test/support/between-files.js',
     globalSetup: 'test/support/once-per-run.js',
     // The built files are loaded by Node itself, as they are in a service.
     server: { deps: { external: [new RegExp(`${root}(build|dist)/`)] } },

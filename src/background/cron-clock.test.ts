@@ -1,4 +1,4 @@
-import { afterEach, beforeEach, expect, test, vi } from 'vitest'
+import { afterAll, afterEach, beforeEach, expect, test, vi } from 'vitest'
 import { createLifecycle } from '../lifecycle/lifecycle.js'
 import { cron } from './cron.js'
 
@@ -7,6 +7,9 @@ vi.mock('../common/wait.js', async (original) => ({
   ...(await original()),
   pause: (ms) => new Promise((resolve) => setTimeout(resolve, ms)),
 }))
+afterAll(() => {
+  vi.doUnmock('../common/wait.js')
+})
 
 const [SECOND, MINUTE, HOUR, DAY] = [1000, 60_000, 3_600_000, 86_400_000]
 const pass = (ms) => vi.advanceTimersByTimeAsync(ms)

@@ -1,10 +1,13 @@
-import { afterEach, beforeEach, expect, test, vi } from 'vitest'
+import { afterAll, afterEach, beforeEach, expect, test, vi } from 'vitest'
 import { pause } from '../common/wait.js'
 import { FailureThrottle } from './throttle.js'
 
 vi.mock('../common/wait.js', () => ({ pause: vi.fn(async () => {}) }))
 beforeEach(() => void vi.useFakeTimers({ toFake: ['performance'] }))
 afterEach(() => void vi.useRealTimers())
+afterAll(() => {
+  vi.doUnmock('../common/wait.js')
+})
 
 /** Fails each of the messages, and returns the pauses that this caused. */
 function fail(throttle, count, prefix = 'new') {

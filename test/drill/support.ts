@@ -4,7 +4,7 @@ import { mkdtempSync, readFileSync, rmSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { fileURLToPath } from 'node:url'
-import { type TestContext, vi } from 'vitest'
+import { afterAll, type TestContext, vi } from 'vitest'
 import type { PlanOptions } from '../../src/drill/plan.js'
 import type { DrillResult } from '../../src/drill/result.js'
 import type { Step } from '../../src/drill/timeline.js'
@@ -17,6 +17,7 @@ export function fixture(name: string, ...args: string[]): [string, ...string[]] 
 
 let host: ChildProcess | undefined
 let drills = 0
+afterAll(() => void (host?.connected && host.disconnect()))
 
 /**
  * The drills of a test file run in a process with a session of its own, as each replica does. Linux shares the CPU out

@@ -69,12 +69,13 @@ describe.concurrent('a cluster primary', () => {
     const primary = await startPrimary(t, mode, flags)
     expect((await primary.response).body).toBe('whole')
     expect(await primary.exited).toEqual({ code: 0, signal: null })
-    expect(primary.lines.filter((line) => /^(worker|primary)/.test(line))).toEqual([
-      'worker listens on 127.0.0.1',
-      'worker listens on 127.0.0.1',
+    // The idle worker may exit before or after the primary's own handler runs.
+    expect(primary.lines.filter((line) => /^(worker|primary)/.test(line)).sort()).toEqual([
       'primary cleans up',
       'worker exited 0',
       'worker exited 0',
+      'worker listens on 127.0.0.1',
+      'worker listens on 127.0.0.1',
     ])
   })
 

@@ -2,10 +2,13 @@ import { once } from 'node:events'
 import { get } from 'node:http'
 import { test } from 'vitest'
 import { DRAIN, quickDrill } from '../drill/support.js'
+import { bundled } from '../support/bundle.js'
 import { ROOT, run } from '../support/service.js'
 
+const SERVICE = await bundled('test/integrations/fixtures/fastify-and-nest.js')
+
 export async function startApp(t, settings) {
-  const service = run(t, process.execPath, ['test/integrations/fixtures/fastify-and-nest.js', JSON.stringify(settings)])
+  const service = run(t, process.execPath, [SERVICE, JSON.stringify(settings)])
   const port = Number((await service.line(/^port /)).slice(5))
   return {
     ...service,

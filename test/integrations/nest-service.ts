@@ -1,13 +1,12 @@
+import { bundled } from '../support/bundle.js'
 import { run } from '../support/service.js'
+
+const SERVICE = await bundled('test/integrations/fixtures/nest-service.js')
 
 /** Runs fixtures/nest-service.js, without waiting for it to start. */
 export function runNest(t, settings) {
   const flags = settings.preload ? ['--import', 'lameduck/register'] : []
-  const service = run(t, process.execPath, [
-    ...flags,
-    'test/integrations/fixtures/nest-service.js',
-    JSON.stringify(settings),
-  ])
+  const service = run(t, process.execPath, [...flags, SERVICE, JSON.stringify(settings)])
   const steps = () => service.lines.filter((line) => /^(began|ended|destroyed|shut down)/.test(line))
   return {
     ...service,

@@ -1,4 +1,4 @@
-import { expect, test, vi } from 'vitest'
+import { afterAll, expect, test, vi } from 'vitest'
 import { otelMetrics } from '../../src/integrations/opentelemetry.js'
 import { prometheusMetrics } from '../../src/integrations/prometheus.js'
 import { refusalOf } from '../support/libraries.js'
@@ -10,6 +10,10 @@ vi.mock('prom-client', () => ({
     get() {}
   },
 }))
+afterAll(() => {
+  vi.doUnmock('@opentelemetry/api')
+  vi.doUnmock('prom-client')
+})
 
 test('an OpenTelemetry API without metrics is refused', () => {
   expect(() => otelMetrics()).toThrow(refusalOf('@opentelemetry/api'))

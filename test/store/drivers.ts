@@ -1,13 +1,13 @@
 import { mkdtempSync, rmSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
-import pg from 'pg'
 import { afterAll } from 'vitest'
 import { findProgram, installed, problemWith } from '../support/programs.js'
 import { startPgBouncer } from '../support/servers/pgbouncer.js'
-import { INITDB, startPostgres } from '../support/servers/postgres.js'
+import { INITDB } from '../support/servers/postgres.js'
 import { ROOT } from '../support/service.js'
 import { connect, PRISMA } from './connect.js'
+import { startDatabasePool } from './database-pool.js'
 
 const hasPostgres = installed(INITDB, 'apt-get install postgresql')
 const hasPgBouncer = hasPostgres && installed('pgbouncer', 'apt-get install pgbouncer')
@@ -24,24 +24,18 @@ function hasBetterSqlite() {
 
 let server
 let bouncer
-let databases = 0
 afterAll(async () => {
   await (await bouncer)?.stop()
   await (await server)?.stop()
 })
 
-async function newPostgresDatabase() {
-  server ??= startPostgres()
-  const { url } = await server
-  const name = `test_${databases++}`
-  const admin = new pg.Client(url)
-  await admin.connect()
-  await admin.query(`create database ${name}`).finally(() => admin.end())
-  return url.replace(/postgres$/, name)
+async function newPostgresDatabase(t) {
+  server ??= startDatabasePool()
+  return (await server).take(t)
 }
 
-async function newPooledDatabase() {
-  const url = new URL(await newPostgresDatabase())
+async function newPooledDatabase(t) {
+  const url = new URL(await newPostgresDatabase(t))
   bouncer ??= startPgBouncer(findProgram('pgbouncer'), url.href)
   url.port = (await bouncer).port
   return url.href
