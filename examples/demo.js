@@ -65,6 +65,8 @@ const crash = await act(
   ['examples/orders/server.js'],
   {
     kills: KILLS,
+    // Each order waits for SQLite's write to the disk, and a slow disk must keep up.
+    rate: 25,
     effects: TABLES.map((table) => `node examples/orders/effects.js ${table}`),
   },
 )

@@ -19,7 +19,7 @@ import { freePort, neutralEnv, ROOT, run } from './support/service.js'
 
 const SERVER = 'examples/orders/server.js'
 const EFFECTS = 'examples/orders/effects.js'
-const PATIENTLY = { timeout: 40_000, interval: 200 }
+const PATIENTLY = { timeout: 40_000, interval: 400 }
 
 const onSqlite = (t) => ({
   ORDERS_DB: join(scratchFolder(t), 'orders.db'),
@@ -246,7 +246,7 @@ describe.skipIf(!hasServers)('the orders example on PostgreSQL and RabbitMQ', ()
 
   test('loses no mail to a deleted queue, and none waits behind messages that are not events', async (t) => {
     const { order, effects } = await start(t, env)
-    const mailed = (reference) => t.expect.poll(() => effects('mails'), { timeout: 30_000 }).toContain(reference)
+    const mailed = (reference) => t.expect.poll(() => effects('mails'), PATIENTLY).toContain(reference)
     await order('before')
     await mailed('before')
     const connection = await connect(env.AMQP_URL)

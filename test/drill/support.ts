@@ -1,10 +1,11 @@
 import { type ChildProcess, fork, spawn } from 'node:child_process'
+import { randomUUID } from 'node:crypto'
 import { on, once } from 'node:events'
 import { mkdtempSync, readFileSync, rmSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { fileURLToPath } from 'node:url'
-import { afterAll, type TestContext, vi } from 'vitest'
+import { type TestContext, vi } from 'vitest'
 import type { PlanOptions } from '../../src/drill/plan.js'
 import type { DrillResult } from '../../src/drill/result.js'
 import type { Step } from '../../src/drill/timeline.js'
@@ -15,17 +16,20 @@ export function fixture(name: string, ...args: string[]): [string, ...string[]] 
   return [process.execPath, join(ROOT, 'test/drill/fixtures', name), ...args]
 }
 
-let host: ChildProcess | undefined
-let drills = 0
-afterAll(() => void (host?.connected && host.disconnect()))
+// The process that runs the drills also serves the worker's later test files, and exits when the worker does.
+globalThis.drillHost ??= {}
+const shared: { host?: ChildProcess } = globalThis.drillHost
 
 /**
  * The drills of a test file run in a process with a session of its own, as each replica does. Linux shares the CPU out
  * by session, so inside Vitest a drill would get a fraction of one share, and starve beside its own replicas.
  */
 export async function quickDrill(options: PlanOptions, stall?: { at?: Step; after?: Step; ms: number }) {
-  host ??= fork(fixture('drill-host.js')[1], { detached: true, serialization: 'advanced', execArgv: [] })
-  const id = ++drills
+  if (!shared.host?.connected) {
+    shared.host = fork(fixture('drill-host.js')[1], { detached: true, serialization: 'advanced', execArgv: [] })
+  }
+  const { host } = shared
+  const id = randomUUID()
   const replies = on(host, 'message', { close: ['exit'] })
   host.send({ id, options: { replicas: 1, lag: 300, warmUp: 200, rate: 50, ...options }, stall })
   for await (const [reply] of replies) {
