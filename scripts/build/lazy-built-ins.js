@@ -1,6 +1,8 @@
 /** Together these take longer to load than all of the library's own code. Node has loaded most others already. */
 const SLOW_BUILT_INS = [
+  'async_hooks',
   'cluster',
+  'diagnostics_channel',
   'http',
   'https',
   'http2',

@@ -13,6 +13,8 @@ const MIN_MESSAGE_BYTES = 32
 const MAX_HEARTBEAT_BYTES = 127
 /** The size of the frame headers of a heartbeat and its answer, including the client's mask. */
 const FRAMING_BYTES = 8
+/** The first byte of a WebSocket frame that holds a whole text message. */
+const TEXT_FRAME_BYTE = 0x81
 /** The time that a peer gets to answer a closing handshake that the app's own clean-up began. */
 const CLOSE_HANDSHAKE_MS = 250
 
@@ -110,7 +112,7 @@ function countHeartbeats(socket: Socket, tunnel: Tunnel): void {
   wrapMethod(socket, 'write', (write, args) => {
     const chunk = args[0] as Buffer | string
     const text = chunk.length <= MAX_HEARTBEAT_BYTES ? chunk.toString('latin1') : ''
-    if (isHeartbeat(text.startsWith('\x81') ? text.slice(2) : text)) {
+    if (isHeartbeat(text.charCodeAt(0) === TEXT_FRAME_BYTE ? text.slice(2) : text)) {
       tunnel.heartbeatBytes = (tunnel.heartbeatBytes ?? 0) + 2 * text.length + FRAMING_BYTES
     }
     return write(...args)
