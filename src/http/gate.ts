@@ -8,10 +8,11 @@ import { LIVE_REPLY, type Probes, readinessReply } from './probes.js'
 import { isTraffic } from './traffic.js'
 
 /**
- * Before the stop, at most one arrival is counted in this time. The count only estimates the request rate, and all
- * higher rates lead to the same drain.
+ * Before the stop, only the first few arrivals of each period are counted, so a busy server spends nothing on the rest.
+ * The count only estimates the request rate, and at these values the drain already takes its shortest silence as quiet.
  */
-const COUNT_INTERVAL_MS = 10
+const COUNT_PERIOD_MS = 150
+const MAX_COUNTED_PER_PERIOD = 7
 
 /** The parts of a drain that its HTTP/1.1 side and its HTTP/2 side share. */
 export interface DrainContext {
@@ -43,7 +44,8 @@ export class RequestGate {
   pastLimit = false
   servedLate = 0
   readonly outgoing: OutgoingCalls
-  #nextCountAt = 0
+  #periodEndsAt = 0
+  #countedInPeriod = 0
   #portsClosed: Promise<unknown> | undefined
   readonly #context: ComponentContext
   readonly #options: GateOptions
@@ -63,12 +65,8 @@ export class RequestGate {
    * also counts the arrival of such a request.
    */
   isFastPath(request: IncomingMessage): boolean {
-    const { url = '' } = request
-    if (this.stopping || this.#isProbe(url)) return false
-    // A timer could replace this reading of the clock, but waking an idle process for the timer costs as much.
-    const now = performance.now()
-    this.outgoing.latestRequestAt = now
-    if (now >= this.#nextCountAt && this.noteArrival(request, now)) this.#nextCountAt = now + COUNT_INTERVAL_MS
+    if (this.stopping || this.#isProbe(request.url ?? '')) return false
+    if (this.#countedInPeriod < MAX_COUNTED_PER_PERIOD) this.#countInPeriod(request)
     return true
   }
 
@@ -107,6 +105,22 @@ export class RequestGate {
       this.#portsClosed = this.#options.onLateRequest?.()
     }
     return true
+  }
+
+  #countInPeriod(request: IncomingMessage): void {
+    const now = performance.now()
+    if (!this.noteArrival(request, now)) return
+    if (now >= this.#periodEndsAt) {
+      this.#periodEndsAt = now + COUNT_PERIOD_MS
+      this.#countedInPeriod = 0
+    }
+    if (++this.#countedInPeriod < MAX_COUNTED_PER_PERIOD) return
+    // A timer ends a full period, so that the requests until then need not read the clock.
+    const endPeriod = () => {
+      this.#periodEndsAt = 0
+      this.#countedInPeriod = 0
+    }
+    setTimeout(endPeriod, Math.ceil(this.#periodEndsAt - now)).unref()
   }
 
   async #answerReadiness(exchange: Exchange, { answeredBy }: Probes, askApp: () => Promise<Reply>): Promise<boolean> {

@@ -40,7 +40,7 @@ interface OutgoingCall {
  * is therefore attributed to a handler.
  */
 export class OutgoingCalls {
-  /** The time at which the latest request of any kind arrived. The gate sets it, since it reads the clock anyway. */
+  /** The rough time at which the latest request of any kind arrived. The gate sets it. */
   latestRequestAt = Number.NEGATIVE_INFINITY
   /** The rough time at which the latest request arrived that was no probe or scrape. The gate sets it. */
   lastTrafficAt = Number.NEGATIVE_INFINITY
