@@ -30,7 +30,7 @@ export default defineConfig({
     testTimeout: 60_000,
     hookTimeout: 60_000,
     sequence: { sequencer: SlowFilesFirst },
-    maxWorkers: 4,
+    maxWorkers: 5,
     maxConcurrency: 3,
   },
 })
