@@ -1,6 +1,7 @@
 import { spawn } from 'node:child_process'
 import { once } from 'node:events'
 import { createInterface } from 'node:readline'
+import { setTimeout as sleep } from 'node:timers/promises'
 import { fileURLToPath } from 'node:url'
 import { startSqs } from '../../test/support/servers/sqs.js'
 import { interleave } from '../support/schedule.js'
@@ -23,6 +24,8 @@ const WORKLOADS = [
 const DURATION = 45_000
 /** The clock starts at this many deletes, so that starting up does not pass for throughput. */
 const WARM_UP = 20
+/** A message that is still hidden this long after the exit is stranded. Its visibility timeout is far longer. */
+const MAX_RETURN_MS = 10_000
 
 export async function run({ quick }) {
   const sqs = await startSqs()
@@ -57,13 +60,14 @@ async function compare(sqs, { title, durationOf }, quick) {
       'requests a message': median(valuesOf(index, 'requests')).toFixed(2),
       'repeats a stop': (sum(valuesOf(index, 'repeats')) / rounds.length).toFixed(1),
       'stranded a stop': (sum(valuesOf(index, 'stranded')) / rounds.length).toFixed(1),
+      'slowest return, s': (Math.max(...valuesOf(index, 'returnMs')) / 1000).toFixed(1),
     },
   }))
   const method =
     `Median of ${rounds.length} fresh processes at a concurrency of 10, timed over ${timed} confirmed deletes ` +
     `after the first ${WARM_UP}, as a ratio to the faster sqs-consumer. Each then gets SIGTERM under load. ` +
-    'A repeat was handled but not ' +
-    'deleted; a stranded message was left hidden and not handled. sqs-consumer is set to wait for its poll and its ' +
+    'A repeat was handled but not deleted. The return lasts from the exit until every unhandled message is visible, ' +
+    `and one that takes over ${MAX_RETURN_MS / 1000} s is stranded. sqs-consumer is set to wait for its poll and its ` +
     'handlers at the stop, which by default it does not. The server is moto, whose own CPU time limits every rate.'
   return { title: `SQS throughput, ${title}`, unit: 'ratio', digits: 2, rows, notes: [method] }
 }
@@ -93,7 +97,14 @@ async function measure(sqs, mode, bodies, timed) {
   process.off('exit', kill)
   if (code !== 0 || !rate) throw new Error(`The ${mode} worker did not finish:\n${errors}`)
 
-  const { visible, hidden } = await queue.counts()
+  const exitedAt = performance.now()
+  let { visible, hidden } = await queue.counts()
   const repeats = seen.handled - (bodies.length - visible - hidden)
-  return { rate, requests: seen.request / seen.handled, repeats, stranded: Math.max(hidden - repeats, 0) }
+  let returnMs = 0
+  while (hidden > repeats && returnMs < MAX_RETURN_MS) {
+    await sleep(100)
+    hidden = (await queue.counts()).hidden
+    returnMs = performance.now() - exitedAt
+  }
+  return { rate, requests: seen.request / seen.handled, repeats, returnMs, stranded: Math.max(hidden - repeats, 0) }
 }
