@@ -68,6 +68,7 @@ export function watchClientCalls(began: (call: ClientCall) => CallObserver | und
 /**
  * Publishes each `node:http` request as soon as it is made. Node 20's own diagnostics channel publishes a request only
  * once its body has been written, which would hide every upload in progress.
+ * See https://github.com/nodejs/node/issues/55352
  */
 function publishClientRequests(): void {
   const { prototype } = ClientRequest

@@ -128,6 +128,7 @@ export class PortListener {
   #closeForApp(callback: unknown): void {
     const server = this.#server
     // Node emits no `close` event while an upgraded socket is open, and upgraded sockets stay open until the exit.
+    // See https://github.com/nodejs/node/issues/53536
     const fallback = setImmediate(() => server.emit('close'))
     server.once('close', () => {
       clearImmediate(fallback)

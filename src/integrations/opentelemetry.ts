@@ -30,6 +30,7 @@ export function otelMetrics(provider?: api.MeterProvider, options: MetricsOption
   return {
     name: 'opentelemetry',
     // The meter is taken in `start` and not in `attach`, because a meter taken before the SDK starts never records.
+    // See https://github.com/open-telemetry/opentelemetry-js/issues/3622
     start(context) {
       const meter = (provider ?? api.metrics.getMeterProvider()).getMeter('lameduck')
       for (const { name, help, seconds, read } of [...stopGauges(context), ...storeGauges(context, options)]) {

@@ -92,7 +92,7 @@ export class ShutdownHooks implements Component {
 
   /**
    * Records a hook's error as a failure. Nest 12 would only log it, and earlier versions would skip the remaining
-   * hooks.
+   * hooks. See https://github.com/nestjs/nest/issues/17039
    */
   async #reportFailure(label: string, run: () => unknown): Promise<void> {
     try {

@@ -123,7 +123,10 @@ export class ConsumerChannel {
     this.#send(() => this.#channel.reject(message, false))
   }
 
-  /** Closing the connection can discard frames that are still unsent. Closing the channel cannot. */
+  /**
+   * Closing the connection can discard frames that are still unsent. Closing the channel cannot.
+   * See https://github.com/amqp-node/amqplib/issues/143
+   */
   async close(): Promise<void> {
     await this.#subscriptions.cancelled
     // amqplib's close() also resolves if the connection breaks, so it confirms nothing.

@@ -1,5 +1,6 @@
 // PostgreSQL ends every answer by saying whether a transaction is open. Recent versions of pg keep that status. For
 // older versions, this file reads the status from the client's private `connection`.
+// See https://github.com/brianc/node-postgres/pull/3645
 import type { EventEmitter } from 'node:events'
 import type { PoolClient } from 'pg'
 

@@ -172,7 +172,7 @@ export class SqliteDatabase<Handle extends SqliteHandle> implements Database<Han
     const told = handle.inTransaction ?? handle.isTransaction
     if (typeof told === 'boolean') return told
     // node:sqlite has `isTransaction` only from Node 22.16 on. A plain BEGIN takes no lock, and is refused inside a
-    // transaction.
+    // transaction. See https://github.com/nodejs/node/issues/57922
     try {
       this.#handle.exec('BEGIN')
     } catch {
