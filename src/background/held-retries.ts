@@ -67,7 +67,7 @@ export class HeldRetries<Message> {
     const before = this.#failures.get(message)
     const failures = this.#setAside.failed(before)
     this.#failures.set(message, failures)
-    if (await this.#setAside.moveIfSpent(message, label, failures, error)) return 'acknowledge'
+    if (await this.#setAside.moveIfOutOfAttempts(message, label, failures, error)) return 'acknowledge'
     const heldMs = failures.lastAt - failures.firstAt
     const isOver = heldMs >= maxHoldMs
     if (await replace?.(message, label, { heldMs, isOver, failedAlone: failures.counted > 1 })) return 'acknowledge'

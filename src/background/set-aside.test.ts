@@ -17,7 +17,7 @@ test('a failure counts only if a message that began after the one before it has 
 test('a message is moved only once its attempts are spent and the destination has it', async () => {
   const to = vi.fn().mockRejectedValueOnce(new Error('full'))
   const setAside = new SetAside('test', { to, attempts: 3 }, context)
-  const move = (counted) => setAside.moveIfSpent('bad', 'a message', { all: 50, counted }, 'boom')
+  const move = (counted) => setAside.moveIfOutOfAttempts('bad', 'a message', { all: 50, counted }, 'boom')
   expect([await move(2), await move(3), await move(3)]).toEqual([false, false, true])
   expect([to.mock.calls.length, setAside.stats()]).toEqual([2, { setAside: 1 }])
 })

@@ -72,7 +72,7 @@ export class SetAside<Message> {
   }
 
   /** Resolves to true once the destination has the message. Only then may the message be acknowledged. */
-  async moveIfSpent(
+  async moveIfOutOfAttempts(
     message: Message,
     label: string,
     failures: Pick<Failures, 'all' | 'counted'>,

@@ -68,5 +68,6 @@ export function judgedNothing({ workloads, skipped }: CheckResult): boolean {
     each.platform === 'compose'
       ? mayBeProduction(each) && (!deploysOtherwise || purposeOfStack(each) === 'production')
       : each.platform !== 'image'
-  return workloads.length === 0 || (skipped.length > 0 && !workloads.some(isDeployment))
+  const skipsDeployment = skipped.some(({ kind }) => kind !== 'unlisted')
+  return workloads.length === 0 || (skipsDeployment && !workloads.some(isDeployment))
 }

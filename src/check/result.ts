@@ -21,8 +21,11 @@ export interface CheckFinding extends SourcePlace {
 
 /** A file, document or deployment that could not be read. The rest is still checked. */
 export interface Skipped extends SourcePlace {
-  /** `unsupported` is a deployment for a tool or platform that no reader understands. */
-  readonly kind: 'broken' | 'template' | 'too-large' | 'unsupported'
+  /**
+   * `unsupported` is a deployment for a tool or platform that no reader understands. `unlisted` is a .gitignore that
+   * may hide a committed file.
+   */
+  readonly kind: 'broken' | 'template' | 'too-large' | 'unsupported' | 'unlisted'
   /** The reason never quotes the file. For a template, it includes the command that renders the template. */
   readonly reason: string
 }

@@ -15,7 +15,11 @@ export function withGrpcMethods(args: string[]): string[] {
 
 export function grpcOptions(methods: string[], body: string | undefined, urlPath: string): PlanOptions {
   if (urlPath !== '/') throw usageError('With --grpc, the method is the path. Give --url with no path or query.')
-  return { protocol: 'grpc', requests: methods.map(callOf), body: body === undefined ? undefined : messageOf(body) }
+  return {
+    protocol: 'grpc',
+    requests: methods.map(callOf),
+    body: body === undefined ? undefined : parseHexMessage(body),
+  }
 }
 
 function callOf(method: string): RequestLine {
@@ -25,7 +29,7 @@ function callOf(method: string): RequestLine {
 }
 
 /** The error never quotes the message, which may hold a credential. */
-function messageOf(body: string): string {
+function parseHexMessage(body: string): string {
   const message = body.replace(/\s/g, '')
   if (message.split(ID).every((part) => HEX_BYTES.test(part))) return message
   throw usageError(

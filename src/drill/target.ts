@@ -63,23 +63,23 @@ export function targetOf({ command = [], pid1 = false, image, feed, url, deploy 
   return feed === undefined ? program : { kind: 'worker', program, feed }
 }
 
-export function programOf(target: Target): ReplicaProgram | undefined {
+export function replicaProgramOf(target: Target): ReplicaProgram | undefined {
   if (target.kind === 'url') return undefined
   return target.kind === 'worker' ? target.program : target
 }
 
 export function imageOf(target: Target): ImageTarget | undefined {
-  const program = programOf(target)
+  const program = replicaProgramOf(target)
   return program?.kind === 'image' ? program : undefined
 }
 
 export function commandOf(target: Target): readonly string[] {
-  return programOf(target)?.command ?? []
+  return replicaProgramOf(target)?.command ?? []
 }
 
 /** Whether a replica's top process is PID 1, to which the kernel delivers only the signals that it handles. */
 export function runsAsPid1(target: Target): boolean {
-  const program = programOf(target)
+  const program = replicaProgramOf(target)
   return program !== undefined && (program.kind === 'image' || program.pid1)
 }
 

@@ -2,7 +2,7 @@ import type { Server, Socket } from 'node:net'
 import { setImmediate as nextTurn } from 'node:timers/promises'
 import type { ComponentContext } from '../lifecycle/component.js'
 import { PendingHandlers } from '../lifecycle/pending-handlers.js'
-import { mayBeObeyed } from '../lifecycle/time-left.js'
+import { appHasRead } from '../lifecycle/time-left.js'
 import { abandon } from './abandoned.js'
 import { AppReadiness } from './app-readiness.js'
 import { joinSiblings, type SiblingCheck } from './cluster.js'
@@ -126,7 +126,7 @@ export class HttpDrain {
   }
 
   refuse(): void {
-    this.#gate.pastLimit = true
+    this.#gate.pastDrainLimit = true
   }
 
   *inFlight(): Iterable<string> {
@@ -142,7 +142,7 @@ export class HttpDrain {
   abort(): void {
     const unanswered = [...this.#awaitedExchanges()].filter(({ ended }) => !ended)
     this.#aborted = unanswered.map((exchange) => ({ exchange, wasStreaming: exchange.headersSent }))
-    if (mayBeObeyed(this.#context.aborting)) this.#lost = [...this.#workOutsideRequests()]
+    if (appHasRead(this.#context.aborting)) this.#lost = [...this.#workOutsideRequests()]
   }
 
   /**
@@ -151,7 +151,7 @@ export class HttpDrain {
    * handler may have done so.
    */
   lost(): string[] {
-    const mayHaveObeyed = mayBeObeyed(this.#context.aborting)
+    const mayHaveObeyed = appHasRead(this.#context.aborting)
     const failed = this.#aborted.filter(({ exchange: { status }, wasStreaming }) =>
       wasStreaming ? mayHaveObeyed : status >= (mayHaveObeyed ? 400 : 500),
     )

@@ -9,7 +9,8 @@ import { isTraffic } from './traffic.js'
 
 /**
  * Before the stop, only the first few arrivals of each period are counted, so a busy server spends nothing on the rest.
- * The count only estimates the request rate, and at these values the drain already takes its shortest silence as quiet.
+ * The count only estimates the request rate. Seven in 150 ms is the rate at which the drain already needs no more than
+ * its minimum silence.
  */
 const COUNT_PERIOD_MS = 150
 const MAX_COUNTED_PER_PERIOD = 7
@@ -41,7 +42,7 @@ interface GateOptions {
  */
 export class RequestGate {
   stopping = false
-  pastLimit = false
+  pastDrainLimit = false
   servedLate = 0
   readonly outgoing: OutgoingCalls
   #periodEndsAt = 0
@@ -61,8 +62,8 @@ export class RequestGate {
   }
 
   /**
-   * Returns true if the request can go straight to the app with no record, as all but probes can before the stop. It
-   * also counts the arrival of such a request.
+   * Returns true if the request can go straight to the app with no record. Before the stop, every request but a probe
+   * can, and a sample of those is counted.
    */
   isFastPath(request: IncomingMessage): boolean {
     if (this.stopping || this.#isProbe(request.url ?? '')) return false
@@ -100,7 +101,7 @@ export class RequestGate {
     if (!isTraffic(method, url, headers['user-agent'], this.#options.healthPaths)) return false
     this.#context.requestArrived()
     this.outgoing.lastTrafficAt = now
-    if (this.pastLimit) {
+    if (this.pastDrainLimit) {
       this.servedLate++
       this.#portsClosed = this.#options.onLateRequest?.()
     }

@@ -36,8 +36,8 @@ interface OutgoingCall {
  * work.
  *
  * Following a handler with `AsyncLocalStorage` slows every promise on Node 20 and 22, so it begins only once the
- * process is seen to call out. A library that polls does so from start-up on. A first call that comes after a request
- * is therefore attributed to a handler.
+ * process is seen to call out, or has a socket open at start-up. A library that polls does so from start-up on. A first
+ * call that comes after a request is therefore attributed to a handler.
  */
 export class OutgoingCalls {
   /** The rough time at which the latest request of any kind arrived. The gate sets it. */

@@ -5,7 +5,7 @@ import { transactionEnded } from '../store/database.js'
 import type { Bracket, PostgresAdapter } from '../store/postgres/adapter.js'
 import { Connections } from '../store/postgres/connections.js'
 import type { Sql } from '../store/sql.js'
-import { NESTING, settle, type TransactionCallback, TransactionGate } from './postgres-js/gate.js'
+import { SAVEPOINT_METHODS, settle, type TransactionCallback, TransactionGate } from './postgres-js/gate.js'
 import { originalNames, type PostgresJsHandle, type Rename, run } from './postgres-js/statements.js'
 
 /** The part of the `sql` from `postgres()` that the adapter needs. */
@@ -85,7 +85,7 @@ function trackEndings(owner: PostgresJsHandle, method: string, isOwnerRunning: (
       let hasSettled = false
       const isRunning = () => !hasSettled && isOwnerRunning()
       running.set(tx, isRunning)
-      for (const name of NESTING) trackEndings(tx, name, isRunning)
+      for (const name of SAVEPOINT_METHODS) trackEndings(tx, name, isRunning)
       try {
         return await settle(work(tx))
       } finally {

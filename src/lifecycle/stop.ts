@@ -53,7 +53,7 @@ export class StopSequence {
     await this.#drain()
     await this.#finish()
 
-    this.#enter('flush', 'sending what trails the work')
+    this.#enter('flush', 'sending the last acknowledgements and messages')
     this.#deadline = deadlines.flush
     await Promise.all(members.map((member) => this.#runStep(member, 'flush')))
     await this.#awaitTracked()

@@ -55,6 +55,6 @@ export function markHandedOut(signal: AbortSignal): AbortSignal {
  * Whether the app has ever read `life.aborting`. If the app has not, none of its work can have obeyed that signal, so
  * work that ends after the abort has run to completion.
  */
-export function mayBeObeyed(aborting: AbortSignal): boolean {
+export function appHasRead(aborting: AbortSignal): boolean {
   return HANDED_OUT in aborting
 }

@@ -1,5 +1,5 @@
 import type { Component, ComponentContext } from './component.js'
-import { mayBeObeyed } from './time-left.js'
+import { appHasRead } from './time-left.js'
 import type { Work } from './types.js'
 
 interface TrackedTask {
@@ -40,7 +40,7 @@ export class TrackedWork implements Component {
 
   abort({ aborting }: ComponentContext): void {
     this.#aborted = [...this.#pending]
-    this.#mayHaveObeyed = mayBeObeyed(aborting)
+    this.#mayHaveObeyed = appHasRead(aborting)
   }
 
   cut(): void {

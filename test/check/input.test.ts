@@ -3,6 +3,7 @@ import { readFileSync, symlinkSync } from 'node:fs'
 import { join } from 'node:path'
 import { describe, test } from 'vitest'
 import { runCheck } from '../../src/check/check.js'
+import { judgedNothing } from '../../src/check/coverage.js'
 import { MAX_FILE_BYTES } from '../../src/check/files/repository.js'
 import { jsonReport } from '../../src/check/reports/json.js'
 import { deployment, lameduck, sleepFor } from './command.js'
@@ -135,12 +136,30 @@ describe('.gitignore', () => {
     t.expect((await runCheck({ cwd })).workloads.map(({ at }) => at.file)).toEqual(['k8s/api.yaml'])
   })
 
-  test('is listed as skipped where Git cannot say which files it tracks', async (t) => {
-    const files = { '.git/HEAD': 'unreadable', 'a/.gitignore': 'k8s\n', 'api.yaml': deployment() }
-    t.expect((await check(t, files)).skipped).toEqual([])
-    t.expect((await check(t, { ...files, 'a/k8s/api.yaml': deployment() })).skipped).toMatchObject([
-      { file: 'a/.gitignore', reason: t.expect.stringContaining('safe.directory') },
+  test('does not hide a file that a nested checkout tracks', async (t) => {
+    const cwd = folderOf(t, { 'deploy/.gitignore': 'prod.yaml\n', 'deploy/prod.yaml': deployment() })
+    execFileSync('git', ['init', '--quiet', 'deploy'], { cwd, stdio: 'ignore' })
+    execFileSync('git', ['-C', 'deploy', 'add', '--force', 'prod.yaml'], { cwd })
+    t.expect((await runCheck({ cwd })).workloads.map(({ at }) => at.file)).toEqual(['deploy/prod.yaml'])
+  })
+
+  test('is listed as skipped where Git cannot say which files it tracks, but is no deployment', async (t) => {
+    const cwd = folderOf(t, {
+      '.git/HEAD': 'unreadable',
+      '.gitignore': 'nothing\n',
+      'a/.gitignore': '*.log\n',
+      'a/debug.log': '',
+      'b/.gitignore': 'k8s\n',
+      'b/k8s/api.yaml': deployment(),
+      Dockerfile: 'FROM node\nCMD ["node", "server.js"]\n',
+    })
+    const result = await runCheck({ cwd })
+    t.expect(result.skipped.map(({ file }) => file)).toEqual(['a/.gitignore', 'b/.gitignore'])
+    t.expect([result.skipped[0].reason, judgedNothing(result)]).toEqual([
+      t.expect.stringContaining('Install Git'),
+      false,
     ])
+    t.expect((await runCheck({ cwd, exclude: ['.gitignore'] })).skipped).toEqual([])
   })
 })
 

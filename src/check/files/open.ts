@@ -56,7 +56,7 @@ export function openRepository(input: Input): Repository {
   for (const path of excluded) targets.delete(path)
   const repository = new Repository(root, all, [...(stdin ? [STDIN] : []), ...targets], stdin)
   for (const path of excluded) repository.excluded.add(path)
-  for (const each of listings.flatMap(({ skipped }) => skipped)) repository.skip(each)
+  for (const each of listings.flatMap(({ skipped }) => skipped)) if (!excludes.ignores(each.file)) repository.skip(each)
   return repository
 }
 

@@ -10,18 +10,23 @@ const UNREADABLE_CODES = new Set(['EACCES', 'EPERM', 'ENOENT'])
 type GitignoreRules = { folder: string; patterns: Ignore }[]
 
 const GIT_FAILED =
-  'Git did not run here, so the files that it matches were not read, although some may be committed. Install Git, ' +
-  'and if the checkout belongs to another user, add it to safe.directory'
+  'Git did not run here, so no file that this .gitignore matches was read, although some may be committed. ' +
+  'Install Git, and if the checkout belongs to another user, add it to safe.directory'
 
 /**
  * Lists the files under `folder` in order, as paths from `root`. The walk obeys .gitignore as Git does, and follows no
- * link. `skipped` names a .gitignore if it may hide committed files.
+ * link. `skipped` names each .gitignore that may hide committed files.
  */
 export function walk(root: string, folder: string): { files: string[]; skipped: Skipped[] } {
   const files: string[] = []
-  let hiddenBy: string | undefined
-  function visit(current: string, inherited: GitignoreRules): void {
+  /** Maps each checkout, such as a submodule, to the .gitignore files that hide something in it. */
+  const checkouts = new Map<string, Set<string>>()
+  function visit(current: string, inherited: GitignoreRules, outerGitignores: Set<string>): void {
     const entries = readdirSync(join(root, current), { withFileTypes: true }).sort((a, b) => (a.name < b.name ? -1 : 1))
+    const startsCheckout =
+      current === folder ? isInCheckout(realpathSync(join(root, folder))) : entries.some(({ name }) => name === '.git')
+    const gitignores = startsCheckout ? new Set<string>() : outerGitignores
+    if (startsCheckout) checkouts.set(current, gitignores)
     const hasOwn = entries.some((entry) => entry.name === '.gitignore' && entry.isFile())
     // Rules that exclude this very folder were overruled, by a deeper .gitignore or by the user, who named it.
     const rules = inherited.filter((each) => !ignoredBy(`${current}/`, [each]))
@@ -30,11 +35,11 @@ export function walk(root: string, folder: string): { files: string[]; skipped: 
       const path = current === '.' ? entry.name : posix.join(current, entry.name)
       if (!entry.isFile() && (!entry.isDirectory() || SKIPPED_FOLDERS.has(entry.name))) continue
       const gitignore = ignoredBy(entry.isFile() ? path : `${path}/`, rules)
-      if (gitignore) hiddenBy ??= gitignore
+      if (gitignore) gitignores.add(gitignore)
       else if (entry.isFile()) files.push(path)
       else {
         try {
-          visit(path, rules)
+          visit(path, rules, gitignores)
         } catch (error) {
           // A folder is passed over if it belongs to another user, as a database's volume may, or if a build has just
           // removed it.
@@ -43,27 +48,32 @@ export function walk(root: string, folder: string): { files: string[]; skipped: 
       }
     }
   }
-  visit(folder, rulesAbove(root, folder))
-  const tracked = trackedButIgnored(root, folder)
+  visit(folder, rulesAbove(root, folder), new Set())
+  const found = new Set(files)
+  const listings = [...checkouts]
+    .filter(([, gitignores]) => gitignores.size > 0)
+    .map(([checkout, gitignores]) => ({ gitignores, tracked: trackedButIgnored(root, checkout, found) }))
   return {
-    files: [...new Set([...files, ...(tracked ?? [])])],
-    skipped: hiddenBy && !tracked ? [{ kind: 'broken', file: hiddenBy, line: 1, reason: GIT_FAILED }] : [],
+    files: [...files, ...listings.flatMap(({ tracked = [] }) => tracked)],
+    skipped: listings
+      .flatMap(({ gitignores, tracked }) => (tracked ? [] : [...gitignores]))
+      .map((file) => ({ kind: 'unlisted', file, line: 1, reason: GIT_FAILED })),
   }
 }
 
 /**
- * Lists the committed files that .gitignore matches, since they are deployed all the same. Outside a Git checkout the
- * list is empty. Returns undefined if Git is missing, or refuses the checkout.
+ * Lists the committed files that the walk has not found, since they are deployed whatever .gitignore says. Returns
+ * undefined if Git is missing, or refuses the checkout.
  */
-function trackedButIgnored(root: string, folder: string): string[] | undefined {
+function trackedButIgnored(root: string, folder: string, found: ReadonlySet<string>): string[] | undefined {
   const realFolder = realpathSync(join(root, folder))
-  if (!isInCheckout(realFolder)) return []
   // The file system monitor is turned off, because a checkout's configuration could name any program as the monitor.
-  const args = ['-c', 'core.fsmonitor=false', 'ls-files', '-z', '--cached', '--ignored', '--exclude-standard']
+  const args = ['-c', 'core.fsmonitor=false', 'ls-files', '-z', '--cached']
   const { status, stdout } = spawnSync('git', args, { cwd: realFolder, encoding: 'utf8', maxBuffer: Infinity })
   if (status !== 0) return undefined
   return stdout
     .split('\0')
+    .filter((path) => !found.has(posix.join(folder, path)))
     .filter((path) => !path.split('/').some((name) => SKIPPED_FOLDERS.has(name)) && isPlainFile(join(realFolder, path)))
     .map((path) => posix.join(folder, path))
 }

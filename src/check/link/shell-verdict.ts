@@ -89,9 +89,11 @@ function trapVerdict({ commands, main }: ScriptRun, signalsGroup: boolean): Sign
     .slice(commands.indexOf(main) + 1)
     .filter((each) => (each.inFunction ? each.inFunction === main.inFunction : nameOf(each) !== main.inFunction))
   const later = withFunctions(following, commands)
-  const isSeen = [...handler, ...later].every((command) => INSTANT.test(nameOf(command)) || nameOf(command) === 'wait')
+  const allCommandsAreKnown = [...handler, ...later].every(
+    (command) => INSTANT.test(nameOf(command)) || nameOf(command) === 'wait',
+  )
 
-  if (isSeen && !signalsGroup && !has([...handler, ...later], /kill/))
+  if (allCommandsAreKnown && !signalsGroup && !has([...handler, ...later], /kill/))
     return { passesSignal: 'no', why: 'The trap does not pass the signal on to the app.', fix: WAIT_IN_TRAP }
   const waits = (list: readonly Command[]) => list.filter((command) => nameOf(command) === 'wait').length
   const loops = (list: readonly Command[]) => list.some(({ inLoop, words }) => inLoop && words[0] !== 'kill')
@@ -106,7 +108,7 @@ function trapVerdict({ commands, main }: ScriptRun, signalsGroup: boolean): Sign
     return { passesSignal: 'maybe', why, fix: WAIT_IN_TRAP }
   }
   const why = 'After its trap the script exits without waiting for the app again, and the container ends with it.'
-  return { passesSignal: isSeen && first ? 'no' : 'maybe', why, fix: WAIT_IN_TRAP }
+  return { passesSignal: allCommandsAreKnown && first ? 'no' : 'maybe', why, fix: WAIT_IN_TRAP }
 }
 
 /** Puts the body of each of the script's functions in the place of its first call. */
@@ -132,7 +134,7 @@ export function inlineVerdict(run: ScriptRun, shell: Shell, signalsGroup: boolea
     }
   if (shell && commands.length === 1) return PASSES
   const why = shell
-    ? 'Only some versions of this shell make way for the last of several commands. The others keep the signal.'
+    ? 'Only some versions of this shell exec the last of several commands. The others keep the signal.'
     : 'If /bin/sh is dash, as on Debian and Ubuntu, it stays in front of the app and does not pass the signal on.'
   return { passesSignal: 'maybe', why, fix: USE_EXEC }
 }

@@ -21,18 +21,21 @@ export function sarifReport(result: CheckResult, version: string, root: string):
         version,
         rules: RULES.map(({ id, summary }) => ({
           id,
-          shortDescription: messageOf(summary),
-          help: messageOf(`${summary}. For a before and after, see ${manualSectionOf(id)}`),
+          shortDescription: sarifMessage(summary),
+          help: sarifMessage(`${summary}. For a before and after, see ${manualSectionOf(id)}`),
         })),
       },
     },
     invocations: [
       {
         executionSuccessful: !judgedNothing(result),
-        toolConfigurationNotifications: coverageOf(result).map((text) => ({ level: 'note', message: messageOf(text) })),
+        toolConfigurationNotifications: coverageOf(result).map((text) => ({
+          level: 'note',
+          message: sarifMessage(text),
+        })),
         toolExecutionNotifications: skipped.map((each) => ({
           level: 'warning',
-          message: messageOf(`Skipped: ${each.reason}`),
+          message: sarifMessage(`Skipped: ${each.reason}`),
           locations: locationsOf(each),
         })),
       },
@@ -40,7 +43,7 @@ export function sarifReport(result: CheckResult, version: string, root: string):
     results: findings.map((finding) => ({
       ruleId: finding.rule,
       level: finding.severity,
-      message: messageOf(`${finding.workload}: ${finding.message} Fix: ${finding.fix}`),
+      message: sarifMessage(`${finding.workload}: ${finding.message} Fix: ${finding.fix}`),
       locations: locationsOf(finding),
     })),
   }
@@ -57,6 +60,6 @@ function uriOf(file: string, root: string): string {
 }
 
 /** In a SARIF message, `[text](target)` is a link and `{0}` a placeholder. A workload's name must become neither. */
-function messageOf(text: string) {
+function sarifMessage(text: string) {
   return { text: text.replace(/\]\(/g, '] (').replace(/\{\d+\}/g, '{$&}') }
 }

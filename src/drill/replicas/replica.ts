@@ -3,7 +3,7 @@ import { deferred, within } from '../../common/wait.js'
 import { CannotRun } from '../errors.js'
 import { howItEnded, passes } from '../outcomes.js'
 import type { DrillPlan } from '../plan.js'
-import { imageOf, programOf } from '../target.js'
+import { imageOf, replicaProgramOf } from '../target.js'
 import type { DrillClock, Exit, ProbeFacts, ReplicaFacts, Step } from '../timeline.js'
 import { CommandInstance } from './command-instance.js'
 import { ImageInstance } from './image-instance.js'
@@ -175,7 +175,7 @@ export class DrillReplica {
 }
 
 function startInstance(plan: DrillPlan, port: number): Instance {
-  const program = programOf(plan.target)
+  const program = replicaProgramOf(plan.target)
   if (!program) throw new Error('A live drill has no replicas')
   return program.kind === 'image' ? new ImageInstance(program, plan, port) : new CommandInstance(program, plan, port)
 }

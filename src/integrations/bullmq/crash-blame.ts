@@ -50,8 +50,8 @@ export class CrashBlame {
     if (reason !== 'uncaught-error') return { spends: 'nothing' }
     if (this.#uncaught?.job === job) return { spends: 'attempt', error: this.#uncaught.error }
     if (this.#laterCulprits.has(job)) return { spends: 'attempt', error: this.#laterCulprits.get(job) }
-    // A job that succeeded spends nothing, and other code may have thrown in its async context. Such a job clears no
-    // other job.
+    // A job that succeeded spends nothing, and other code may have thrown in its async context. Blaming such a job
+    // does not prove the others innocent.
     const culprit = this.#uncaught?.job
     // With no known culprit, any job may be at fault. Spending a stall bounds the crashes, whereas spending an attempt
     // would fail healthy jobs for good.

@@ -9,7 +9,7 @@ import { PortListener } from '../../http/listener.js'
 import { watchServer } from '../../http/watch-server.js'
 import type { ComponentContext } from '../../lifecycle/component.js'
 import { idleAfterMs } from '../../lifecycle/progress.js'
-import { mayBeObeyed } from '../../lifecycle/time-left.js'
+import { appHasRead } from '../../lifecycle/time-left.js'
 import { RunningHandlers } from './handlers.js'
 import { isHealthCall } from './health.js'
 import { forEveryEntry, type GrpcInternals } from './internals.js'
@@ -71,7 +71,7 @@ export class GrpcDrain {
   }
 
   refuse(): void {
-    this.#gate.pastLimit = true
+    this.#gate.pastDrainLimit = true
   }
 
   *inFlight(): Iterable<string> {
@@ -81,7 +81,7 @@ export class GrpcDrain {
   }
 
   abort(): void {
-    if (!mayBeObeyed(this.#context.aborting)) return
+    if (!appHasRead(this.#context.aborting)) return
     const unanswered = [...this.#awaitedCalls()].filter(({ ended }) => !ended)
     this.#aborted = [...unanswered.map(labelOf), ...this.#workBesideCalls()]
   }

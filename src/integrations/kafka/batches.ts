@@ -156,7 +156,8 @@ export class Batches {
     const { offset } = entry.message
     const failures = this.#setAside.failed(progress.failing?.offset === offset ? progress.failing.failures : undefined)
     progress.failing = { offset, failures }
-    if (claim.isHeld && (await this.#setAside.moveIfSpent(entry, labelOf(entry), failures, outcome.error))) return true
+    if (claim.isHeld && (await this.#setAside.moveIfOutOfAttempts(entry, labelOf(entry), failures, outcome.error)))
+      return true
     if (failures.all % FAILURES_PER_EXPLANATION === 0) this.#explainBlock(entry, failures)
     await this.#pausePartition(payload, claim, failures.all)
     return false

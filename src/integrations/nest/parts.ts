@@ -1,6 +1,6 @@
 import { messageOf } from '../../common/errors.js'
 import type { Component, ComponentContext } from '../../lifecycle/component.js'
-import { mayBeObeyed } from '../../lifecycle/time-left.js'
+import { appHasRead } from '../../lifecycle/time-left.js'
 
 type StopHook = 'announce' | 'finish' | 'refuse' | 'abort' | 'cut' | 'flush'
 
@@ -59,7 +59,7 @@ export function withParts(app: Component, findParts: (add: AddPart, context: Com
     finish: callOnAll('finish'),
     refuse: callOnAll('refuse'),
     abort(context) {
-      if (mayBeObeyed(context.aborting)) aborted = [...labelsOf((part) => (part.lost ? [] : part.inFlight?.()))]
+      if (appHasRead(context.aborting)) aborted = [...labelsOf((part) => (part.lost ? [] : part.inFlight?.()))]
       return callOnAll('abort')(context)
     },
     lost: () => [...aborted, ...labelsOf((part) => part.lost?.()), ...(app.lost?.() ?? [])],

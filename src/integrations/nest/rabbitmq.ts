@@ -5,7 +5,7 @@ import { LameduckError } from '../../common/errors.js'
 import { plural } from '../../common/text.js'
 import { within } from '../../common/wait.js'
 import type { Component, ComponentContext } from '../../lifecycle/component.js'
-import { mayBeObeyed } from '../../lifecycle/time-left.js'
+import { appHasRead } from '../../lifecycle/time-left.js'
 import { type RunningCall, RunningCalls } from './calls.js'
 import { patch, unsupported } from './internals.js'
 import { type Transport, wrapHandlers } from './transport.js'
@@ -108,7 +108,7 @@ class RabbitTransport implements Component {
   }
 
   abort({ aborting }: ComponentContext): void {
-    if (mayBeObeyed(aborting)) this.#aborted = [...this.#calls.running]
+    if (appHasRead(aborting)) this.#aborted = [...this.#calls.running]
   }
 
   /**

@@ -8,10 +8,10 @@ import type { PostgresJsHandle, Query } from './statements.js'
 export type TransactionCallback = (handle: PostgresJsHandle) => unknown
 
 /** These methods take a callback, and run it in a savepoint. Version 3 has only the first. */
-export const NESTING = ['savepoint', 'begin']
+export const SAVEPOINT_METHODS = ['savepoint', 'begin']
 const MAY_END_TRANSACTION = /^(COMMIT|ROLLBACK|PREPARE)/
 const NO_ACTIVE_TRANSACTION = '25P01'
-const ENDED = [NO_ACTIVE_TRANSACTION, '25P02', 'TRANSACTION_ROLLED_BACK']
+const TRANSACTION_ENDED_CODES = [NO_ACTIVE_TRANSACTION, '25P02', 'TRANSACTION_ROLLED_BACK']
 /** This statement fails in a transaction that has failed, and outside a transaction. */
 const CHECK_STILL_OPEN = 'SAVEPOINT lameduck_check'
 
@@ -73,7 +73,7 @@ export class TransactionGate {
   async #finish(handle: PostgresJsHandle): Promise<void> {
     this.#close()
     await handle.unsafe(CHECK_STILL_OPEN).catch((error) => {
-      throw ENDED.includes(codeOf(error)) ? rolledBack(error) : error
+      throw TRANSACTION_ENDED_CODES.includes(codeOf(error)) ? rolledBack(error) : error
     })
   }
 
@@ -95,7 +95,7 @@ export class TransactionGate {
       get: (target, name: string) => {
         const member = Reflect.get(target, name)
         if (typeof member !== 'function') return member
-        if (NESTING.includes(name)) return (...args: unknown[]) => this.#nest(member, args)
+        if (SAVEPOINT_METHODS.includes(name)) return (...args: unknown[]) => this.#nest(member, args)
         if (name === 'notify') return (...args: unknown[]) => this.pass(() => member(...args))
         return ['unsafe', 'file', 'batch'].includes(name) ? (...args: unknown[]) => call(member, args) : member
       },

@@ -66,7 +66,7 @@ export class CrashCounter {
     const isCulprit = uncaught?.source === delivery && (before > 1 || othersSucceeded)
     const count = isCulprit ? before + 1 : Math.max(before, 1)
     const failures = { all: count, counted: count }
-    if (isCulprit && (await this.#setAside.moveIfSpent(message, label, failures, uncaught.error))) return true
+    if (isCulprit && (await this.#setAside.moveIfOutOfAttempts(message, label, failures, uncaught.error))) return true
     return this.#tail.copyAtStop(delivery, label, 'it was unfinished when the service failed', {
       [CRASHES_HEADER]: count,
     })

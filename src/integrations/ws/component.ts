@@ -1,5 +1,5 @@
 import type { Component, ComponentContext } from '../../lifecycle/component.js'
-import { mayBeObeyed } from '../../lifecycle/time-left.js'
+import { appHasRead } from '../../lifecycle/time-left.js'
 import { MessageHandlers } from './message-handlers.js'
 import { type Clients, StaggeredClose } from './staggered-close.js'
 
@@ -68,7 +68,7 @@ export function goodbyeComponent<Client extends object>(
       yield* staggeredClose.inFlight()
     },
     abort() {
-      if (mayBeObeyed(context.aborting)) aborted = [...handlers.inFlight()]
+      if (appHasRead(context.aborting)) aborted = [...handlers.inFlight()]
     },
     cut() {
       staggeredClose.end()
