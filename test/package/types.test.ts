@@ -34,25 +34,29 @@ const tsconfig = (options) => ({
   compilerOptions: { target: 'es2021', strict: true, skipLibCheck: true, types: ['node'], outDir: 'out', ...options },
 })
 
+const SETTINGS = [
+  ['commonjs', 'node10', 'commonjs'],
+  ['node16', 'node16', 'commonjs'],
+  ['node16', 'node16', 'module'],
+  ['esnext', 'bundler', 'module'],
+]
+
 describe.skipIf(!hasOlderTool('typescript'))('TypeScript 5', () => {
   const tsc = join(OLDER_TOOLS, 'typescript/bin/tsc')
 
-  test.for([
-    ['commonjs', 'node10', 'commonjs'],
-    ['node16', 'node16', 'commonjs'],
-    ['node16', 'node16', 'module'],
-    ['esnext', 'bundler', 'module'],
-  ])('compiles a service that runs, with module %s, resolution %s and type %s', async ([module, resolution, type]) => {
-    const project = await newProject(
-      {
-        'package.json': { type },
-        'tsconfig.json': tsconfig({ module, moduleResolution: resolution }),
-        'main.ts': SERVICE,
-      },
-      { peers: true },
+  test('compiles a service that runs, with each module system and resolution', { timeout: 120_000 }, async () => {
+    const services = SETTINGS.map(([module, moduleResolution, type]) => ({
+      folder: `${module}-${moduleResolution}-${type}`,
+      files: { 'package.json': { type }, 'tsconfig.json': tsconfig({ module, moduleResolution }), 'main.ts': SERVICE },
+    }))
+    const paths = services.flatMap(({ folder, files }) =>
+      Object.entries(files).map(([name, content]) => [`${folder}/${name}`, content]),
     )
-    expect(await project.node(tsc)).toBe('')
-    expect(await project.node('out/main.js')).toContain('"exitCode":0')
+    const project = await newProject(Object.fromEntries(paths), { peers: true })
+    // One build parses the libraries' declarations once for all the services.
+    expect(await project.node(tsc, '--build', ...services.map(({ folder }) => folder))).toBe('')
+    for (const { folder } of services)
+      expect(await project.node(`${folder}/out/main.js`), folder).toContain('"exitCode":0')
   })
 
   test('lets an ES module hand its lifecycle to CommonJS, and finds no error in the declarations', async () => {
