@@ -6,13 +6,21 @@ import { BaseSequencer } from 'vitest/node'
 // none of them talks to a host beyond loopback.
 delete process.env.NODE_EXTRA_CA_CERTS
 
-/** These files mostly wait, for a minute or so each. Begun last, they would leave the run waiting on them alone. */
-const SLOW_FILES = /kafka|orders|demo|preload\/apps|outbox-isolation|nest-gateways|stops\/generated/
+/** Files that match these patterns begin first, in this order. Begun last, they would leave the run waiting on them alone. */
+const FIRST_FILES = [
+  // These wait for over a minute, and use little CPU.
+  /consumers\/kafka/,
+  // These use the CPU that is spare meanwhile.
+  /package\/|check\/helm|store\/(transactions|settings|keys)|http\/in-flight/,
+  // These take about a minute each.
+  /orders|demo|preload\/apps|outbox-isolation|nest-(gateways|microservices)|stops\/generated/,
+]
 
 class SlowFilesFirst extends BaseSequencer {
   async sort(files) {
-    const isSlow = ({ moduleId }) => Number(SLOW_FILES.test(moduleId))
-    return (await super.sort(files)).sort((a, b) => isSlow(b) - isSlow(a))
+    const sorted = await super.sort(files)
+    const first = FIRST_FILES.flatMap((pattern) => sorted.filter(({ moduleId }) => pattern.test(moduleId)))
+    return [...new Set([...first, ...sorted])]
   }
 }
 
