@@ -15,9 +15,10 @@ describe.skipIf(!built || !hasBroker()).concurrent("Confluent's client", () => {
     await queue.send(Array.from({ length: 40 }, (_, index) => `slow-${index}`))
     const worker = startWorker(t, queue, { SLOW_MS: '2100', CONCURRENCY: '1', SHOW_POLLS: 'true' })
     const began = () => worker.lines.filter((line) => line.startsWith('began ')).map((line) => line.split(' ')[1])
-    await eventually(() => t.expect(began().length).toBeGreaterThanOrEqual(4))
+    await Promise.all(['slow-0', 'slow-1', 'slow-2', 'slow-3'].map(worker.began))
     t.expect(worker.lines.join('\n')).not.toMatch(/^done .*\nbegan /m)
-    t.expect(began().slice(0, 4).sort()).toEqual(['slow-0', 'slow-1', 'slow-2', 'slow-3'])
+    // A partition that is fetched late may miss a turn. One that starved would wait for another's ten messages.
+    t.expect(began().length).toBeLessThan(10)
   })
 
   test('a batch that is longer than the rebalance timeout gets no member evicted, and repeats nothing', async (t) => {
