@@ -9,6 +9,7 @@ import { WebSocketGateway } from '@nestjs/websockets'
 import { createLifecycle } from 'lameduck'
 import { nestApp } from 'lameduck/nest'
 import { expect, test } from 'vitest'
+import { runSource } from '../support/service.js'
 
 const { CronJob } = createRequire(createRequire(import.meta.url).resolve('@nestjs/schedule'))('cron')
 
@@ -43,6 +44,31 @@ test.for([
   const app = await create()
   rename(t, app, name)
   expect(() => add(app)).toThrow(refusal(library))
+})
+
+// On Nest 11, this order of imports leaves the app's socketModule undefined.
+test('an app with a gateway is accepted when @nestjs/microservices is loaded before @nestjs/core', async (t) => {
+  const source = `
+    import '@nestjs/microservices'
+    import { Module } from '@nestjs/common'
+    import { NestFactory } from '@nestjs/core'
+    import { WebSocketGateway } from '@nestjs/websockets'
+    import { createLifecycle } from 'lameduck'
+    import { nestApp } from 'lameduck/nest'
+
+    class Chat {}
+    WebSocketGateway()(Chat)
+    class Root {}
+    Module({ providers: [Chat] })(Root)
+    const app = await NestFactory.create(Root, { logger: false })
+    const life = createLifecycle({ drainDelay: 0 })
+    life.add(nestApp(app))
+    await app.listen(0, '127.0.0.1')
+    await life.start()`
+  const service = runSource(t, source)
+  await service.ready()
+  service.child.kill('SIGTERM')
+  expect(await service.exited).toEqual({ code: 0, signal: null })
 })
 
 test.for([

@@ -89,10 +89,14 @@ function isGateway(instance: object): boolean {
   return typeof type === 'function' && Boolean(metadataOf('websockets:is_gateway', type))
 }
 
-/** Returns null on Nest 12 until the app is initialised, because the module is created only then. */
+/**
+ * Returns null while Nest serves no gateway. Nest 12 creates the module only when the app is initialised. Nest 11 never
+ * creates it if @nestjs/microservices is loaded before @nestjs/core, because the packages import each other.
+ */
 function socketModuleOf(app: object): SocketModule | null {
   const module = Reflect.get(app, 'socketModule')
-  if (module === null || hasMethod(module?.socketsContainer, 'getAll')) return module
+  if ('socketModule' in app && !module) return null
+  if (hasMethod(module?.socketsContainer, 'getAll')) return module
   throw unsupported('@nestjs/websockets', 'the servers of its gateways cannot be found')
 }
 
