@@ -27,6 +27,10 @@ const APP_TIMEOUT: Unknown = {
   what: "the app's own timeout",
   fix: 'Include its source and state the timeout as a plain value, or measure the stop with lameduck drill.',
 }
+const LAMEDUCK_LOADED: Unknown = {
+  what: 'whether the app loads lameduck',
+  fix: 'Start it with node --import lameduck/register. If it does load lameduck, set LAMEDUCK_GRACE_PERIOD to say so.',
+}
 const PUBLIC_IMAGE: Unknown = {
   what: 'how its public image stops',
   fix: 'Measure the stop with lameduck drill --image, or leave the file out with --exclude.',
@@ -45,6 +49,7 @@ export function unknownsOf(workload: Workload): Unknown[] {
     preStop?.how === 'unknown' && PRE_STOP,
     own.length < apps.length && PUBLIC_IMAGE,
     own.some(({ signalPath }) => !signalPath?.length) && COMMAND,
+    own.some(({ app }) => app?.isAssumed) && LAMEDUCK_LOADED,
     own.some(
       ({ app }) =>
         !app?.shutdown || [app.shutdown, ...app.waits.map(({ time }) => time)].some(({ how }) => how === 'unknown'),

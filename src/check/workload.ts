@@ -215,7 +215,9 @@ export interface App {
   readonly readyPath?: Fact<string>
   /** lameduck only: a variable gives the probes a port of their own. */
   readonly hasProbePort?: boolean
-  /** `node` only: lameduck is among the dependencies, but nothing loads it. */
+  /** lameduck only: it is among the dependencies, and the files do not show whether the app loads it. */
+  readonly isAssumed?: boolean
+  /** `node` only: lameduck is among the dependencies, but the app does not load it. */
   readonly hasUnusedLameduck?: boolean
   /** `node` only: the value that `shutdown` would have with the preload and no further setting. */
   readonly shutdownOncePreloaded?: Fact<number> | undefined

@@ -78,18 +78,6 @@ test.for([
   expect(workloads[0].containers[0].app).toMatchObject({ kind: 'lameduck', certain: true })
 })
 
-test('a dependency counts unless the source, the command and the variables all show that nothing loads it', async (t) => {
-  const unused = { ...manifest({ dependencies: { lameduck: '1' } }), 'shop/server.js': 'app.listen(8080)' }
-  expect((await check(t, PLAIN, unused)).fixes['no-drain-delay']).toContain('nothing loads it')
-  for (const [files, container] of [
-    [{ 'shop/src/stop.ts': "import { createLifecycle } from 'lameduck'" }],
-    [{ 'packages/base/index.js': "require('lameduck')" }],
-    [{}, { envFrom: [{ secretRef: { name: 'hidden' } }] }],
-  ]) {
-    expect((await check(t, PLAIN, { ...unused, ...files }, container)).kind).toBe('lameduck')
-  }
-})
-
 test.for([
   [{}, 'on /health/ready.'],
   [{ LAMEDUCK_READY_PATH: '/readyz' }, 'on /readyz.'],

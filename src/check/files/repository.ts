@@ -25,7 +25,6 @@ export class Repository {
   readonly #stdin: Uint8Array | undefined
   readonly #documents = new Map<string, Tree[]>()
   readonly #pathsByFolder = new Map<string, string[]>()
-  readonly #mentions = new Map<string, boolean>()
   readonly #reported = new Set<string>()
 
   constructor(root: string, paths: readonly string[], targets: readonly string[], stdin?: Uint8Array) {
@@ -80,23 +79,19 @@ export class Repository {
     return text && mark?.test(text) === false ? undefined : text
   }
 
-  /** Whether a file holds the word or cannot be searched. The file is never listed in `skipped`. */
-  mayMention(path: string, word: string): boolean {
+  /** Returns a file's text, or undefined if it cannot be searched. The file is never listed in `skipped`. */
+  peek(path: string): string | undefined {
     try {
       const file = join(this.#root, path)
-      return statSync(file).size > MAX_FILE_BYTES || decodeText(readFileSync(file)).includes(word)
+      return statSync(file).size > MAX_FILE_BYTES ? undefined : decodeText(readFileSync(file))
     } catch {
-      return true
+      return undefined
     }
   }
 
-  /** Whether any file whose path matches may mention this word. The files are searched once for each question. */
-  anyMayMention(pattern: RegExp, word: string): boolean {
-    const question = `${pattern} ${word}`
-    const answer =
-      this.#mentions.get(question) ?? this.paths.some((path) => pattern.test(path) && this.mayMention(path, word))
-    this.#mentions.set(question, answer)
-    return answer
+  /** Whether a file holds the word or cannot be searched. */
+  mayMention(path: string, word: string): boolean {
+    return this.peek(path)?.includes(word) ?? true
   }
 
   /** Parses a YAML or JSON file. A document that cannot be read is listed in `skipped`, once. */

@@ -9,6 +9,7 @@ import { serverApp } from '../readers/servers/app.js'
 import { springApp } from '../readers/spring/app.js'
 import { springSettings } from '../readers/spring/layers.js'
 import type { App, ConfigFile, Hop, Workload, WorkloadContainer } from '../workload.js'
+import { LameduckSearch } from './lameduck-search.js'
 import { NearestByName } from './nearest.js'
 import { preloadPlace } from './preload.js'
 import { SpringSources, showsSpring } from './spring-sources.js'
@@ -16,6 +17,7 @@ import { SpringSources, showsSpring } from './spring-sources.js'
 /** Sets each container's `app`, where its source or its settings show one. */
 export function linkApps(workloads: readonly Workload[], documents: readonly Tree[], repository: Repository): void {
   const sources = new SpringSources(repository)
+  const lameduckSearch = new LameduckSearch(repository)
   const configMaps = indexConfigMaps(documents)
 
   function springAppOf(workload: Workload, container: WorkloadContainer): App | undefined {
@@ -29,7 +31,7 @@ export function linkApps(workloads: readonly Workload[], documents: readonly Tre
   }
 
   function appOf(workload: Workload, container: WorkloadContainer): App | undefined {
-    const node = nodeApp(workload, container, repository)
+    const node = nodeApp(workload, container, repository, lameduckSearch)
     // A Node app has a timeout only if it uses lameduck, and then lameduck's timeout counts, whichever server starts
     // the app.
     const server = node?.shutdown ? undefined : serverApp(workload, container, repository)

@@ -5,6 +5,7 @@ import { type Command, splitWords, type Words } from '../shell.js'
 import type { WorkloadContainer } from '../workload.js'
 import { NODE, programOf, RUNTIME } from './programs.js'
 
+const RUNS_SCRIPT = /^(node(js)?|tsx|ts-node)$/
 const LOADS_MODULE = /^(--import|--require|-r)$/
 /** These are Node's options whose value may be the next word, which is then not the script. */
 const TAKES_VALUE =
@@ -13,18 +14,36 @@ const TAKES_VALUE =
 const PASSES_OPTIONS = /^--node-(options|args)=(.*)/s
 const NODE_OPTIONS = /^NODE_OPTIONS(\+?)=(.*)/s
 
-/** Whether these arguments load the preload. Node itself reads options only up to the script's name. */
-function loadsPreload(args: Words, endAtScript: boolean): boolean {
+/** What a command of Node runs: the modules that its flags load, and then its script. */
+export interface EntryPoints {
+  readonly modules: readonly string[]
+  readonly script?: string | undefined
+}
+
+/** Reads Node's arguments up to the script's name, where Node's own options end, or else to the last one. */
+function readArguments(args: Words, endAtScript: boolean): EntryPoints {
+  const modules: string[] = []
   for (let at = 0; at < args.length; at++) {
     const word = args[at] as string
     const [option = '', attached] = word.split(/=(.*)/s)
-    if (LOADS_MODULE.test(option)) {
-      if (PRELOAD_SPECIFIER.test(attached ?? args[++at] ?? '')) return true
-    } else if (TAKES_VALUE.test(word)) at++
+    if (LOADS_MODULE.test(option)) modules.push(attached ?? args[++at] ?? '')
+    else if (TAKES_VALUE.test(word)) at++
     // A variable may hold more options.
-    else if (endAtScript && (word === '--' || !/^[-$]/.test(word))) return false
+    else if (endAtScript && (word === '--' || !/^[-$]/.test(word))) {
+      return { modules, script: word === '--' ? args[at + 1] : word }
+    }
   }
-  return false
+  return { modules }
+}
+
+function loadsPreload(args: Words, endAtScript: boolean): boolean {
+  return readArguments(args, endAtScript).modules.some((module) => PRELOAD_SPECIFIER.test(module))
+}
+
+/** The script is known only for Node, tsx and ts-node. Another program chooses for itself what it runs. */
+export function entryPointsOf(words: Words, nodeOptions = ''): EntryPoints {
+  const { modules, script } = RUNS_SCRIPT.test(programOf(words)) ? readArguments(words.slice(1), true) : { modules: [] }
+  return { modules: [...readArguments(splitWords(nodeOptions), false).modules, ...modules], script }
 }
 
 const optionsLoadPreload = (text: string | undefined) => loadsPreload(splitWords(text ?? ''), false)

@@ -7,6 +7,7 @@ import { type Budget, resolveBudget } from '../../lifecycle/budget.js'
 import { PLATFORMS } from '../../lifecycle/platforms.js'
 import { byDefault, type Fact, stated, unknown } from '../fact.js'
 import type { Repository } from '../files/repository.js'
+import type { LameduckSearch } from '../link/lameduck-search.js'
 import type { App, Misplaced, Workload, WorkloadContainer } from '../workload.js'
 
 const GRACE_PERIOD = 'LAMEDUCK_GRACE_PERIOD'
@@ -28,37 +29,33 @@ const LIKELY_VARIABLES: readonly [RegExp, string][] = [
   [/^LIVE/i, LIVE_PATH],
   [/^(PROBES?|HEALTH)_?PORT/i, PROBE_PORT],
 ]
-const SOURCE_FILE = /\.[cm]?[jt]sx?$/
-/** Any of these files could load lameduck, by an import or by a flag. */
-const MAY_LOAD =
-  /\.([cm]?[jt]sx?|sh)$|(^|\/)(\.npmrc|\.env[^/]*|Procfile|(nodemon|ecosystem|pm2|process)[^/]*\.(json|ya?ml))$/
 const NODE_PROGRAM = /^(node(js|mon)?|np[mx]|yarn|pnpm|tsx|ts-node|next|nest|fastify|pm2(-runtime)?)\b|\.[cm]?js$/
 
 export function runsNode(container: WorkloadContainer): boolean {
   return container.signalPath?.some((hop) => NODE_PROGRAM.test(hop.program)) ?? false
 }
 
-export function nodeApp(workload: Workload, container: WorkloadContainer, repository: Repository): App | undefined {
+export function nodeApp(
+  workload: Workload,
+  container: WorkloadContainer,
+  repository: Repository,
+  search: LameduckSearch,
+): App | undefined {
+  const { project, preloadedAt } = container
   const misplaced = misspelt(container)
-  if (misplaced.length > 0 || VARIABLES.some((name) => container.env.has(name))) {
-    return { ...lameduckBudget(workload, container), certain: true, misplaced }
-  }
-  const { project, signalPath } = container
-  if (container.preloadedAt) {
-    // A preload that is stated in the workload's own file does not depend on a link to a source.
-    const certain = container.preloadedAt.file === container.at.file || (project?.certain ?? true)
-    return { ...lameduckBudget(workload, container), certain, misplaced }
-  }
-  const path = project && posix.join(project.folder, 'package.json')
-  if (!path || !repository.has(path)) return undefined
+  const hasVariable = misplaced.length > 0 || VARIABLES.some((name) => container.env.has(name))
+  const withLameduck = (certain: boolean) => ({ ...lameduckBudget(workload, container), certain, misplaced })
+  // A preload that is stated in the workload's own file does not depend on a link to a source.
+  if (preloadedAt)
+    return withLameduck(hasVariable || preloadedAt.file === container.at.file || project?.certain !== false)
+
+  const isInstalled = dependsOnLameduck(container, repository)
+  const loaded = project && isInstalled ? search.isLoaded(container, project.folder) : undefined
+  // A variable says that the team means to use lameduck, and only the app's own source can show that it does not.
+  if (hasVariable && !(loaded === 'no' && project?.certain && runsNode(container))) return withLameduck(true)
+  if (!project || !repository.has(posix.join(project.folder, 'package.json'))) return undefined
   const { certain } = project
-  // A package.json may only build the files that another program serves.
-  const runsAnother = !runsNode(container) && signalPath?.at(-1)?.kind === 'app'
-  const manifest = runsAnother ? undefined : repository.documents(path)[0]
-  const isInstalled = manifest?.get('dependencies', 'lameduck').exists ?? false
-  if (isInstalled && mayBeLoaded(container, project.folder, repository)) {
-    return { ...lameduckBudget(workload, container), certain, misplaced }
-  }
+  if (loaded === 'yes' || loaded === 'maybe') return { ...withLameduck(certain), isAssumed: loaded === 'maybe' }
   if (!runsNode(container)) return undefined
   const keepAlive = byDefault(5000, "Node's default")
   const preload = {
@@ -68,16 +65,12 @@ export function nodeApp(workload: Workload, container: WorkloadContainer, reposi
   return { kind: 'node', certain, shutdown: undefined, waits: [], keepAlive, misplaced, ...preload }
 }
 
-/**
- * Whether an installed lameduck may be loaded. A team may install lameduck for the preload and then leave out the flag.
- * That is certain only if the command, the variables and the source can all be read, and none of them names lameduck.
- */
-function mayBeLoaded({ signalPath, env, moreEnv }: WorkloadContainer, folder: string, repository: Repository): boolean {
-  if (signalPath?.at(-1)?.kind !== 'app' || moreEnv || env.get('NODE_OPTIONS')?.how === 'unknown') return true
-  const own = repository.pathsUnder(folder).filter((path) => MAY_LOAD.test(path))
-  if (!own.some((path) => SOURCE_FILE.test(path))) return true
-  // In a monorepo, another package may create the lifecycle.
-  return own.some((path) => repository.mayMention(path, 'lameduck')) || repository.anyMayMention(MAY_LOAD, 'lameduck')
+function dependsOnLameduck(container: WorkloadContainer, repository: Repository): boolean {
+  const path = container.project && posix.join(container.project.folder, 'package.json')
+  // A package.json may only build the files that another program serves.
+  const runsAnother = !runsNode(container) && container.signalPath?.at(-1)?.kind === 'app'
+  if (!path || !repository.has(path) || runsAnother) return false
+  return repository.documents(path)[0]?.get('dependencies', 'lameduck').exists ?? false
 }
 
 function lameduckBudget(workload: Workload, container: WorkloadContainer): Omit<App, 'certain' | 'misplaced'> {

@@ -14,7 +14,7 @@ const TIMEOUT_RULES = [sidecarStopsFirst, deregistrationTooShort]
  */
 export function preloadFix(app: App, container: WorkloadContainer, workload: Workload): string {
   const start = app.hasUnusedLameduck
-    ? 'Start the app with node --import lameduck/register: lameduck is installed, but nothing loads it.'
+    ? 'Start the app with node --import lameduck/register: lameduck is installed, but this app does not load it.'
     : 'Start the app with node --import lameduck/register, after npm install lameduck.'
   const usual = app.shutdownOncePreloaded
   // Under a server with a timeout of its own, such as PM2, lameduck keeps to that timeout.
