@@ -1,8 +1,8 @@
-import { spawnSync } from 'node:child_process'
-import { existsSync, readdirSync, readFileSync, realpathSync, statSync } from 'node:fs'
-import { dirname, join, posix } from 'node:path'
+import { existsSync, readdirSync, readFileSync, realpathSync } from 'node:fs'
+import { join, posix } from 'node:path'
 import ignore, { type Ignore } from 'ignore'
 import type { Skipped } from '../result.js'
+import { isInCheckout, trackedFiles } from './git.js'
 
 const SKIPPED_FOLDERS = new Set(['.git', 'node_modules', '.terraform'])
 const UNREADABLE_CODES = new Set(['EACCES', 'EPERM', 'ENOENT'])
@@ -50,40 +50,22 @@ export function walk(root: string, folder: string): { files: string[]; skipped: 
   }
   visit(folder, rulesAbove(root, folder), new Set())
   const found = new Set(files)
+  // A committed file is deployed whatever .gitignore says.
+  const isMissed = (path: string) =>
+    !found.has(path) &&
+    !posix
+      .relative(folder, path)
+      .split('/')
+      .some((name) => SKIPPED_FOLDERS.has(name))
   const listings = [...checkouts]
     .filter(([, gitignores]) => gitignores.size > 0)
-    .map(([checkout, gitignores]) => ({ gitignores, tracked: trackedButIgnored(root, checkout, found) }))
+    .map(([checkout, gitignores]) => ({ gitignores, tracked: trackedFiles(root, checkout, isMissed) }))
   return {
     files: [...files, ...listings.flatMap(({ tracked = [] }) => tracked)],
     skipped: listings
       .flatMap(({ gitignores, tracked }) => (tracked ? [] : [...gitignores]))
       .map((file) => ({ kind: 'unlisted', file, line: 1, reason: GIT_FAILED })),
   }
-}
-
-/**
- * Lists the committed files that the walk has not found, since they are deployed whatever .gitignore says. Returns
- * undefined if Git is missing, or refuses the checkout.
- */
-function trackedButIgnored(root: string, folder: string, found: ReadonlySet<string>): string[] | undefined {
-  const realFolder = realpathSync(join(root, folder))
-  // The file system monitor is turned off, because a checkout's configuration could name any program as the monitor.
-  const args = ['-c', 'core.fsmonitor=false', 'ls-files', '-z', '--cached']
-  const { status, stdout } = spawnSync('git', args, { cwd: realFolder, encoding: 'utf8', maxBuffer: Infinity })
-  if (status !== 0) return undefined
-  return stdout
-    .split('\0')
-    .filter((path) => !found.has(posix.join(folder, path)))
-    .filter((path) => !path.split('/').some((name) => SKIPPED_FOLDERS.has(name)) && isPlainFile(join(realFolder, path)))
-    .map((path) => posix.join(folder, path))
-}
-
-function isInCheckout(folder: string): boolean {
-  return existsSync(join(folder, '.git')) || (dirname(folder) !== folder && isInCheckout(dirname(folder)))
-}
-
-function isPlainFile(path: string): boolean {
-  return existsSync(path) && realpathSync(path) === path && statSync(path).isFile()
 }
 
 function rulesAbove(root: string, folder: string): GitignoreRules {
