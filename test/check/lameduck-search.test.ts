@@ -90,6 +90,11 @@ test('the entry file is found through an npm script', async (t) => {
   expect(await verdict(t, 'npm start', { ...WORKER, 'shop/server.js': '' })).toBe('no')
 })
 
+test('an import by URL leaves the question open', async (t) => {
+  const source = "import { createLifecycle } from 'file:///opt/node_modules/lameduck/dist/index.js'"
+  expect(await verdict(t, 'node server.js', { 'shop/server.js': source })).toBe('unknown')
+})
+
 test('a variable settles what the source leaves open', async (t) => {
   expect(await verdict(t, 'node server.js', {})).toBe('unknown')
   expect(await verdict(t, 'node server.js', {}, VARIABLE)).toBe('yes')

@@ -24,7 +24,7 @@ export interface Imports {
 }
 
 /** Returns the specifiers that a source file imports or requires. */
-export function specifiersIn(source: string): string[] {
+function specifiersIn(source: string): string[] {
   return [...source.replace(NOT_RUN, '').matchAll(SPECIFIER)].map(([, specifier]) => specifier as string)
 }
 

@@ -2,7 +2,7 @@ import { posix } from 'node:path'
 import { PRELOAD_SPECIFIER } from '../../preload/specifier.js'
 import type { Repository } from '../files/repository.js'
 import type { WorkloadContainer } from '../workload.js'
-import { ImportSearch, SOURCE_FILE, specifiersIn } from './imports.js'
+import { ImportSearch, SOURCE_FILE } from './imports.js'
 import { type EntryPoints, entryPointsOf } from './preload.js'
 
 export type Loaded = 'yes' | 'no' | 'maybe'
@@ -46,7 +46,7 @@ export class LameduckSearch {
     const { packages, isComplete } = this.#importsIn(folder).from(entryPoints)
     if ([...packages].some(handlesSignals)) return 'yes'
     this.#mentions ??= {
-      inSource: this.#anyFile(SOURCE_FILE, (text) => namesPreload(text) || specifiersIn(text).includes('lameduck')),
+      inSource: this.#anyFile(SOURCE_FILE, (text) => text.includes('lameduck')),
       asFlag: this.#anyFile(MAY_SET_FLAGS, namesPreload),
     }
     const hasSource = this.#repository.pathsUnder(folder).some((path) => SOURCE_FILE.test(path))
@@ -58,7 +58,7 @@ export class LameduckSearch {
     return this.#repository.paths.some((path) => {
       if (!pattern.test(path)) return false
       const text = this.#repository.peek(path)
-      return text === undefined || (text.includes('lameduck') && test(text))
+      return text === undefined || test(text)
     })
   }
 
