@@ -46,7 +46,7 @@ export interface WorkloadContainer {
   readonly image: string | undefined
   /** Compose's `build`, with paths from the root. */
   readonly build?: { readonly context: string; readonly dockerfile: string; readonly target: string | undefined }
-  /** Compose's `working_dir`. */
+  /** The working directory, if the deployment overrides the image's. */
   readonly workdir?: string | undefined
   /** The manifest's overrides of the image's ENTRYPOINT and CMD. For systemd, `entrypoint` is ExecStart. */
   readonly entrypoint?: Fact<readonly string[]> | undefined
@@ -215,7 +215,7 @@ export interface App {
   readonly readyPath?: Fact<string>
   /** lameduck only: a variable gives the probes a port of their own. */
   readonly hasProbePort?: boolean
-  /** lameduck only: it is among the dependencies, and the files do not show whether the app loads it. */
+  /** lameduck only: a dependency or a variable names it, but the files do not show that the app loads it. */
   readonly isAssumed?: boolean
   /** `node` only: lameduck is among the dependencies, but the app does not load it. */
   readonly hasUnusedLameduck?: boolean

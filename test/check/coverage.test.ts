@@ -43,7 +43,10 @@ describe('an ignore comment', () => {
 })
 
 describe.concurrent('what was not judged', () => {
-  const KNOWN = ['command: [node, server.js]', 'env: [{ name: LAMEDUCK_GRACE_PERIOD, value: 40s }]']
+  const KNOWN = [
+    'command: [node, -r, lameduck/register, server.js]',
+    'env: [{ name: LAMEDUCK_GRACE_PERIOD, value: 40s }]',
+  ]
   const CDK = { 'infra/cdk.json': '{ "app": "node stack.js" }' }
   const object = (apiVersion, kind, spec) => `apiVersion: ${apiVersion}\nkind: ${kind}\nspec: ${spec}\n`
   const MIXED = {

@@ -34,14 +34,23 @@ test.for([
   ['yes', "import 'lameduck/register'"],
   ['yes', "await import('./worker.js')"],
   ['yes', "require('./worker')"],
+  ['yes', "import { type Job, life } from './worker'"],
+  ['yes', "export type { Config }\n\nexport { life } from './worker'"],
+  ['yes', "const files = 'src/*'\nrequire(/* the stop */ `./worker`)"],
   ['yes', `import '@/aliased'\n${LIFECYCLE}`],
   ['no', "import express from 'express'\nimport 'node:http'\nimport settings from './settings.json'"],
   ['no', `// ${LIFECYCLE}`],
   ['no', `/*\n * ${LIFECYCLE}\n */`],
   ['no', "import type {\n  Lifecycle,\n} from 'lameduck'"],
   ['no', "import { postgresStore } from 'lameduck/postgres'"],
+  ['no', "/*\nimport 'lameduck/register'\n*/"],
+  ['no', "app.listen(1) // import 'lameduck/register'"],
+  ['no', `console.log("import 'lameduck/register'")`],
+  ['no', "import { type Job, type Queue } from './worker'"],
+  ['no', "import { retry } from 'lameduck'"],
   ['unknown', "import '@/aliased'"],
   ['unknown', "import '@acme/base'"],
+  ['unknown', "import cluster from 'node:cluster'"],
   ['unknown', "import './generated.js'"],
   ['unknown', 'require(process.env.ROLE)'],
   ['unknown', "await import('./roles/' + role)"],
@@ -75,7 +84,6 @@ test.for([
   ['no', 'nothing else', {}],
   ['no', 'a script that runs the drill', { 'shop/ci.sh': 'npx lameduck drill -- node server.js' }],
   ['no', 'another service that loads it', { 'billing/index.js': LIFECYCLE }],
-  ['no', 'a variable', {}, VARIABLE],
   ['yes', 'a file in NODE_OPTIONS', WORKER, { env: [{ name: 'NODE_OPTIONS', value: '--require /app/worker.js' }] }],
   ['unknown', 'the flag in .npmrc', { '.npmrc': 'node-options=--import lameduck/register' }],
   ['unknown', 'unread variables', {}, { envFrom: [{ secretRef: { name: 'hidden' } }] }],
@@ -95,10 +103,26 @@ test('an import by URL leaves the question open', async (t) => {
   expect(await verdict(t, 'node server.js', { 'shop/server.js': source })).toBe('unknown')
 })
 
-test('a variable settles what the source leaves open', async (t) => {
-  expect(await verdict(t, 'node server.js', {})).toBe('unknown')
-  expect(await verdict(t, 'node server.js', {}, VARIABLE)).toBe('yes')
-  expect(await verdict(t, 'node server.js', { ...WORKER, 'shop/server.js': "import '@acme/base'" }, VARIABLE)).toBe(
-    'yes',
-  )
+test('the Dockerfile and the working directory tell which of two files with one name runs', async (t) => {
+  const files = { 'shop/server.js': LIFECYCLE, 'shop/src/server.js': '' }
+  expect(await verdict(t, 'node server.js', files)).toBe('yes')
+  expect(await verdict(t, 'node src/server.js', files)).toBe('no')
+  expect(await verdict(t, 'node server.js', files, { workingDir: '/app/src' })).toBe('no')
+})
+
+test('a built file is not judged if the sources that it may come from disagree', async (t) => {
+  const files = { 'shop/server/index.ts': LIFECYCLE, 'shop/src/index.tsx': '' }
+  expect(await verdict(t, 'node dist/index.js', files)).toBe('unknown')
+})
+
+test('an entry file needs no extension', async (t) => {
+  expect(await verdict(t, 'node ./bin/www', { 'shop/bin/www': LIFECYCLE, 'shop/app.js': '' })).toBe('yes')
+})
+
+test('a variable does not prove that lameduck is loaded', async (t) => {
+  const server = (source) => ({ 'shop/server.js': source })
+  expect(await verdict(t, 'node server.js', server(LIFECYCLE), VARIABLE)).toBe('yes')
+  expect(await verdict(t, 'node server.js', server(''), VARIABLE)).toBe('unknown')
+  expect(await verdict(t, 'node server.js', { ...server(''), 'shop/package.json': '{}' }, VARIABLE)).toBe('unknown')
+  expect(await verdict(t, 'node server.js', {}, VARIABLE)).toBe('unknown')
 })

@@ -15,7 +15,7 @@ const PASSES_OPTIONS = /^--node-(options|args)=(.*)/s
 const NODE_OPTIONS = /^NODE_OPTIONS(\+?)=(.*)/s
 
 /** What a command of Node runs: the modules that its flags load, and then its script. */
-export interface EntryPoints {
+interface EntryPoints {
   readonly modules: readonly string[]
   readonly script?: string | undefined
 }

@@ -7,7 +7,7 @@ import { type Budget, resolveBudget } from '../../lifecycle/budget.js'
 import { PLATFORMS } from '../../lifecycle/platforms.js'
 import { byDefault, type Fact, stated, unknown } from '../fact.js'
 import type { Repository } from '../files/repository.js'
-import type { LameduckSearch } from '../link/lameduck-search.js'
+import type { LameduckSearch } from '../link/node/lameduck-search.js'
 import type { App, Misplaced, Workload, WorkloadContainer } from '../workload.js'
 
 const GRACE_PERIOD = 'LAMEDUCK_GRACE_PERIOD'
@@ -44,33 +44,28 @@ export function nodeApp(
   const { project, preloadedAt } = container
   const misplaced = misspelt(container)
   const hasVariable = misplaced.length > 0 || VARIABLES.some((name) => container.env.has(name))
-  const withLameduck = (certain: boolean) => ({ ...lameduckBudget(workload, container), certain, misplaced })
   // A preload that is stated in the workload's own file does not depend on a link to a source.
-  if (preloadedAt)
-    return withLameduck(hasVariable || preloadedAt.file === container.at.file || project?.certain !== false)
-
-  const isInstalled = dependsOnLameduck(container, repository)
-  const loaded = project && isInstalled ? search.isLoaded(container, project.folder) : undefined
-  // A variable says that the team means to use lameduck, and only the app's own source can show that it does not.
-  if (hasVariable && !(loaded === 'no' && project?.certain && runsNode(container))) return withLameduck(true)
-  if (!project || !repository.has(posix.join(project.folder, 'package.json'))) return undefined
-  const { certain } = project
-  if (loaded === 'yes' || loaded === 'maybe') return { ...withLameduck(certain), isAssumed: loaded === 'maybe' }
-  if (!runsNode(container)) return undefined
+  const certain = hasVariable || preloadedAt?.file === container.at.file || (project?.certain ?? true)
+  const path = project && posix.join(project.folder, 'package.json')
+  const hasManifest = path !== undefined && repository.has(path)
+  // A package.json may only build the files that another program serves.
+  const runsAnother = !runsNode(container) && container.signalPath?.at(-1)?.kind === 'app'
+  const manifest = hasManifest && !runsAnother ? repository.documents(path)[0] : undefined
+  const isInstalled = manifest?.get('dependencies', 'lameduck').exists ?? false
+  if (preloadedAt || hasVariable || isInstalled) {
+    const loaded = preloadedAt ? 'yes' : project && manifest ? search.isLoaded(container, project.folder) : 'maybe'
+    // A published package may create the lifecycle, so the variables are judged even if the source loads none.
+    if (loaded !== 'no' || hasVariable) {
+      return { ...lameduckBudget(workload, container), certain, misplaced, isAssumed: loaded !== 'yes' }
+    }
+  }
+  if (!hasManifest || !runsNode(container)) return undefined
   const keepAlive = byDefault(5000, "Node's default")
   const preload = {
     hasUnusedLameduck: isInstalled,
     shutdownOncePreloaded: lameduckBudget(workload, container).shutdown,
   }
   return { kind: 'node', certain, shutdown: undefined, waits: [], keepAlive, misplaced, ...preload }
-}
-
-function dependsOnLameduck(container: WorkloadContainer, repository: Repository): boolean {
-  const path = container.project && posix.join(container.project.folder, 'package.json')
-  // A package.json may only build the files that another program serves.
-  const runsAnother = !runsNode(container) && container.signalPath?.at(-1)?.kind === 'app'
-  if (!path || !repository.has(path) || runsAnother) return false
-  return repository.documents(path)[0]?.get('dependencies', 'lameduck').exists ?? false
 }
 
 function lameduckBudget(workload: Workload, container: WorkloadContainer): Omit<App, 'certain' | 'misplaced'> {

@@ -97,6 +97,7 @@ function processOf(definition: Tree): Omit<WorkloadContainer, 'name' | 'role'> {
       (key) => definition.getAnyCase(key).text || definition.getAnyCase(key).isList,
     ),
     image: definition.getAnyCase('image').text,
+    workdir: definition.getAnyCase('workingDirectory').text,
     // With an init that may or may not be there, what runs first is unknown.
     entrypoint: init.open ? unknown('computed when it is deployed', init.at) : entrypoint,
     args: definition.getAnyCase('command').words(),

@@ -99,6 +99,7 @@ function containerOf(
     name,
     at: item.at,
     image: item.get('image').text,
+    workdir: item.get('workingDir').text,
     entrypoint: words('command'),
     args: words('args'),
     stopSignal: item.get('lifecycle', 'stopSignal').string(),
