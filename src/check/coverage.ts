@@ -29,7 +29,7 @@ const APP_TIMEOUT: Unknown = {
 }
 const LAMEDUCK_LOADED: Unknown = {
   what: 'whether the app loads lameduck',
-  fix: 'Start it with node --import lameduck/register, or include an entry file that imports createLifecycle.',
+  fix: 'Start it with node --import lameduck/register, or have node run a file here that imports createLifecycle.',
 }
 const PUBLIC_IMAGE: Unknown = {
   what: 'how its public image stops',

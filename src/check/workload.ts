@@ -180,6 +180,8 @@ export interface Hop {
   readonly words?: readonly string[]
   /** The process's arguments or its NODE_OPTIONS load `lameduck/register`. */
   readonly preloaded?: boolean
+  /** The deployment or a script has chosen the process's working directory, which may not be the image's. */
+  readonly hasOwnWorkdir?: boolean
   /** The process is the app and PID 1, and its source shows no handler for SIGTERM. */
   readonly ignoresSignal?: boolean
   /** If the signal may be lost here, `why` says why in one sentence, and `fix` says what to change. */

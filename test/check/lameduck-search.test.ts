@@ -47,7 +47,8 @@ test.for([
   ['no', "app.listen(1) // import 'lameduck/register'"],
   ['no', `console.log("import 'lameduck/register'")`],
   ['no', "import { type Job, type Queue } from './worker'"],
-  ['no', "import { retry } from 'lameduck'"],
+  ['no', "type Worker = typeof import('./worker')"],
+  ['unknown', "import { every } from 'lameduck'"],
   ['unknown', "import '@/aliased'"],
   ['unknown', "import '@acme/base'"],
   ['unknown', "import cluster from 'node:cluster'"],
@@ -62,18 +63,24 @@ test.for([
 test.for([
   ['yes', 'node dist/worker.js'],
   ['yes', 'node /usr/src/app/dist/src/worker'],
-  ['yes', 'node --enable-source-maps -r ./dist/stop/index.js dist/index.js'],
+  ['yes', 'node --enable-source-maps -r ./dist/stop/index.js dist/main.js'],
   ['yes', 'tsx src/worker.ts'],
-  ['no', 'node dist/index.js'],
-  ['no', 'node /srv/shop/build/index.js ./dist/worker.js'],
+  ['no', 'node dist/main.js'],
+  ['unknown', 'node dist/index.js'],
+  ['unknown', 'tsx --tsconfig tsconfig.json src/worker.ts'],
+  ['yes', 'tsx src/page.tsx'],
+  ['no', 'node /srv/shop/build/main.js ./dist/worker.js'],
   ['unknown', 'node dist/bundled/worker.js'],
   ['unknown', 'node node_modules/runner/worker.js'],
-  ['unknown', 'node -r @acme/base dist/index.js'],
+  ['unknown', 'node -r @acme/base dist/main.js'],
   ['unknown', 'nest start'],
 ])('in a TypeScript project, the answer is %s for %s', async ([expected, command], t) => {
   const files = {
-    'shop/src/index.ts': "import './routes.js'",
-    'shop/src/routes.ts': "import './index.js'",
+    'shop/tsconfig.json': '{}',
+    'shop/src/index.ts': '',
+    'shop/src/page.tsx': "const hint = <p>image/* files</p>\nawait import('./stop')",
+    'shop/src/main.ts': "import './routes.js'",
+    'shop/src/routes.ts': "import './main.js'",
     'shop/src/worker.ts': "export * from './stop'",
     'shop/src/stop/index.ts': LIFECYCLE,
   }
@@ -103,11 +110,13 @@ test('an import by URL leaves the question open', async (t) => {
   expect(await verdict(t, 'node server.js', { 'shop/server.js': source })).toBe('unknown')
 })
 
-test('the Dockerfile and the working directory tell which of two files with one name runs', async (t) => {
+test('of two files with one name, the Dockerfile tells which one runs, unless the working directory changes', async (t) => {
   const files = { 'shop/server.js': LIFECYCLE, 'shop/src/server.js': '' }
   expect(await verdict(t, 'node server.js', files)).toBe('yes')
   expect(await verdict(t, 'node src/server.js', files)).toBe('no')
-  expect(await verdict(t, 'node server.js', files, { workingDir: '/app/src' })).toBe('no')
+  expect(await verdict(t, 'node server.js', files, { workingDir: '/app/src' })).toBe('unknown')
+  expect(await verdict(t, 'node server.js', files, { workingDir: '' })).toBe('yes')
+  expect(await verdict(t, 'sh run.sh', { ...files, 'shop/run.sh': 'cd src\nexec node server.js' })).toBe('unknown')
 })
 
 test('a built file is not judged if the sources that it may come from disagree', async (t) => {

@@ -198,10 +198,9 @@ function attach(
   const contexts = link?.build
     ? [link.build.context]
     : [...foldersUpFrom(posix.dirname(link?.dockerfile ?? '.')), link?.folder ?? '.']
-  const workdir = container.workdir ?? stage?.workdir
   const readFile = (path: string) =>
-    mountedFile(path, workdir, container, repository) ??
-    (stage && fileInImage(path, { ...stage, workdir: workdir ?? stage.workdir }, contexts, repository))
+    mountedFile(path, container.workdir ?? stage?.workdir, container, repository) ??
+    (stage && fileInImage(path, stage, contexts, repository))
   if (link) {
     const home = posix.dirname(link.dockerfile || posix.join(link.folder, 'Dockerfile'))
     const copied = readFile('./package.json')?.at.file

@@ -39,6 +39,8 @@ interface SignalContext {
   readonly certainEnv: WorkloadContainer['env']
   /** NODE_OPTIONS, as it stands at this point, loads lameduck's preload. */
   readonly preloads: boolean
+  /** The deployment or a script has chosen a working directory, which may not be the image's. */
+  readonly hasOwnWorkdir: boolean
   readonly depth: number
 }
 
@@ -74,6 +76,7 @@ export function signalPathOf(
     env,
     certainEnv: container.moreEnv ? (container.withoutImage?.env ?? env) : env,
     preloads: preloadIsInEnv(env),
+    hasOwnWorkdir: !!container.workdir,
     depth: 0,
   }
   const isProven = inherited && (!stage || container.project?.certain)
@@ -105,6 +108,7 @@ function follow(words: Words, from: SourcePlace, outer: SignalContext, cmd?: Inv
     kind,
     words,
     preloaded: isPreloaded(words, context.preloads),
+    hasOwnWorkdir: context.hasOwnWorkdir,
     ...(context.signalsAll ? PASSES : verdict),
   })
 
@@ -208,6 +212,7 @@ function inScript(
   return {
     ...context,
     preloads: afterScript(context.preloads, commands, main),
+    hasOwnWorkdir: context.hasOwnWorkdir || commands.some(({ words }) => words[0] === 'cd'),
     isPid1: context.isPid1 && passesSignal === 'yes' && (isExec(main) || commands.length === 1),
     certainEnv: new Map(sources ? [] : [...context.certainEnv].filter(([name]) => !names.has(name))),
   }

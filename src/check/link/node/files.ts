@@ -25,16 +25,17 @@ export class NodeFiles {
   }
 
   /**
-   * Lists the files that a script in a command may be. A script that the Dockerfile copies is known. A built script is
-   * matched to the sources in the project's `folder` by its name, so several files may fit.
+   * Lists the files that a script in a command may be. A script that the Dockerfile copies is known, if it is run
+   * from the image's working directory. Any other is matched by name to the sources in `folder`, so several may fit.
    */
-  candidatesFor(script: string, { built }: WorkloadContainer, folder: string): string[] {
+  candidatesFor(script: string, { built, signalPath }: WorkloadContainer, folder: string): string[] {
     const names = script.split('/')
     if (names.includes('node_modules')) return []
     const output = names.findIndex((name) => OUTPUT_FOLDER.test(name))
     const path = posix.isAbsolute(script) ? script : `./${script}`
-    const copied = output < 0 && (built?.readFile(path) ?? built?.readFile(`${path}.js`))
-    if (copied) return [copied.at.file]
+    const isTraceable = output < 0 && !signalPath?.at(-1)?.hasOwnWorkdir
+    const copied = isTraceable && (built?.readFile(path) ?? built?.readFile(`${path}.js`))
+    if (copied && isSource(copied.at.file)) return [copied.at.file]
     // The project may lie in any folder of the image, so the path's first folders are dropped one by one.
     const ends = names.slice(0, output < 0 ? undefined : output + 1).map((_, at) => names.slice(at).join('/'))
     const sources = ends.map((end) => this.#entriesIn(folder).get(entryNameOf(end))).find(Boolean) ?? []

@@ -14,6 +14,8 @@ export type Loaded = 'yes' | 'no' | 'maybe'
 const MAY_SET_FLAGS =
   /\.sh$|(^|\/)(\.npmrc|\.env[^/]*|Procfile|(nodemon|ecosystem|pm2|process)[^/]*\.(json|ya?ml|[cm]?js))$/
 const DATA_FILE = /\.(json|node|wasm|s?css|svg|html|graphql)$/
+/** A bundler may give its output this name, whatever its source is called. */
+const BUNDLE = /(^|\/)(dist|build|out)\/index(\.[cm]?js)?$/
 const UNREAD: NodeSource = { imports: [], runsMore: true, namesCreateLifecycle: false }
 
 /**
@@ -42,6 +44,7 @@ export class LameduckSearch {
     const byScript = (path: string): Loaded => {
       const files = this.#files.candidatesFor(path, container, folder)
       const [first = 'maybe', ...others] = files.map((file) => this.#byImports(file, folder))
+      if (first === 'no' && BUNDLE.test(path)) return 'maybe'
       return others.every((other) => other === first) ? first : 'maybe'
     }
     const verdicts = [
@@ -78,14 +81,16 @@ export class LameduckSearch {
       for (const specifier of source.imports) {
         if (PRELOAD_SPECIFIER.test(specifier)) return 'yes'
         if (!specifier.startsWith('.')) packages.add(specifier)
-        else if (!DATA_FILE.test(specifier)) {
+        else {
           const imported = this.#files.importedBy(file, specifier)
           for (const path of imported) files.add(path)
-          isComplete &&= imported.length > 0
+          isComplete &&= imported.length > 0 || DATA_FILE.test(specifier)
         }
       }
       if (namesCreateLifecycle && packages.has('lameduck')) return 'yes'
     }
+    // An app that imports lameduck for something else may get its lifecycle from a published package.
+    if (packages.has('lameduck')) return 'maybe'
     return isComplete && [...packages].every((specifier) => this.#isOutside(specifier, folder)) ? 'no' : 'maybe'
   }
 
@@ -93,7 +98,7 @@ export class LameduckSearch {
     const known = this.#sources.get(file)
     if (known) return known
     const text = this.#repository.peek(file)
-    const source = text === undefined ? UNREAD : readSource(text)
+    const source = text === undefined ? UNREAD : readSource(text, file.endsWith('x'))
     this.#sources.set(file, source)
     return source
   }

@@ -6,7 +6,7 @@ const LOADER = /^(import|_*require)$/
 /** These functions and modules can run a file that no import names. */
 const RUNS_FILES = /^(readdir(Sync)?|createRequire)$/
 const MODULE_RUNS_FILES =
-  /(^|[/:-])(child_process|cluster|worker_threads|autoload|globb?y?|require-(all|dir|directory))$/
+  /(^|[/:-])(child_process|cluster|worker_threads|autoload|consign|globb?y?|require-(all|dir|directory))$/
 
 /** What a JavaScript or TypeScript file does when it runs. Comments and imports of types are left out. */
 export interface NodeSource {
@@ -17,9 +17,9 @@ export interface NodeSource {
   readonly namesCreateLifecycle: boolean
 }
 
-export function readSource(text: string): NodeSource {
+export function readSource(text: string, jsx: boolean): NodeSource {
   const code: string[] = []
-  for (const { type, value } of jsTokens(text)) if (!NOT_CODE.test(type)) code.push(value)
+  for (const { type, value } of jsTokens(text, { jsx })) if (!NOT_CODE.test(type)) code.push(value)
   const imports: string[] = []
   let runsMore = false
   let clauseStart = 0
@@ -30,7 +30,7 @@ export function readSource(text: string): NodeSource {
     else if (token === 'from' && STRING.test(next)) {
       if (!isOnlyTypes(code.slice(clauseStart, at))) imports.push(next.slice(1, -1))
       clauseStart = at
-    } else if (LOADER.test(token) && next === '(') {
+    } else if (LOADER.test(token) && next === '(' && code[at - 1] !== 'typeof') {
       if (STRING.test(argument) && (end === ')' || end === ',')) imports.push(argument.slice(1, -1))
       else runsMore = true
     } else if (RUNS_FILES.test(token)) runsMore = true
