@@ -151,13 +151,15 @@ test.skipIf(LIBRARIES.length === 0).for([
   await order('interrupted', 'inside')
   await server.restart(
     async () => {
-      await printed(/"level":"warn"/)
+      await printed(/"level":"warn".* cannot (receive|use the outbox)/)
       for (const { child } of services) child.kill('SIGUSR2')
       await printed('failed interrupted')
       await order('during', 'failed during')
     },
     { crash },
   )
+  // While postgres.js waits to connect again, it fails each query at once, even if the server is back.
+  await printed(/has recovered/)
   await order('after', 'acknowledged after')
   for (const line of ['sent before', 'shipped before', 'sent after', 'shipped after']) await printed(line)
   expect(
