@@ -53,6 +53,8 @@ export async function createTopic(t, client, env = {}) {
 export function kafkaSuite(client) {
   sharedSuite(`kafkaConsumer on ${client}`, (t) => createTopic(t, client, { FETCH_ALL: 'true' }), {
     overlap: false,
+    // The first fetch of Confluent's client may hold one partition, and the next waits for that partition's handler.
+    surelyAtOnce: client === 'confluent' ? 1 : 4,
     timeout: 180_000,
   })
 

@@ -36,9 +36,10 @@ export function startWorker(t, { adapter, env: queueEnv }, env = {}) {
  * - `unsettled()`, the number of messages that the broker still has, waiting or hidden.
  *
  * A message that is left hidden must stay so for longer than any test, unless `quickRetry` asks for a short lease.
- * With `overlap: false`, one worker runs at a time.
+ * With `overlap: false`, one worker runs at a time. `surelyAtOnce` is how many handlers a new worker is sure to start
+ * while none of them returns.
  */
-export function sharedSuite(name, createQueue, { overlap = true, timeout = 120_000 } = {}) {
+export function sharedSuite(name, createQueue, { overlap = true, surelyAtOnce = 4, timeout = 120_000 } = {}) {
   const waitFor = (check) => vi.waitFor(check, { timeout: timeout - 10_000, interval: 100 })
   const drained = (t, queue) => waitFor(async () => t.expect(await queue.unsettled()).toBe(0))
 
@@ -88,13 +89,14 @@ export function sharedSuite(name, createQueue, { overlap = true, timeout = 120_0
       const queue = await createQueue(t, {})
       await queue.send(ids('held', 12))
       const worker = startWorker(t, queue)
-      await worker.line(/^began \S+ 4$/)
+      await worker.line(new RegExp(`^began \\S+ ${surelyAtOnce}$`))
       const { code, counts } = await worker.stop()
+      const began = printed([worker], 'began').length
 
       t.expect(code).toBe(0)
-      t.expect(counts).toMatchObject({ inFlightAtSignal: 4, finished: 4, acknowledged: 4, abandoned: 0 })
-      t.expect(printed([worker], 'began')).toHaveLength(4)
-      await waitFor(async () => t.expect(await queue.unsettled()).toBe(8))
+      t.expect(began).toBeLessThanOrEqual(4)
+      t.expect(counts).toMatchObject({ inFlightAtSignal: began, finished: began, acknowledged: began, abandoned: 0 })
+      await waitFor(async () => t.expect(await queue.unsettled()).toBe(12 - began))
     })
 
     test('an idle consumer exits cleanly inside a grace period of 10 s', async (t) => {
